@@ -1,0 +1,36 @@
+"""The user's choice of families and reference."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from faithful_ops.kernels.catalogue import FAMILIES
+
+REFERENCES = ("opmath", "cpu")
+
+Families: TypeAlias = str | Iterable[str] | None
+
+
+def _family_names(argument: str, names: str | Iterable[str]) -> list[str]:
+    listed = [names] if isinstance(names, str) else list(names)
+    for name in listed:
+        if name not in FAMILIES:
+            raise ValueError(f"{argument} names an unknown family, {name!r}. The families are: {', '.join(FAMILIES)}.")
+    return listed
+
+
+@dataclass(frozen=True)
+class Options:
+    families: tuple[str, ...]
+    reference: str
+
+    @classmethod
+    def parse(cls, only: Families, skip: Families, reference: str) -> "Options":
+        if reference not in REFERENCES:
+            raise ValueError(f"Unknown reference {reference!r}. The references are: {', '.join(REFERENCES)}.")
+        wanted = FAMILIES if only is None else _family_names("only", only)
+        unwanted = () if skip is None else _family_names("skip", skip)
+        return cls(tuple(name for name in FAMILIES if name in wanted and name not in unwanted), reference)
+
+    def __contains__(self, family: str) -> bool:
+        return family in self.families

@@ -1,0 +1,106 @@
+"""Wrappers that make any op's translation, ours or the stock one, keep eager's precision."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+import onnxscript
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from faithful_ops.kernels.graph import DOUBLE, FLOAT, HALF_TYPES, TORCH_TYPES, cast, const, op
+from faithful_ops.passes.rounding import needs_no_widening
+
+Translation = Callable[..., Any]
+
+_ONNX_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}
+
+
+def onnx_type(dtype: torch.dtype) -> ir.DataType | None:
+    """The element type that a tensor has in the graph, where a complex one is a pair."""
+    return _ONNX_TYPES.get(dtype.to_real())
+
+
+class _ExactScalars:
+    """An evaluator that hands each op on, but gives a Cast of a Python float all its 53 bits."""
+
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    def eval(self, schema: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        if schema.name in ("Cast", "CastLike") and args:
+            args = [self._exact(args[0]), *args[1:]]
+        return self._inner.eval(schema, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    @staticmethod
+    def _exact(x: Any) -> Any:
+        if isinstance(x, ir.Value):
+            attributes = node.attributes if (node := x.producer()) is not None else {}
+            literal = attributes.get("value_float") or attributes.get("value_floats")
+            return x.meta.get("exact", x) if literal is None else const(literal.value, DOUBLE)
+        items = x if isinstance(x, list | tuple) else [x]
+        return const(x, DOUBLE) if items and all(isinstance(item, float) for item in items) else x
+
+
+def with_exact_scalars(translate: Translation, tensors: Sequence[torch.Tensor]) -> Translation:
+    """torchlib casts a Python float to a tensor's type, and onnxscript makes it float32 on the way."""
+    if not any(onnx_type(tensor.dtype) == DOUBLE for tensor in tensors):
+        return translate
+
+    def exact(*args: Any, **kwargs: Any) -> Any:
+        evaluator: Any = _ExactScalars(onnxscript.evaluator.default())
+        with onnxscript.evaluator.default_as(evaluator):
+            return translate(*args, **kwargs)
+
+    return exact
+
+
+def _is_half(x: Any) -> bool:
+    return isinstance(x, ir.Value) and isinstance(x.type, ir.TensorType) and x.dtype in HALF_TYPES
+
+
+def _widened(args: Any, kwargs: dict[str, Any]) -> Any:
+    asked = kwargs.get("dtype")
+    if asked in HALF_TYPES and args and isinstance(first := args[0], ir.Value) and first.dtype in (FLOAT, DOUBLE):
+        # As in `sum(x, dtype=half)`, which rounds x before it adds.
+        args = (cast(cast(first, FLOAT), asked), *args[1:])
+    args, kwargs = tree_map_only(ir.Value, lambda x: cast(x, FLOAT) if _is_half(x) else x, (args, kwargs))
+    return tree_map_only(ir.DataType, lambda dtype: FLOAT if dtype in HALF_TYPES else dtype, (args, kwargs))
+
+
+def with_one_rounding(
+    translate: Translation, results: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]
+) -> Translation:
+    """Compute a half-precision op in float32, between explicit casts, unless it only moves data."""
+    result_types = [onnx_type(tensor.dtype) for tensor in results]
+    if not any(onnx_type(tensor.dtype) in HALF_TYPES for tensor in (*results, *inputs)):
+        return translate
+
+    def rounded_once(*args: Any, **kwargs: Any) -> Any:
+        halves = [leaf for leaf in tree_leaves((args, kwargs)) if _is_half(leaf)]
+        if halves:
+            # The nodes of an attempt that is not kept have no consumer, and are removed later.
+            attempt = translate(*args, **kwargs)
+            half_results = [x for x, t in zip(tree_leaves(attempt), result_types, strict=False) if t in HALF_TYPES]
+            if needs_no_widening(halves, half_results):
+                return attempt
+        args, kwargs = _widened(args, kwargs)
+        result = translate(*args, **kwargs)
+        values = list(result) if isinstance(result, Sequence) else [result]
+        if len(values) == 1 and _is_sequence(values[0]):
+            return [
+                op.Cast(op.SequenceAt(values[0], const(i)), to=dtype) for i, dtype in enumerate(result_types)
+            ]
+        values = [
+            op.Cast(x, to=dtype) if dtype in HALF_TYPES else x for x, dtype in zip(values, result_types, strict=False)
+        ] or values
+        return values if isinstance(result, Sequence) else values[0]
+
+    return rounded_once
+
+
+def _is_sequence(x: ir.Value) -> bool:
+    return (node := x.producer()) is not None and node.op_type in ("SplitToSequence", "SequenceConstruct")

@@ -1,0 +1,97 @@
+"""Keeping a size symbolic where an op's schema says `int`, which would fix it to the example's value."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+_LIBRARY = torch.library.Library("faithful_ops", "FRAGMENT")
+_LIBRARY.define(
+    "istft(Tensor self, int n_fft, int? hop_length, int? win_length, Tensor? window, bool center, "
+    "bool normalized, bool? onesided, SymInt length, bool return_complex) -> Tensor"
+)
+_LIBRARY.impl("istft", torch.istft, "CompositeExplicitAutograd")
+
+
+@torch.library.register_fake("faithful_ops::istft", lib=_LIBRARY)
+def _traced_istft(spectrum: torch.Tensor, *args: Any) -> torch.Tensor:
+    *_, length, return_complex = args
+    dtype = spectrum.dtype if return_complex else spectrum.dtype.to_real()
+    return spectrum.new_empty((*spectrum.shape[:-2], length), dtype=dtype)
+
+
+def _istft(
+    input: torch.Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: torch.Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: int | None = None,
+    return_complex: bool = False,
+) -> torch.Tensor:
+    arguments = input, n_fft, hop_length, win_length, window, center, normalized, onesided
+    if length is None:
+        return torch.istft(*arguments, None, return_complex)
+    # For its checks of the arguments only. It also keeps a dynamic signal from being compared with `length`.
+    torch.istft(*arguments, None, return_complex)
+    return torch.ops.faithful_ops.istft(*arguments, length, return_complex)
+
+
+def _frequencies(onesided: bool) -> Callable[..., torch.Tensor]:
+    def grid(n: int, d: float = 1.0, *, dtype: Any = None, device: Any = None, **_: Any) -> torch.Tensor:
+        k = torch.arange(n // 2 + 1 if onesided else n, device=device)
+        k = k if onesided else torch.where(2 * k < n, k, k - n)
+        return k.to(dtype or torch.get_default_dtype()) * (1.0 / (n * d))
+
+    return grid
+
+
+def _window(shape: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """`shape` gives the window's values at positions from 0 to 1."""
+
+    def window(window_length: int, periodic: bool = True, *args: float, **kwargs: Any) -> torch.Tensor:
+        k = torch.arange(window_length, dtype=torch.float64, device=kwargs.get("device"))
+        span = torch.full_like(k, window_length - (not periodic))
+        values = shape(k / span, *args, **{name: kwargs[name] for name in ("alpha", "beta") if name in kwargs})
+        values = torch.where(span + (not periodic) > 1, values, 1.0)
+        return values.to(kwargs.get("dtype") or torch.get_default_dtype())
+
+    return window
+
+
+def _hamming(t: torch.Tensor, alpha: float = 0.54, beta: float = 0.46) -> torch.Tensor:
+    return alpha - beta * torch.cos(2 * math.pi * t)
+
+
+def _kaiser(t: torch.Tensor, beta: float = 12.0) -> torch.Tensor:
+    """I0 by its power series, whose terms are all positive, and negligible after the first beta + 12."""
+    quarter_square, total, peak = beta**2 * t * (1 - t), torch.ones_like(t), 1.0
+    for k in range(math.ceil(abs(beta)) + 12, 0, -1):
+        total, peak = 1 + total * quarter_square / k**2, 1 + peak * (beta / 2 / k) ** 2
+    return total / peak
+
+
+_SYMBOLIC_FORMS: dict[Any, Callable[..., torch.Tensor]] = {
+    torch.fft.fftfreq: _frequencies(onesided=False),
+    torch.fft.rfftfreq: _frequencies(onesided=True),
+    torch.hann_window: _window(lambda t: _hamming(t, 0.5, 0.5)),
+    torch.hamming_window: _window(_hamming),
+    torch.blackman_window: _window(lambda t: _hamming(t, 0.42, 0.5) + 0.08 * torch.cos(4 * math.pi * t)),
+    torch.bartlett_window: _window(lambda t: 1 - (2 * t - 1).abs()),
+    torch.kaiser_window: _window(_kaiser),
+}
+
+
+class KeepSizesSymbolic(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.istft:
+            return _istft(*args, **kwargs)
+        if func in _SYMBOLIC_FORMS and any(isinstance(x, torch.SymInt) for x in (*args, *kwargs.values())):
+            return _SYMBOLIC_FORMS[func](*args, **kwargs)
+        return func(*args, **kwargs)

@@ -1,0 +1,1 @@
+"""Arithmetic with alpha and Python scalars. The rules are in docs/numerics.md."""

@@ -1,0 +1,1 @@
+"""embedding_bag. The method is in docs/embedding-bag.md."""
