@@ -62,9 +62,23 @@ def _dispatch(original: Original, node: torch.fx.Node, registry: Any) -> Any:
     return original(node, registry) if translator is None else translator.dispatch(node, original)
 
 
-def _to_onnx_program(original: Original, *args: Any, registry: Any, **kwargs: Any) -> Any:
-    program = original(*args, registry=registry, **kwargs)
-    if translator := _translator(registry):
+def _keep_output_casts(program: torch.export.ExportedProgram) -> None:
+    """Type promotion casts a half-precision output back, but the signature still names the float32 value."""
+    outputs = next(iter(reversed(program.graph.nodes))).args[0]
+    for spec, node in zip(program.graph_signature.output_specs, outputs, strict=True):
+        if isinstance(node, torch.fx.Node) and node.all_input_nodes:
+            wide = node.all_input_nodes[0]
+            if wide.name == spec.arg.name:
+                wide.name, node.name = node.name, wide.name
+    program.graph_module.recompile()
+
+
+def _to_onnx_program(original: Original, exported_program: Any, *, registry: Any, **kwargs: Any) -> Any:
+    translator = _translator(registry)
+    if translator and translator.options.families:
+        _keep_output_casts(exported_program)
+    program = original(exported_program, registry=registry, **kwargs)
+    if translator:
         options = translator.options
         finish(program.model, options.families)
         program.model.metadata_props.update(
@@ -115,7 +129,7 @@ PATCHES = (
     Patch(_exporter("_fx_passes"), "decompose_with_registry", _decompose, ("exported_program", "registry")),
     Patch(("torch.onnx._internal.fx.passes.type_promotion",), "get_type_promotion_rule", _promotion_rule, ("node",)),
     Patch(_exporter("_dispatching"), "dispatch", _dispatch, ("node", "registry")),
-    Patch(_exporter("_core"), "_exported_program_to_onnx_program", _to_onnx_program, ("registry",)),
+    Patch(_exporter("_core"), "_exported_program_to_onnx_program", _to_onnx_program, ("exported_program", "registry")),
     Patch(_exporter("_onnx_program"), "ONNXProgram.optimize", _optimize),
     Patch(("torch.onnx._internal.torchscript_exporter.utils", "torch.onnx.utils"), "_export", _legacy_export),
 )

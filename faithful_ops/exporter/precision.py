@@ -91,9 +91,7 @@ def with_one_rounding(
         result = translate(*args, **kwargs)
         values = list(result) if isinstance(result, Sequence) else [result]
         if len(values) == 1 and _is_sequence(values[0]):
-            return [
-                op.Cast(op.SequenceAt(values[0], const(i)), to=dtype) for i, dtype in enumerate(result_types)
-            ]
+            return [op.Cast(op.SequenceAt(values[0], const(i)), to=dtype) for i, dtype in enumerate(result_types)]
         values = [
             op.Cast(x, to=dtype) if dtype in HALF_TYPES else x for x, dtype in zip(values, result_types, strict=False)
         ] or values

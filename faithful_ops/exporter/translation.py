@@ -60,7 +60,7 @@ def _has_complex(arguments: Any) -> bool:
 
 def _chosen_kernels(options: Options) -> Iterator[tuple[Any, Kernel]]:
     for kernel in catalogue():
-        if kernel.family in options and (target := target_of(kernel.op)) is not None:
+        if kernel.family in options and not kernel.on_tensors and (target := target_of(kernel.op)) is not None:
             yield target, kernel
 
 

@@ -27,6 +27,8 @@ class Kernel:
     """It does its own type promotion, so it gets Python scalars and tensors as the model gave them."""
     widens: bool = False
     """It handles half precision itself. Other kernels get float32 in its place, and are rounded after."""
+    on_tensors: bool = False
+    """It is a rule over torch tensors that rewrites the FX graph, not a translation to ONNX."""
 
 
 _KERNELS: list[Kernel] = []

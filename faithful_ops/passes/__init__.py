@@ -8,6 +8,7 @@ from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 from faithful_ops.passes.constants import share_constants
 from faithful_ops.passes.optimizer import optimize
 from faithful_ops.passes.rounding import guard_products, lean_arithmetic
+from faithful_ops.passes.runtime_faults import avoid_runtime_faults
 
 __all__ = ["finish", "optimize"]
 
@@ -21,6 +22,8 @@ def finish(model: ir.Model, families: Collection[str]) -> None:
         guard_products(model)
     elif "arithmetic" in families:
         lean_arithmetic(model)
+    if "optimizer" in families:
+        avoid_runtime_faults(model)
     if "fft" in families:
         share_constants(model)
     RemoveUnusedNodesPass()(model)

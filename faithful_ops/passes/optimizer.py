@@ -1,3 +1,174 @@
-import onnx_ir as ir, onnxscript.optimizer
+"""onnxscript's optimiser, with only the rewrites that keep every result. docs/optimizer.md gives the reasons.
+
+The rules are listed by name, so one that a later onnxscript adds does not run until it has been read.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common as ir_passes
+from onnxscript import rewriter
+from onnxscript.optimizer import _constant_folding as folding
+from onnxscript.rewriter import onnx_fusions
+from onnxscript.rewriter.rules import common as stock
+from onnxscript.rewriter.rules.common import _basic_rules, _materialize_reshape_shape, _redundant_scatter_nd
+
+from faithful_ops.passes.editing import HALF_TYPES, all_nodes, constant_of, is_random
+
+_IDENTITIES = {"Add": -0.0, "Sub": 0.0, "Mul": 1.0, "Div": 1.0}
+
+
+class _RemoveExactNoOps(ir.passes.InPlacePass):
+    """x * 1, x / 1, x - 0 and x + -0. A float `x + 0` stays: it turns -0 into 0."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        modified = False
+        for node in all_nodes(model):
+            if node.domain != "" or node.op_type not in _IDENTITIES:
+                continue
+            for side in (1, 0) if node.op_type in ("Add", "Mul") else (1,):
+                value = constant_of(node.inputs[side], most=1)
+                if value is None or value.ndim:
+                    continue
+                if value.tobytes() == np.array(_IDENTITIES[node.op_type]).astype(value.dtype).tobytes():
+                    node.op_type, modified = "Identity", True
+                    node.replace_input_with(0, node.inputs[1 - side])
+                    node.resize_inputs(1)
+                    break
+        return ir.passes.PassResult(model, modified)
+
+
+def _may_be_empty(shape: ir.Shape | None) -> bool:
+    return shape is not None and 0 in shape
+
+
+class _EvenSlicesSplit(_basic_rules.SlicesSplit):
+    """Split gives an odd item to the first half, where the slices gave it to the second."""
+
+    def check(self, context: Any, x: ir.Value, *args: Any, **kwargs: Any) -> Any:
+        return super().check(context, x, *args, **kwargs) and x.shape is not None and x.shape[-1] % 2 == 0
+
+
+class _PlainScatterAll(_redundant_scatter_nd.ScatterAllStatic):
+    """A scatter to every row is a copy only if it does not accumulate."""
+
+    def check(self, context: Any, data: ir.Value, *args: Any, **kwargs: Any) -> Any:
+        plain = context.root.attributes.get_string("reduction", "none") == "none"
+        static = data.shape is not None and isinstance(data.shape[0], int)
+        return plain and static and super().check(context, data, *args, **kwargs)
+
+
+def _unless_empty(rule: Any) -> Any:
+    """These rules write a -1 into a shape, which means nothing beside a size of zero."""
+
+    def check(self: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
+        return not _may_be_empty(context.output_values[0].shape) and rule.check(self, context, *args, **kwargs)
+
+    return type(rule.__name__, (rule,), {"check": check}).rule()
+
+
+def _safe_rules() -> list[Any]:
+    return [
+        stock.dropout_zero_rule,
+        stock.dropout_inference_rule,
+        stock.collapse_slice_rule,
+        stock.collapse_slice2_rule,
+        _unless_empty(_materialize_reshape_shape.MaterializeReshapeShape),
+        stock.successive_relu_rule,
+        stock.no_op_cast_rule,
+        stock.no_op_expand_rule,
+        _unless_empty(_basic_rules.Flatten2Reshape),
+        _unless_empty(_basic_rules.ReshapeReshape),
+        _EvenSlicesSplit.rule(),
+        stock.no_op_transpose_rule,
+        stock.transpose_transpose_rule,
+        stock.unsqueeze_unsqueeze_rule,
+        stock.squeeze_reshape_1d_rule,
+        stock.no_op_dynamic_scatter_nd_rule,
+        _PlainScatterAll.rule(),
+        stock.normalize_pad_format_conv_rule,
+        stock.normalize_pad_format_conv_integer_rule,
+        stock.fuse_pad_into_conv_rule,
+        stock.remove_optional_bias_from_conv_rule,
+        stock.remove_optional_bias_from_conv_transpose_rule,
+        stock.remove_optional_bias_from_qlinear_conv_rule,
+        stock.remove_optional_bias_from_gemm_rule,
+    ]
+
+
+# Folding runs a node in NumPy. These give there what they give in any runtime, to the bit.
+_EXACT_IN_NUMPY = frozenset({
+    "Abs", "Add", "And", "ArgMax", "ArgMin", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor",
+    "Cast", "CastLike", "Ceil", "Clip", "Compress", "Concat", "Div", "Equal", "Expand", "EyeLike", "Flatten",
+    "Floor", "Gather", "GatherElements", "GatherND", "Greater", "GreaterOrEqual", "Identity", "IsInf", "IsNaN",
+    "Less", "LessOrEqual", "Max", "Min", "Mod", "Mul", "Neg", "NonZero", "Not", "Or", "Pad", "Reciprocal",
+    "ReduceMax", "ReduceMin", "Relu", "Reshape", "Round", "ScatterElements", "ScatterND", "Shape", "Sign", "Size",
+    "Slice", "Sqrt", "Squeeze", "Sub", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where", "Xor",
+})  # fmt: skip
+
+
+def _should_fold(node: ir.Node) -> bool | None:
+    """False to leave a node on constants to the runtime, None for onnxscript's own size limits."""
+    types = [x.const_value.dtype for x in node.inputs if x is not None and x.const_value is not None]
+    if is_random(node):
+        return False
+    if node.op_type == "Cast" and types[0] in HALF_TYPES and _is_weight(node.inputs[0]):
+        return False
+    if node.op_type in _EXACT_IN_NUMPY or not any(dtype.is_floating_point() for dtype in types):
+        return None
+    # ONNX Runtime lacks many float64 kernels, so there a constant is better than a file that does not load.
+    return None if ir.DataType.DOUBLE in types else False
+
+
+def _is_weight(value: ir.Value | None) -> bool:
+    """A half-precision parameter or buffer stays stored in its own type."""
+    return value is not None and "pkg.torch.onnx.original_node_name" in value.metadata_props
+
+
+class _SafeFolding(folding.FoldConstantsPass):
+    def process_node(self, node: ir.Node, *args: Any, **kwargs: Any) -> Any:
+        if node.op_type == "SplitToSequence" and len(node.inputs) > 1:
+            split = node.inputs[1]
+            # onnxscript crashes on a chunk size that is known only at run time.
+            if split is not None and split.const_value is None and split.shape == ir.Shape([]):
+                return None
+        if node.op_type == "Abs" and node.inputs[0] is not None:
+            source = node.inputs[0].producer()
+            # It takes a sum of sizes to be positive, though one of the terms may be a negative constant.
+            if source is not None and source.op_type != "Shape" and node.inputs[0].dtype == ir.DataType.INT64:
+                self._state.symbolic_value_map.pop(node.inputs[0], None)
+        return super().process_node(node, *args, **kwargs)
+
+
 def optimize(model: ir.Model) -> None:
-    onnxscript.optimizer.optimize_ir(model)
+    simplify = ir.passes.PassManager(
+        [
+            _SafeFolding(
+                shape_inference=True,
+                input_size_limit=folding.DEFAULT_CONSTANT_FOLD_INPUT_SIZE_LIMIT,
+                output_size_limit=folding.DEFAULT_CONSTANT_FOLD_OUTPUT_SIZE_LIMIT,
+                should_fold=_should_fold,
+            ),
+            _RemoveExactNoOps(),
+            rewriter.RewritePass(_safe_rules()),
+            ir_passes.RemoveUnusedNodesPass(),
+            ir_passes.RemoveUnusedFunctionsPass(),
+            ir_passes.RemoveUnusedOpsetsPass(),
+        ],
+        steps=2,
+        early_stop=True,
+    )
+    ir.passes.Sequential(
+        ir_passes.InlinePass(),
+        simplify,
+        ir_passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        ir_passes.LiftSubgraphInitializersToMainGraphPass(),
+        ir_passes.DeduplicateInitializersPass(),
+        ir_passes.CommonSubexpressionEliminationPass(),
+        ir_passes.OutputFixPass(),
+        ir_passes.NameFixPass(),
+    )(model)
+    # The opset 23 fusions swallow the casts between ops, and with them the roundings.
+    if not any(value.dtype in HALF_TYPES for node in all_nodes(model) for value in node.outputs):
+        onnx_fusions.fuse(model)

@@ -4,11 +4,13 @@ ONNX Runtime's CPU provider has almost no half kernels. For float16 it wraps a n
 cancels them against the casts next to them, so roundings vanish. For bfloat16 it refuses the model.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
-FLOAT, FLOAT16, BFLOAT16 = ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16
+from faithful_ops.passes.editing import HALF_TYPES, Inserter, all_nodes
+
+FLOAT, FLOAT16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
 # These only move data, and have a kernel for both half types.
 _MOVES = frozenset({
@@ -31,28 +33,57 @@ def needs_no_widening(inputs: Sequence[ir.Value], results: Sequence[ir.Value]) -
                 continue
             if node.op_type in _PRODUCTS and float16:
                 products.add(node)
-            elif not (node.op_type in _MOVES or (float16 and node.op_type in _FLOAT16_MOVES)):
-                return False
-            elif node.attributes.get_string("reduction", "none") != "none":
+            elif (
+                not (node.op_type in _MOVES or (float16 and node.op_type in _FLOAT16_MOVES))
+                or node.attributes.get_string("reduction", "none") != "none"
+            ):
                 return False
             todo.extend(value for value in node.outputs if value not in reached)
             reached.update(node.outputs)
     return len(products) <= 1 and reached.issuperset(results)
 
 
-def _all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    for graph in (model.graph, *model.functions.values()):
-        yield from list(ir.traversal.RecursiveGraphIterator(graph))
-
-
-def _cast(x: ir.Value, dtype: ir.DataType) -> ir.Node:
-    node = ir.node("Cast", [x], {"to": dtype})
-    node.outputs[0].dtype, node.outputs[0].shape = dtype, x.shape
-    return node
+def _may_follow_a_cast(value: ir.Value | None) -> bool:
+    """The runtime may take moves out from between two casts, so they are looked through."""
+    while value is not None and (node := value.producer()) is not None:
+        if node.op_type not in _MOVES | _FLOAT16_MOVES or node.op_type == "Concat":
+            return node.op_type != "Constant"
+        value = node.inputs[0]
+    return False
 
 
 def guard_products(model: ir.Model) -> None:
-    pass
+    """Give each float16 product spare casts, for the CPU provider to cancel in place of the real ones.
+
+    A one-input Max, which no optimiser removes, keeps the spare cast after it apart from the real one.
+    """
+    for node in all_nodes(model):
+        if node.op_type not in _PRODUCTS or node.domain != "":
+            continue
+        if not any(x is not None and x.dtype == FLOAT16 for x in (*node.inputs, *node.outputs)):
+            continue
+        add = Inserter(node)
+        inputs = [
+            add("Cast", add("Cast", x, to=FLOAT), to=FLOAT16) if _may_follow_a_cast(x) and not _is_spare(x) else x
+            for x in node.inputs
+        ]
+        if _is_guarded(node):
+            for index, x in enumerate(inputs):
+                node.replace_input_with(index, x)
+            continue
+        product = add(node.op_type, *inputs, **node.attributes)
+        product.dtype, product.shape = FLOAT16, node.outputs[0].shape
+        add.replace(add("Cast", add("Max", add("Cast", product, to=FLOAT)), to=FLOAT16))
+
+
+def _is_spare(value: ir.Value | None) -> bool:
+    node = None if value is None else value.producer()
+    return node is not None and node.op_type == "Cast" and _widened_from(node.inputs[0], FLOAT16) is not None
+
+
+def _is_guarded(product: ir.Node) -> bool:
+    users = product.outputs[0].consumers()
+    return any(last.op_type == "Max" and len(last.inputs) == 1 for user in users for last in user.successors())
 
 
 def _widened_from(value: ir.Value | None, dtype: ir.DataType) -> ir.Value | None:
@@ -66,8 +97,8 @@ def lean_arithmetic(model: ir.Model) -> None:
 
     A device with half kernels rounds the same either way. The CPU provider would drop that last rounding.
     """
-    for last in _all_nodes(model):
-        if last.op_type != "Cast" or (dtype := last.attributes.get_int("to")) not in (FLOAT16, BFLOAT16):
+    for last in all_nodes(model):
+        if last.op_type != "Cast" or (dtype := last.attributes.get_int("to")) not in HALF_TYPES:
             continue
         wide, result = last.inputs[0], last.outputs[0]
         node = None if wide is None else wide.producer()
@@ -77,9 +108,8 @@ def lean_arithmetic(model: ir.Model) -> None:
         own_casts = all(x is not None and _same_op(x.producer(), node) for x in node.inputs)
         if None in sources or not own_casts or any(_is_models_cast(user) for user in result.consumers()):
             continue
-        plain = ir.node(node.op_type, sources, version=node.version, metadata_props=dict(node.metadata_props))
-        assert last.graph is not None
-        ir.convenience.replace_nodes_and_values(last.graph, last, [last], [plain], [result], plain.outputs)
+        add = Inserter(last)
+        add.replace(add(node.op_type, *sources))
 
 
 def _same_op(a: ir.Node | None, b: ir.Node) -> bool:

@@ -7,7 +7,18 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from faithful_ops.kernels.graph import DOUBLE, FLOAT, HALF_TYPES, TORCH_TYPES, cast, const, dtype_of, op, opmath, rank_of
+from faithful_ops.kernels.graph import (
+    DOUBLE,
+    FLOAT,
+    HALF_TYPES,
+    TORCH_TYPES,
+    cast,
+    const,
+    dtype_of,
+    op,
+    opmath,
+    rank_of,
+)
 
 Operand: TypeAlias = ir.Value | bool | int | float
 

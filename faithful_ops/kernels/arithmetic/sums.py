@@ -113,9 +113,7 @@ def aten_addcdiv(
     return types.finish(op.Add(x, op.Div(y, z)))
 
 
-@kernel(
-    "aten::lerp.Tensor", "aten::lerp.Scalar", fixes=f"{SCALARS}; each step is rounded", bound=FUSED, **OWN_TYPES
-)
+@kernel("aten::lerp.Tensor", "aten::lerp.Scalar", fixes=f"{SCALARS}; each step is rounded", bound=FUSED, **OWN_TYPES)
 def aten_lerp(
     self: ir.Value,
     end: ir.Value,
@@ -163,8 +161,6 @@ def aten_addmm(self: ir.Value, mat1: ir.Value, mat2: ir.Value, beta: Operand = 1
 
 
 @kernel("aten::baddbmm", family="arithmetic", fixes=_PRODUCT_FIXES, bound="that of the matrix product")
-def aten_baddbmm(
-    self: ir.Value, batch1: ir.Value, batch2: ir.Value, beta: Operand = 1, alpha: Operand = 1
-) -> ir.Value:
+def aten_baddbmm(self: ir.Value, batch1: ir.Value, batch2: ir.Value, beta: Operand = 1, alpha: Operand = 1) -> ir.Value:
     """baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor"""
     return _scaled_product(self, batch1, batch2, beta, alpha)

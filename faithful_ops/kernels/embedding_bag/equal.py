@@ -46,9 +46,7 @@ def _is_product(x: ir.Value | None, a: int | ir.SymbolicDim, b: int | ir.Symboli
     return False
 
 
-def reduce_equal_bags(
-    table: Table, ids: ir.Value, weights: ir.Value | None, mode: int, padding_idx: int
-) -> ir.Value:
+def reduce_equal_bags(table: Table, ids: ir.Value, weights: ir.Value | None, mode: int, padding_idx: int) -> ir.Value:
     """Reduce ids of shape [bags, length]. For max they hold no padding."""
     dtype = table.compute_type
     if mode == MAX:

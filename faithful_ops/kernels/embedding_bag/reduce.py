@@ -38,9 +38,7 @@ def filler_row(padding_idx: int) -> int:
     return -1 if padding_idx == 0 else 0
 
 
-def masked_sum(
-    name: str, table: Table, ids: ir.Value, used: ir.Value, scale: ir.Value, filler: int
-) -> ir.Value:
+def masked_sum(name: str, table: Table, ids: ir.Value, used: ir.Value, scale: ir.Value, filler: int) -> ir.Value:
     """Sum `scale * table[ids]` over the last axis. Slots not `used` hold row `filler`, with scale zero."""
     dtype = table.compute_type
     scale = op.Unsqueeze(scale, [-2])

@@ -20,7 +20,9 @@ def _window_kernel(name: str, *overloads: str) -> Callable[[Callable[..., ir.Val
     )
 
 
-def _eager_constant(make: Callable[..., torch.Tensor], args: Sequence[Any], result_type: int, options: dict[str, Any]) -> ir.Value:
+def _eager_constant(
+    make: Callable[..., torch.Tensor], args: Sequence[Any], result_type: int, options: dict[str, Any]
+) -> ir.Value:
     onnx_type = ir.DataType(next(t for t in (options.get("dtype", -1), result_type, FLOAT) if t > 0))
     return const(make(*args, dtype=TORCH_TYPES[onnx_type], device="cpu").double().numpy(), onnx_type)
 

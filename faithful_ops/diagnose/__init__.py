@@ -1,0 +1,1 @@
+"""Checking an export: the only code that imports onnxruntime."""

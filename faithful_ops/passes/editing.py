@@ -1,0 +1,51 @@
+"""Reading and editing nodes, for all the passes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+
+
+def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """Every node, in subgraphs and functions too. The model may be edited meanwhile."""
+    for graph in (model.graph, *model.functions.values()):
+        yield from list(ir.traversal.RecursiveGraphIterator(graph))
+
+
+def constant_of(value: ir.Value | None, most: int) -> np.ndarray | None:
+    """A constant's items, if there are at most `most`."""
+    tensor = None if value is None or value.is_graph_input() else ir.convenience.get_const_tensor(value)
+    return None if tensor is None or tensor.size > most else tensor.numpy()
+
+
+def is_random(node: ir.Node) -> bool:
+    return node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Dropout", "Multinomial")
+
+
+class Inserter:
+    """Adds nodes in front of an anchor. They take its metadata, so that they trace to the same source line."""
+
+    def __init__(self, anchor: ir.Node) -> None:
+        self.anchor = anchor
+
+    def __call__(self, op_type: str, *inputs: ir.Value | Sequence[int] | int | None, **attributes: Any) -> ir.Value:
+        values = [x if x is None or isinstance(x, ir.Value) else self.constant(np.array(x, np.int64)) for x in inputs]
+        node = ir.node(
+            op_type, values, attributes, version=self.anchor.version, metadata_props=dict(self.anchor.metadata_props)
+        )
+        if op_type == "Cast":
+            node.outputs[0].dtype = attributes["to"]
+        self.anchor.prepend(node)
+        return node.outputs[0]
+
+    def constant(self, array: np.ndarray) -> ir.Value:
+        return self("Constant", value=ir.tensor(array))
+
+    def replace(self, result: ir.Value) -> None:
+        """Make `result` stand for the anchor's output, and remove the anchor."""
+        graph = self.anchor.graph
+        assert graph is not None
+        ir.convenience.replace_nodes_and_values(graph, self.anchor, [self.anchor], [], self.anchor.outputs, [result])

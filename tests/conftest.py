@@ -1,0 +1,55 @@
+import functools
+import logging
+
+import hypothesis
+import onnx
+import pytest
+import torch
+
+import faithful_ops
+from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
+from tools.quick_exports import cache_torchlib_signatures
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+torch.set_num_threads(1)
+torch.backends.cudnn.allow_tf32 = False
+cache_torchlib_signatures()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-cuda", action="store_true", help="fail, rather than skip, without the CUDA provider")
+
+
+@functools.cache
+def why_no_cuda():
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18]> g (float[1] x) => (float[1] y) { y = Neg(x) }'
+    )
+    try:
+        (y,) = Runner(model, CUDA)([torch.ones(1)])
+    except Exception as error:
+        return f"no GPU to run on: {error}"
+    return None if y.item() == -1 else "the CUDA provider loads, but does not compute"
+
+
+def pytest_configure(config):
+    if config.getoption("--require-cuda") and why_no_cuda():
+        raise pytest.UsageError(why_no_cuda())
+
+
+@pytest.fixture(params=[CPU, CUDA], ids=["cpu", "cuda"])
+def provider(request):
+    if request.param == CUDA and why_no_cuda():
+        pytest.skip(why_no_cuda())
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_stock():
+    torch.manual_seed(0)
+    yield
+    faithful_ops.unregister()

@@ -1,0 +1,193 @@
+"""Export a function, run the file, and compare it with eager."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import onnx
+import onnx.reference
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import faithful_ops
+from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
+
+ANY = torch.export.Dim.DYNAMIC
+REFERENCE = "onnx.reference"
+# Unit roundoff: one rounding moves a value by at most this share of itself.
+U = {torch.float64: 2.0**-53, torch.float32: 2.0**-24, torch.float16: 2.0**-11, torch.bfloat16: 2.0**-8}
+
+
+@dataclass(eq=False)
+class Case:
+    """One row of the table in tests/cases."""
+
+    name: str
+    kernel: str | None
+    """The name of the catalogue's function that the export must use, if any."""
+    fn: Callable
+    args: tuple
+    tol: float = 0.0
+    """The relative L2 error allowed. Zero asks for equal bits, with any NaN equal to any other."""
+    expect: Callable | None = None
+    """The right value, where that is not eager `fn`."""
+    dynamic: tuple | None = None
+    more: list[tuple] = field(default_factory=list)
+    """Further inputs for the same file."""
+    options: dict = field(default_factory=dict)
+    forbid: tuple[str, ...] = ()
+    """ONNX op types that the graph must not hold."""
+
+
+class Call(torch.nn.Module):
+    def __init__(self, fn):
+        super().__init__()
+        self.fn = fn
+        self.training = False
+
+    def forward(self, *args):
+        return self.fn(*args)
+
+
+def _converted(dtype, tree):
+    def convert(t):
+        return t.to(dtype.to_complex()) if t.is_complex() else t.to(dtype) if t.is_floating_point() else t
+
+    return tree_map_only(torch.Tensor, convert, tree)
+
+
+def computed_in(dtype, fn):
+    """The oracle that runs `fn` in a wider type, and rounds once to the type of its first floating input."""
+
+    def oracle(*args):
+        first = next(t for t in tree_leaves(args) if t.is_floating_point() or t.is_complex())
+        wide = copy.deepcopy(fn).to(dtype) if isinstance(fn, torch.nn.Module) else fn
+        return _converted(first.dtype.to_real(), wide(*_converted(dtype, args)))
+
+    return oracle
+
+
+def accurate(name, kernel, fn, *args, tol=1e-6, **rest):
+    """A case that is judged against float64."""
+    return Case(name, kernel, fn, args, tol, computed_in(torch.float64, fn), **rest)
+
+
+def exact(name, kernel, fn, *args, **rest):
+    """A case that must give eager's bits."""
+    return Case(name, kernel, fn, args, **rest)
+
+
+def rounded_once(name, kernel, fn, *args, **rest):
+    """A half-precision case that must give the bits of float32 eager, rounded once."""
+    return Case(name, kernel, fn, args, expect=computed_in(torch.float32, fn), **rest)
+
+
+def export(fn, args, dynamic=None, stock=False, optimize=True, opset=None, **options):
+    with contextlib.nullcontext() if stock else faithful_ops.register(**options):
+        return torch.onnx.export(
+            Call(fn),
+            tuple(tree_map_only(torch.Tensor, torch.clone, args)),
+            dynamic_shapes=dynamic and (dynamic,),
+            dynamo=True,
+            verbose=False,
+            optimize=optimize,
+            opset_version=opset,
+        ).model_proto
+
+
+@functools.lru_cache(maxsize=4)
+def exported(case):
+    model = export(case.fn, case.args, case.dynamic, **case.options)
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def nodes(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from nodes(attribute.g)
+
+
+def op_types(model):
+    return {node.op_type for node in nodes(model.graph)}
+
+
+def metadata(model):
+    return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def as_outputs(result):
+    """Eager's result, in the form that the file gives: flat, with complex tensors as pairs."""
+    tensors = [torch.as_tensor(t).detach().cpu().resolve_conj().resolve_neg() for t in tree_leaves(result)]
+    return [torch.view_as_real(t) if t.is_complex() else t for t in tensors]
+
+
+def _reference_runner(model):
+    evaluator = onnx.reference.ReferenceEvaluator(model)
+    bfloat16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
+
+    def run(inputs):
+        arrays = [
+            t.float().numpy().astype(bfloat16) if t.dtype == torch.bfloat16 else t.numpy() for t in as_outputs(inputs)
+        ]
+        outputs = evaluator.run(None, dict(zip(evaluator.input_names, arrays, strict=True)))
+        return [
+            torch.tensor(a.astype("f4")).bfloat16() if a.dtype == bfloat16 else torch.tensor(a.copy()) for a in outputs
+        ]
+
+    return run
+
+
+def runners(model, provider=CPU):
+    """The model, loaded with ONNX Runtime's optimisations on and off."""
+    if provider == REFERENCE:
+        return [_reference_runner(model)]
+    return [Runner(model, provider, optimize=optimize, threads=4) for optimize in (True, False)]
+
+
+def relative_error(got, want):
+    """Relative L2 error over the finite values, or infinity if the others are not the same."""
+    got, want = got.double(), want.double()
+    finite = want.isfinite()
+    if not torch.allclose(got[~finite], want[~finite], equal_nan=True) or not got[finite].isfinite().all():
+        return float("inf")
+    scale = want[finite].abs().max().item() if want[finite].any() else 1.0
+    return ((got[finite] - want[finite]) / scale).norm().item() / ((want[finite] / scale).norm().item() or 1.0)
+
+
+def differing(got, want):
+    """Where two tensors' bits differ, with any NaN equal to any other."""
+    if not want.is_floating_point():
+        return got != want
+    return ~(((got == want) & (got.signbit() == want.signbit())) | (got.isnan() & want.isnan()))
+
+
+def assert_matches(got, want, tol=0.0):
+    want = as_outputs(want)
+    assert [(t.dtype, t.shape) for t in got] == [(t.dtype, t.shape) for t in want]
+    for index, (g, w) in enumerate(zip(got, want, strict=True)):
+        if tol and w.is_floating_point():
+            assert (error := relative_error(g, w)) <= tol, f"output {index}: error {error:.1e}, allowed {tol:.1e}"
+        else:
+            bad = differing(g, w)
+            assert not bad.any(), f"output {index}: {bad.sum()} differ, first {g[bad][:4]} for {w[bad][:4]}"
+
+
+def right_value(case, args, provider=CPU):
+    """On CUDA the oracle is CUDA eager, if torch has it and the case is not about the CPU's own rules."""
+    on_gpu = provider == CUDA and torch.cuda.is_available() and case.options.get("reference") != "cpu"
+    device = "cuda" if on_gpu and not isinstance(case.fn, torch.nn.Module) else "cpu"
+    with torch.no_grad(), torch.device(device):
+        return (case.expect or case.fn)(*tree_map_only(torch.Tensor, lambda t: t.to(device, copy=True), args))
+
+
+def check(case, provider=CPU, model=None):
+    model = model or exported(case)
+    for run in runners(model, provider):
+        for args in (case.args, *case.more):
+            assert_matches(run(tree_leaves(args)), right_value(case, args, provider), case.tol)
+    assert not op_types(model) & set(case.forbid)

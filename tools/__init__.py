@@ -1,0 +1,1 @@
+"""Commands for maintainers, run from the checkout as `python -m tools.NAME`."""
