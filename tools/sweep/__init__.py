@@ -3,7 +3,7 @@
 import torch
 
 from tools.sweep.exports import run_samples
-from tools.sweep.samples import entries, samples_of, spread
+from tools.sweep.samples import Key, entries, samples_of, spread
 from tools.sweep.verdicts import MATCH, REFUSED, UNSUITED, WRONG, Verdict
 
 __all__ = ["MATCH", "REFUSED", "UNSUITED", "WRONG", "Verdict", "faults", "sweep"]
@@ -11,15 +11,13 @@ __all__ = ["MATCH", "REFUSED", "UNSUITED", "WRONG", "Verdict", "faults", "sweep"
 
 def sweep(
     patterns: list[str], dtype: torch.dtype = torch.float32, *, stock: bool = False, limit: int | None = None
-) -> dict[str, dict[int, Verdict]]:
-    """Each sample's verdict, by entry and sample number, from this process. `limit` caps an entry's samples."""
-    found = {}
-    for name in entries(patterns, dtype):
-        numbers = spread(len(samples_of(name, dtype)))[:limit]
-        found[name] = run_samples(name, dtype, numbers, stock)
-    if not found:
+) -> dict[Key, Verdict]:
+    """Each sample's verdict, from this process. `limit` caps an entry's samples."""
+    names = entries(patterns, dtype)
+    if not names:
         raise ValueError(f"No OpInfo entry that takes {dtype} is named like {patterns}.")
-    return found
+    keys = [Key(name, dtype, number) for name in names for number in spread(len(samples_of(name, dtype)))[:limit]]
+    return run_samples(keys, stock)
 
 
 def faults(
@@ -32,9 +30,5 @@ def faults(
 ) -> list[str]:
     """One line for each sample that does not match, so that a test can `assert not faults(["fft.*"])`."""
     bad = (WRONG,) if allow_refusal else (WRONG, REFUSED)
-    return [
-        f"{name}[{number}] {samples_of(name, dtype)[number]}: {verdict.why}"
-        for name, verdicts in sweep(patterns, dtype, stock=stock, limit=limit).items()
-        for number, verdict in verdicts.items()
-        if verdict.kind in bad
-    ]
+    found = sweep(patterns, dtype, stock=stock, limit=limit)
+    return [f"{key}: {verdict.why}" for key, verdict in found.items() if verdict.kind in bad]

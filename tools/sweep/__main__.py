@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import signal
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -21,16 +20,16 @@ from tools.quick_exports import cache_torchlib_signatures
 from tools.sweep import results
 from tools.sweep.exports import BATCH, run_samples
 from tools.sweep.report import write_page
-from tools.sweep.samples import entries, named_like, samples_of, spread
-from tools.sweep.verdicts import MATCH, NOT_RUN, REFUSED, WRONG, Verdict
+from tools.sweep.samples import Key, entries, named_like, samples_of, spread
+from tools.sweep.verdicts import NOT_RUN, REFUSED, WRONG, Verdict
 
 CPU_SECONDS_FOR_A_BATCH = 90
 
 
-def _job(name: str, dtype: torch.dtype, numbers: list[int], stock: bool) -> dict[int, Verdict]:
+def _job(keys: list[Key], stock: bool) -> dict[Key, Verdict]:
     # The timer's signal ends the process, even inside ONNX Runtime.
     signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_FOR_A_BATCH)
-    return run_samples(name, dtype, numbers, stock)
+    return run_samples(keys, stock)
 
 
 def _silence() -> None:
@@ -44,14 +43,14 @@ class Worker:
     def __init__(self) -> None:
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _silence)
 
-    def run(self, name: str, dtype: torch.dtype, numbers: list[int], stock: bool) -> dict[int, Verdict]:
+    def run(self, keys: list[Key], stock: bool) -> dict[Key, Verdict]:
         try:
-            return self._pool.submit(_job, name, dtype, numbers, stock).result()
+            return self._pool.submit(_job, keys, stock).result()
         except BrokenProcessPool:
             self.__init__()
-        if len(numbers) == 1:
-            return {numbers[0]: Verdict(REFUSED, "it crashes or hangs")}
-        return self.run(name, dtype, numbers[::2], stock) | self.run(name, dtype, numbers[1::2], stock)
+        if len(keys) == 1:
+            return {keys[0]: Verdict(REFUSED, "it crashes or hangs")}
+        return self.run(keys[: len(keys) // 2], stock) | self.run(keys[len(keys) // 2 :], stock)
 
 
 def _warm_up() -> None:
@@ -61,37 +60,44 @@ def _warm_up() -> None:
     cache_torchlib_signatures()
     for name in ("_materialize_cpp_cia_ops", "_is_preservable_cia_op"):
         setattr(torch._export.utils, name, functools.cache(getattr(torch._export.utils, name)))
-    run_samples("abs", torch.float32, [0], stock=False)
+    run_samples([Key("abs", torch.float32, 0)], stock=False)
     gc.freeze()
     gc.set_threshold(100_000)
 
 
-def _sweep_entry(worker: Worker, name: str, dtype_name: str, options: argparse.Namespace) -> str:
+def _sweep(worker: Worker, names: list[str], dtype_name: str, options: argparse.Namespace) -> bool:
+    """Whether any of these entries has a sample that is silently wrong."""
     dtype, exporter = getattr(torch, dtype_name), "stock" if options.stock else "faithful"
-    samples, started = samples_of(name, dtype), time.monotonic()
-    letters = list(results.load(options.results, dtype_name, exporter).get(name, ""))
-    if not (options.resume or options.retry) or len(letters) != len(samples):
-        letters = [NOT_RUN] * len(samples)
-    numbers = spread(len(samples))[: options.samples]
-    if options.stock:
-        # Whatever the cap, these tell whether a sample was lost.
-        faithful = results.load(options.results, dtype_name, "faithful").get(name, "")[: len(samples)]
-        numbers += [number for number, kind in enumerate(faithful) if kind in (REFUSED, WRONG)]
-    again = [number for number, kind in enumerate(letters) if kind in (options.retry or "")]
-    numbers = sorted({*again, *(number for number in numbers if letters[number] == NOT_RUN)})
+    stored, faithful = (results.load(options.results, dtype_name, which) for which in (exporter, "faithful"))
+    letters, keys = {}, []
+    for name in names:
+        count = len(samples_of(name, dtype))
+        keep = (options.resume or options.retry) and len(stored.get(name, "")) == count
+        letters[name] = list(stored[name] if keep else NOT_RUN * count)
+        chosen = set(spread(count)[: options.samples])
+        if options.stock:
+            # Whatever the cap, these tell whether a sample was lost.
+            chosen |= {number for number, kind in enumerate(faithful.get(name, "")) if kind in (REFUSED, WRONG)}
+        keys += [
+            Key(name, dtype, number)
+            for number, kind in enumerate(letters[name])
+            if kind in (options.retry or "") or (kind == NOT_RUN and number in chosen)
+        ]
     shown = collections.Counter()
-    for start in range(0, len(numbers), BATCH):
-        for number, (kind, why) in worker.run(name, dtype, numbers[start : start + BATCH], options.stock).items():
-            letters[number] = kind
-            shown[kind] += 1
-            if why and (options.verbose or shown[kind] <= (3 if kind == WRONG else 1)):
-                label = "WRONG" if kind == WRONG else "refused"
-                print(f"  {label} {dtype_name} {name}[{number}] {samples[number]}: {why}")
-        results.store(options.results, dtype_name, exporter, name, "".join(letters))
-    if numbers:
-        counts = f"{letters.count(MATCH)} match, {letters.count(REFUSED)} refused, {letters.count(WRONG)} wrong"
-        print(f"{dtype_name} {exporter} {name}: {counts} ({time.monotonic() - started:.1f} s)", flush=True)
-    return "".join(letters)
+    for start in range(0, len(keys), BATCH):
+        verdicts = worker.run(keys[start : start + BATCH], options.stock)
+        for key, (kind, why) in verdicts.items():
+            letters[key.name][key.number] = kind
+            shown[key.name, kind] += 1
+            if why and (options.verbose or shown[key.name, kind] <= (3 if kind == WRONG else 1)):
+                print(f"{'WRONG' if kind == WRONG else 'refused'} {key}: {why}", flush=True)
+        for name in {key.name for key in verdicts}:
+            results.store(options.results, dtype_name, exporter, name, "".join(letters[name]))
+    wrong = [name for name in names if WRONG in letters[name]]
+    refused = sum(REFUSED in x and WRONG not in x for x in letters.values())
+    print(f"{dtype_name}, {exporter}: ran {len(keys)} samples. Of {len(names)} entries, {refused} are refused", end="")
+    print(f" in part or whole, and {len(wrong)} are silently wrong", *wrong, flush=True)
+    return bool(wrong)
 
 
 def main() -> int:
@@ -110,20 +116,15 @@ def main() -> int:
     if options.report:
         write_page(options.results)
         return 0
-    jobs = [
-        (name, dtype)
+    jobs = {
+        dtype: [name for name in entries(options.patterns, getattr(torch, dtype)) if not named_like(name, options.skip)]
         for dtype in options.dtype or ["float32"]
-        for name in entries(options.patterns, getattr(torch, dtype))
-        if not named_like(name, options.skip)
-    ]
-    if not jobs:
+    }
+    if not any(jobs.values()):
         parser.error(f"no entry is named like {' or '.join(options.patterns)}")
     _warm_up()
     worker = Worker()
-    found = [_sweep_entry(worker, name, dtype, options) for name, dtype in jobs]
-    wrong, refused = sum(WRONG in x for x in found), sum(REFUSED in x and WRONG not in x for x in found)
-    print(f"{len(found)} entries: {wrong} silently wrong, {refused} refused in part or whole")
-    return int(wrong > 0)
+    return max(int(_sweep(worker, names, dtype, options)) for dtype, names in jobs.items())
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-import re
-import traceback
+import math
+import operator
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -11,14 +11,16 @@ from unittest import mock
 
 import onnx
 import torch
-from torch.onnx._internal.exporter import _capture_strategies
+from torch.onnx._internal.exporter import _capture_strategies, _dispatching
+from torch.utils._pytree import tree_leaves
 
 import faithful_ops
 from faithful_ops.diagnose.runtime import Runner
-from tools.sweep.samples import Sample, samples_of
+from faithful_ops.kernels.graph import op
+from tools.sweep.samples import Key, Sample
 from tools.sweep.verdicts import REFUSED, UNSUITED, WRONG, Verdict, eager, judge
 
-BATCH = 32
+BATCH = 48
 
 
 def _refusal(stage: str, error: BaseException) -> Verdict:
@@ -53,31 +55,55 @@ class _Batch(torch.nn.Module):
         return self.calls(iter(tensors))
 
 
-def _export(batch: _Batch, stock: bool) -> onnx.ModelProto:
+class _Failures:
+    """Lets an export go on past a node that cannot be translated, so that one export finds them all."""
+
+    def __init__(self) -> None:
+        self._dispatch = _dispatching.dispatch
+        self._doomed: dict[torch.fx.Node, Verdict] = {}
+
+    def dispatch(self, node: torch.fx.Node, registry: Any) -> Any:
+        def translate(*args: Any, **kwargs: Any) -> Any:
+            sources = (x.args[0] if x.target is operator.getitem else x for x in node.all_input_nodes)
+            verdict = next((self._doomed[x] for x in sources if x in self._doomed), None)
+            try:
+                if verdict is None:
+                    function, message = self._dispatch(node, registry)
+                    if function is not None:
+                        return function(*args, **kwargs)
+                    verdict = Verdict(REFUSED, f"export: {node.target}: {message}")
+            except Exception as error:
+                verdict = _refusal("export", error)
+            if not node.users:
+                # No result leads here, so only smaller exports can tell whose node it is.
+                raise RuntimeError(verdict.why.removeprefix("export: "))
+            self._doomed[node] = verdict
+            # Nothing folds or merges a random value.
+            values = [op.RandomNormal(shape=[1]) for _ in tree_leaves(node.meta.get("val"))]
+            return values if isinstance(node.meta.get("val"), list | tuple) else values[0]
+
+        return translate, ""
+
+    def by_sample(self, owners: list[Sample]) -> dict[Sample, Verdict]:
+        if not self._doomed:
+            return {}
+        # The results of writes to inputs come first.
+        results = next(iter(reversed(next(iter(self._doomed)).graph.nodes))).args[0][-len(owners) :]
+        nodes = [x.args[0] if getattr(x, "target", None) is operator.getitem else x for x in results]
+        return {owner: self._doomed[x] for owner, x in zip(owners, nodes, strict=False) if x in self._doomed}
+
+
+def _export(batch: _Batch, stock: bool, owners: list[Sample]) -> tuple[onnx.ModelProto, dict[Sample, Verdict]]:
     inputs = tuple(itertools.chain(*vars(batch).pop("inputs")))
-    # The exporter's later ways to capture take seconds to fail as the first did.
-    first_only = mock.patch.object(
-        _capture_strategies, "CAPTURE_STRATEGIES", _capture_strategies.CAPTURE_STRATEGIES[:1]
-    )
-    with first_only, contextlib.nullcontext() if stock else faithful_ops.register():
-        return torch.onnx.export(batch, inputs, dynamo=True, verbose=False).model_proto
-
-
-def _to_blame(error: BaseException, owners: list[Sample]) -> set[Sample]:
-    """The samples that need the FX node whose translation failed, or any node of an op that has none."""
-    while error.__cause__ and "Error when translating node" not in str(error):
-        error = error.__cause__
-    node = next((frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)), None)
-    if not isinstance(node, torch.fx.Node):
-        return set()
-    missing = re.search("No ONNX function found.*No decompositions registered", str(error.__cause__))
-    doomed = set()
-    for other in node.graph.nodes:
-        if other is node or (missing and other.target == node.target) or doomed.intersection(other.all_input_nodes):
-            doomed.add(other)
-    # The results of writes to inputs come first.
-    results = next(iter(reversed(node.graph.nodes))).args[0][-len(owners) :]
-    return {owner for owner, x in zip(owners, results, strict=False) if isinstance(x, torch.fx.Node) and x in doomed}
+    with contextlib.nullcontext() if stock else faithful_ops.register():
+        failures = _Failures()
+        with (
+            mock.patch.object(_dispatching, "dispatch", failures.dispatch),
+            # The exporter's later ways to capture take seconds to fail as the first did.
+            mock.patch.object(_capture_strategies, "CAPTURE_STRATEGIES", _capture_strategies.CAPTURE_STRATEGIES[:1]),
+        ):
+            model = torch.onnx.export(batch, inputs, dynamo=True, verbose=False).model_proto
+    return model, failures.by_sample(owners)
 
 
 def _names_read(node: onnx.NodeProto) -> Iterator[str]:
@@ -106,27 +132,28 @@ def _run_batch(wanted: dict[Sample, list[Any]], stock: bool) -> dict[Sample, Ver
     if not samples:
         return {}
     owners, batch = [sample for sample in samples for _ in wanted[sample]], _Batch(samples)
-    model, verdicts = None, {}
     try:
-        model = _export(batch, stock)
+        model, verdicts = _export(batch, stock, owners)
+        failure = None
+        if len(model.graph.output) != len(owners):
+            failure = Verdict(WRONG, f"{len(model.graph.output)} results for {len(owners)}")
     except Exception as error:
-        blamed = samples if len(samples) == 1 else _to_blame(error, owners)
-        verdicts = batch.failures() or dict.fromkeys(blamed, _refusal("export", error))
-    if model is not None and len(model.graph.output) != len(owners):
-        why = f"{len(model.graph.output)} results for {len(owners)}"
-        model, verdicts = None, {samples[0]: Verdict(WRONG, why)} if len(samples) == 1 else {}
-    if model is None:
+        failure = _refusal("export", error)
+    if failure:
+        verdicts = batch.failures() or ({samples[0]: failure} if len(samples) == 1 else {})
         rest = [sample for sample in samples if sample not in verdicts]
-        parts = 1 if len(verdicts) > 1 else 4
-        for start in range(parts):
-            verdicts |= _run_batch({sample: wanted[sample] for sample in rest[start::parts]}, stock)
+        step = max(1, len(rest) if verdicts else math.ceil(len(rest) / 4))
+        for start in range(0, len(rest), step):
+            verdicts |= _run_batch({sample: wanted[sample] for sample in rest[start : start + step]}, stock)
         return verdicts
     inputs, outputs = iter(model.graph.input), iter(model.graph.output)
     for sample, want in wanted.items():
         tensors = sample.tensors
-        part = _part(model, list(itertools.islice(inputs, len(tensors))), list(itertools.islice(outputs, len(want))))
+        ends = list(itertools.islice(inputs, len(tensors))), list(itertools.islice(outputs, len(want)))
+        if sample in verdicts:
+            continue
         try:
-            got = Runner(part, threads=1)(tensors)
+            got = Runner(_part(model, *ends), threads=1)(tensors)
         except Exception as error:
             verdicts[sample] = _refusal("runtime", error)
         else:
@@ -134,11 +161,13 @@ def _run_batch(wanted: dict[Sample, list[Any]], stock: bool) -> dict[Sample, Ver
     return verdicts
 
 
-def run_samples(name: str, dtype: torch.dtype, numbers: list[int], stock: bool) -> dict[int, Verdict]:
-    samples, verdicts = samples_of(name, dtype), {}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for start in range(0, len(numbers), BATCH):
-            wanted = {samples[number]: eager(samples[number]) for number in numbers[start : start + BATCH]}
-            verdicts |= _run_batch({sample: want for sample, want in wanted.items() if want is not None}, stock)
-    return {number: verdicts.get(samples[number], Verdict(UNSUITED)) for number in sorted(numbers)}
+def run_samples(keys: list[Key], stock: bool) -> dict[Key, Verdict]:
+    found = {}
+    for start in range(0, len(keys), BATCH):
+        samples = {key: key.sample for key in keys[start : start + BATCH]}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            wanted = {sample: want for sample in samples.values() if (want := eager(sample)) is not None}
+            verdicts = _run_batch(wanted, stock)
+        found |= {key: verdicts.get(sample, Verdict(UNSUITED)) for key, sample in samples.items()}
+    return found

@@ -6,7 +6,7 @@ import random
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -89,7 +89,7 @@ class Sample:
         return f"({', '.join([*map(str, args), *(f'{key}={value}' for key, value in kwargs.items())])})"
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=64)
 def samples_of(name: str, dtype: torch.dtype) -> list[Sample]:
     info = _database()[name]
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
@@ -98,6 +98,21 @@ def samples_of(name: str, dtype: torch.dtype) -> list[Sample]:
         random.seed(0)
         found = info.sample_inputs_func(info, "cpu", dtype, False)
         return [Sample(info.op, ((sample.input, *sample.args), dict(sample.kwargs))) for sample in found]
+
+
+class Key(NamedTuple):
+    """Which sample. Unlike the sample, it can be sent to another process."""
+
+    name: str
+    dtype: torch.dtype
+    number: int
+
+    @property
+    def sample(self) -> Sample:
+        return samples_of(self.name, self.dtype)[self.number]
+
+    def __str__(self) -> str:
+        return f"{str(self.dtype)[6:]} {self.name}[{self.number}] {self.sample}"
 
 
 def spread(count: int) -> list[int]:
