@@ -6,9 +6,11 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
 import onnx
 import onnx.reference
 import torch
+from onnx.reference.ops.op_gemm import Gemm_7
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import faithful_ops
@@ -126,18 +128,30 @@ def as_outputs(result):
     return [torch.view_as_real(t) if t.is_complex() else t for t in tensors]
 
 
+class Gemm(Gemm_7):
+    """NumPy rounds a float16 product before it adds the bias. Runtimes add in float32."""
+
+    op_domain = ""
+
+    def _run(self, *inputs, **attributes):
+        wide = (x.astype("f4") if x is not None and x.dtype == "f2" else x for x in inputs)
+        return (super()._run(*wide, **attributes)[0].astype(inputs[0].dtype),)
+
+
 def _reference_runner(model):
-    evaluator = onnx.reference.ReferenceEvaluator(model)
+    evaluator = onnx.reference.ReferenceEvaluator(model, new_ops=[Gemm])
     bfloat16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 
+    def to_array(t):
+        return t.float().numpy().astype(bfloat16) if t.dtype == torch.bfloat16 else t.numpy()
+
+    def to_tensor(a):
+        return torch.tensor(a.astype("f4")).bfloat16() if a.dtype == bfloat16 else torch.tensor(a.copy())
+
     def run(inputs):
-        arrays = [
-            t.float().numpy().astype(bfloat16) if t.dtype == torch.bfloat16 else t.numpy() for t in as_outputs(inputs)
-        ]
-        outputs = evaluator.run(None, dict(zip(evaluator.input_names, arrays, strict=True)))
-        return [
-            torch.tensor(a.astype("f4")).bfloat16() if a.dtype == bfloat16 else torch.tensor(a.copy()) for a in outputs
-        ]
+        with np.errstate(all="ignore"):
+            feeds = dict(zip(evaluator.input_names, map(to_array, as_outputs(inputs)), strict=True))
+            return [to_tensor(a) for a in evaluator.run(None, feeds)]
 
     return run
 
@@ -190,4 +204,4 @@ def check(case, provider=CPU, model=None):
     for run in runners(model, provider):
         for args in (case.args, *case.more):
             assert_matches(run(tree_leaves(args)), right_value(case, args, provider), case.tol)
-    assert not op_types(model) & set(case.forbid)
+    assert not (found := op_types(model) & set(case.forbid)), f"the graph holds {sorted(found)}"

@@ -66,13 +66,16 @@ def export(
 
 
 class _Function(torch.nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
+    """Takes the keyword arguments last, by position: torch.export has no dynamic shapes for `**kwargs`."""
+
+    def __init__(self, function: Callable[..., Any], keywords: list[str]) -> None:
         super().__init__()
-        self.function = function
+        self.function, self.keywords = function, keywords
         self.eval()
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+    def forward(self, *args: Any) -> Any:
+        count = len(args) - len(self.keywords)
+        return self.function(*args[:count], **dict(zip(self.keywords, args[count:], strict=True)))
 
 
 def dynamo_export(model: Any, /, *args: Any, export_options: Any = None, **kwargs: Any) -> "torch.onnx.ONNXProgram":
@@ -82,7 +85,7 @@ def dynamo_export(model: Any, /, *args: Any, export_options: Any = None, **kwarg
     `dynamic_shapes`, every size that can be is dynamic.
     """
     if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
-        model = _Function(model)
+        model, args, kwargs = _Function(model, list(kwargs)), (*args, *kwargs.values()), {}
     shapes = None
     if getattr(export_options, "dynamic_shapes", False):
         shapes = torch.export.ShapesCollection()

@@ -45,15 +45,25 @@ class _ExactScalars:
         return const(x, DOUBLE) if items and all(isinstance(item, float) for item in items) else x
 
 
+def _python_body(translate: Translation) -> Translation:
+    """A compiled function takes its scalars as float32. Without control flow, its source can be traced instead."""
+    if not isinstance(translate, onnxscript.OnnxFunction):
+        return translate
+    branches = any(node.op_type in ("If", "Loop") for node in translate.function_ir)
+    return translate if branches else translate.function
+
+
 def with_exact_scalars(translate: Translation, tensors: Sequence[torch.Tensor]) -> Translation:
     """torchlib casts a Python float to a tensor's type, and onnxscript makes it float32 on the way."""
     if not any(onnx_type(tensor.dtype) == DOUBLE for tensor in tensors):
         return translate
 
     def exact(*args: Any, **kwargs: Any) -> Any:
+        has_float = any(isinstance(x, float) for x in (*args, *kwargs.values()))
+        function = _python_body(translate) if has_float else translate
         evaluator: Any = _ExactScalars(onnxscript.evaluator.default())
         with onnxscript.evaluator.default_as(evaluator):
-            return translate(*args, **kwargs)
+            return function(*args, **kwargs)
 
     return exact
 

@@ -10,16 +10,26 @@ from torch.overrides import TorchFunctionMode
 _LIBRARY = torch.library.Library("faithful_ops", "FRAGMENT")
 _LIBRARY.define(
     "istft(Tensor self, int n_fft, int? hop_length, int? win_length, Tensor? window, bool center, "
-    "bool normalized, bool? onesided, SymInt length, bool return_complex) -> Tensor"
+    "bool normalized, bool? onesided, SymInt? length, bool return_complex) -> Tensor"
 )
 _LIBRARY.impl("istft", torch.istft, "CompositeExplicitAutograd")
 
 
 @torch.library.register_fake("faithful_ops::istft", lib=_LIBRARY)
-def _traced_istft(spectrum: torch.Tensor, *args: Any) -> torch.Tensor:
-    *_, length, return_complex = args
-    dtype = spectrum.dtype if return_complex else spectrum.dtype.to_real()
-    return spectrum.new_empty((*spectrum.shape[:-2], length), dtype=dtype)
+def _traced_istft(spectrum: torch.Tensor, n_fft: int, hop_length: int | None, *args: Any) -> torch.Tensor:
+    win_length, window, center, _, onesided, length, return_complex = args
+    hop, taps = n_fft // 4 if hop_length is None else hop_length, n_fft if win_length is None else win_length
+    torch._check(spectrum.is_complex() and spectrum.ndim in (2, 3), lambda: "istft: input must be complex, 2-D or 3-D")
+    onesided = spectrum.shape[-2] != n_fft if onesided is None else onesided
+    bins = n_fft // 2 + 1 if onesided else n_fft
+    torch._check(spectrum.shape[-2] == bins, lambda: f"istft: input must have {bins} frequency bins")
+    torch._check(0 < hop <= taps <= n_fft, lambda: "istft: expected 0 < hop_length <= win_length <= n_fft")
+    torch._check(window is None or window.shape == (taps,), lambda: "istft: window must be win_length long")
+    torch._check(not (return_complex and onesided), lambda: "istft: return_complex needs a two-sided input")
+    dtype = torch.promote_types(spectrum.dtype, spectrum.dtype if window is None else window.dtype)
+    if length is None:
+        length = n_fft + hop * (spectrum.shape[-1] - 1) - (n_fft // 2 * 2 if center else 0)
+    return spectrum.new_empty((*spectrum.shape[:-2], length), dtype=dtype if return_complex else dtype.to_real())
 
 
 def _istft(
@@ -34,12 +44,9 @@ def _istft(
     length: int | None = None,
     return_complex: bool = False,
 ) -> torch.Tensor:
-    arguments = input, n_fft, hop_length, win_length, window, center, normalized, onesided
-    if length is None:
-        return torch.istft(*arguments, None, return_complex)
-    # For its checks of the arguments only. It also keeps a dynamic signal from being compared with `length`.
-    torch.istft(*arguments, None, return_complex)
-    return torch.ops.faithful_ops.istft(*arguments, length, return_complex)
+    """torch's own tracing fixes `length`, fails on an odd n_fft, and takes time for each of n_fft's bins."""
+    arguments = n_fft, hop_length, win_length, window, center, normalized, onesided, length, return_complex
+    return torch.ops.faithful_ops.istft(input, *arguments)
 
 
 def _frequencies(onesided: bool) -> Callable[..., torch.Tensor]:

@@ -82,7 +82,7 @@ def cast(x: ir.Value, dtype: ir.DataType) -> ir.Value:
 
 def narrow_to(x: ir.Value, dtype: ir.DataType) -> ir.Value:
     """Round a result that was computed in `opmath(dtype)`."""
-    return cast(x, dtype) if dtype in HALF_TYPES else x
+    return op.Cast(x, to=dtype) if dtype in HALF_TYPES else x
 
 
 def size(x: ir.Value, axis: int) -> Size:

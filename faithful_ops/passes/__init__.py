@@ -22,7 +22,7 @@ def finish(model: ir.Model, families: Collection[str]) -> None:
         guard_products(model)
     elif "arithmetic" in families:
         lean_arithmetic(model)
-    if "optimizer" in families:
+    if "optimizer" in families or "rounding" in families:
         avoid_runtime_faults(model)
     if "fft" in families:
         share_constants(model)

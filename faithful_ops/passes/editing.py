@@ -7,6 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+# Adding +0 is not among them: it turns -0 into 0.
+IDENTITIES = {"Add": -0.0, "Sub": 0.0, "Mul": 1.0, "Div": 1.0}
 
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
@@ -19,6 +21,16 @@ def constant_of(value: ir.Value | None, most: int) -> np.ndarray | None:
     """A constant's items, if there are at most `most`."""
     tensor = None if value is None or value.is_graph_input() else ir.convenience.get_const_tensor(value)
     return None if tensor is None or tensor.size > most else tensor.numpy()
+
+
+def constant_sides(node: ir.Node) -> tuple[int, ...]:
+    """The inputs of an op in IDENTITIES at which its identity does nothing."""
+    return (1, 0) if node.op_type in ("Add", "Mul") else (1,)
+
+
+def is_exactly(array: np.ndarray, number: float) -> bool:
+    """Equal bits, so that 0 and -0 differ."""
+    return array.tobytes() == np.array(number).astype(array.dtype).tobytes()
 
 
 def is_random(node: ir.Node) -> bool:
@@ -37,7 +49,7 @@ class Inserter:
             op_type, values, attributes, version=self.anchor.version, metadata_props=dict(self.anchor.metadata_props)
         )
         if op_type == "Cast":
-            node.outputs[0].dtype = attributes["to"]
+            node.outputs[0].dtype = ir.DataType(attributes["to"])
         self.anchor.prepend(node)
         return node.outputs[0]
 

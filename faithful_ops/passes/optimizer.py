@@ -5,7 +5,6 @@ The rules are listed by name, so one that a later onnxscript adds does not run u
 
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as ir_passes
 from onnxscript import rewriter
@@ -14,24 +13,28 @@ from onnxscript.rewriter import onnx_fusions
 from onnxscript.rewriter.rules import common as stock
 from onnxscript.rewriter.rules.common import _basic_rules, _materialize_reshape_shape, _redundant_scatter_nd
 
-from faithful_ops.passes.editing import HALF_TYPES, all_nodes, constant_of, is_random
-
-_IDENTITIES = {"Add": -0.0, "Sub": 0.0, "Mul": 1.0, "Div": 1.0}
+from faithful_ops.passes.editing import (
+    HALF_TYPES,
+    IDENTITIES,
+    all_nodes,
+    constant_of,
+    constant_sides,
+    is_exactly,
+    is_random,
+)
 
 
 class _RemoveExactNoOps(ir.passes.InPlacePass):
-    """x * 1, x / 1, x - 0 and x + -0. A float `x + 0` stays: it turns -0 into 0."""
+    """onnxscript's own rules take any constant within 1e-5 of the identity."""
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         modified = False
         for node in all_nodes(model):
-            if node.domain != "" or node.op_type not in _IDENTITIES:
+            if node.domain != "" or node.op_type not in IDENTITIES:
                 continue
-            for side in (1, 0) if node.op_type in ("Add", "Mul") else (1,):
+            for side in constant_sides(node):
                 value = constant_of(node.inputs[side], most=1)
-                if value is None or value.ndim:
-                    continue
-                if value.tobytes() == np.array(_IDENTITIES[node.op_type]).astype(value.dtype).tobytes():
+                if value is not None and not value.ndim and is_exactly(value, IDENTITIES[node.op_type]):
                     node.op_type, modified = "Identity", True
                     node.replace_input_with(0, node.inputs[1 - side])
                     node.resize_inputs(1)

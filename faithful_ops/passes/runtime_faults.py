@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.passes.editing import Inserter, all_nodes, constant_of
+from faithful_ops.passes.editing import IDENTITIES, Inserter, all_nodes, constant_of, constant_sides, is_exactly
 
 
 def _serial_scatter(node: ir.Node) -> None:
@@ -26,20 +26,39 @@ def _serial_scatter(node: ir.Node) -> None:
     add.replace(add("Reshape", flat, shape, allowzero=1))
 
 
-def _shield_float64_constant(node: ir.Node) -> None:
-    """ONNX Runtime deletes `x + c` and `x * c` if c, as a float32, is 0 or 1."""
-    neutral = 0 if node.op_type in ("Add", "Sub") else 1
-    for side in (1, 0) if node.op_type in ("Add", "Mul") else (1,):
+def _shield_constant(node: ir.Node) -> None:
+    """ONNX Runtime deletes `x + c` and `x * c` if c, as a float32, equals 0 or 1. It leaves Sum alone."""
+    identity = IDENTITIES[node.op_type]
+    for side in constant_sides(node):
         value = constant_of(node.inputs[side], most=1)
-        if value is None or value.dtype != np.float64 or not value.size:
+        if value is None or value.dtype not in (np.float32, np.float64) or not value.size or abs(value.item()) > 2:
             continue
-        if abs(value.item()) < 2 and value.item() != neutral and value.astype(np.float32).item() == neutral:
-            x, add = node.inputs[1 - side], Inserter(node)
-            if neutral:
-                add.replace(add("Neg", add(node.op_type, x, add.constant(np.asarray(-value)))))
+        if value.astype(np.float32).item() == identity and not is_exactly(value, identity):
+            x, add, negated = node.inputs[1 - side], Inserter(node), np.asarray(-value)
+            if identity:
+                add.replace(add("Neg", add(node.op_type, x, add.constant(negated))))
             else:
-                add.replace(add("Sum", x, add.constant(value if node.op_type == "Add" else np.asarray(-value))))
+                add.replace(add("Sum", x, add.constant(value if node.op_type == "Add" else negated)))
             return
+
+
+def _source(value: ir.Value | None) -> ir.Node | None:
+    node = None if value is None else value.producer()
+    return _source(node.inputs[0]) if node is not None and node.op_type == "Identity" else node
+
+
+def _cast_before_transpose(node: ir.Node) -> None:
+    """Loading a Transpose of the batch axis, then a Cast, then a MatMul crashes ONNX Runtime's process."""
+    for index, value in enumerate(node.inputs):
+        cast = _source(value)
+        move = _source(cast.inputs[0]) if cast is not None and cast.op_type == "Cast" else None
+        if cast is None or move is None or move.op_type != "Transpose":
+            continue
+        if len(perm := move.attributes.get_ints("perm", ())) > 2 and perm[0] != 0:
+            add = Inserter(node)
+            node.replace_input_with(
+                index, add("Transpose", add("Cast", move.inputs[0], to=cast.attributes.get_int("to")), perm=perm)
+            )
 
 
 def avoid_runtime_faults(model: ir.Model) -> None:
@@ -48,5 +67,7 @@ def avoid_runtime_faults(model: ir.Model) -> None:
             continue
         if node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none":
             _serial_scatter(node)
-        elif node.op_type in ("Add", "Sub", "Mul", "Div"):
-            _shield_float64_constant(node)
+        elif node.op_type == "MatMul":
+            _cast_before_transpose(node)
+        elif node.op_type in IDENTITIES:
+            _shield_constant(node)

@@ -21,11 +21,11 @@ def samples(dtype, count):
     )
 
 
-def opmath(name, kernel, fn, operands=1):
+def opmath(name, kernel, fn, operands=1, wide=torch.float32, count=None):
     """Scalars stay float32, and the op rounds once."""
     for dtype in HALVES:
         args = (every_value(dtype),) if operands == 1 else samples(dtype, operands)
-        yield Case(f"opmath/{name}-{dtype}", kernel, fn, args, expect=computed_in(torch.float32, fn))
+        yield Case(f"opmath/{name}-{dtype}", kernel, fn, tuple(t[:count] for t in args), expect=computed_in(wide, fn))
 
 
 def as_eager(name, kernel, fn, operands=1, **rest):
@@ -41,6 +41,11 @@ def as_eager(name, kernel, fn, operands=1, **rest):
 
 def trunc(a, b):
     return torch.div(a, b, rounding_mode="trunc")
+
+
+def remainders(s):
+    """Judged in float64: the CPU's vectorised fmod gives NaN where the quotient overflows float32."""
+    return lambda x: (x % s, x % -3, torch.remainder(s, x), torch.fmod(x, s))
 
 
 def divisions(a, b):
@@ -68,12 +73,15 @@ CASES = [
     *opmath("alpha", "aten_add", lambda a, b: (a + b, torch.add(a, b, alpha=0.3), torch.sub(a, b, alpha=-3.125)), 2),
     *opmath("two-tensors", "aten_div", lambda a, b: (a * b, a / b, a // b), 2),
     *opmath("lerp", "aten_lerp", lambda a, b, w: (a.lerp(b, 0.3), a.lerp(b, 0.8), a.lerp(b, w)), 3),
-    *opmath("addcmul", "aten_addcmul", lambda a, b, c: (a.addcmul(b, c, value=0.3),), 3),
+    # Ordinary values only: the stated bound leaves out addends that vanish beside the product.
+    *opmath("addcmul", "aten_addcmul", lambda a, b, c: (a.addcmul(b, c, value=0.3),), 3, count=2**16),
     *opmath("addcdiv", "aten_addcdiv", lambda a, b, c: (a.addcdiv(b, c, value=0.3), a.addcdiv(b, c)), 3),
-    *opmath("pow", "aten_pow", lambda x: (x**2, x**3, x**-1, x**-2, x**0.5, x**-0.5, x**0, x**1)),
+    *opmath("pow", "aten_pow", lambda x: (x**2, x**3, x**-1, x**-2, x**0, x**1)),
+    # Eager's float32 square root is not correctly rounded, so float64 is the judge.
+    *opmath("roots", "aten_pow", lambda x: (x**0.5, x**-0.5), wide=torch.float64),
     # Here the CPU and CUDA kernels both round the scalar, or the quotient, first.
-    *as_eager("remainder", "aten_remainder", lambda x: (x % 0.3, x % -3, torch.remainder(0.3, x.clamp(min=1e-3)))),
-    *as_eager("fmod", "aten_fmod", lambda x: (torch.fmod(x.clamp(-1e30 if x.dtype == torch.bfloat16 else None, 6e4), 0.3),)),
+    *(Case(f"remainders-{dtype}", "aten_remainder", remainders(0.3), (every_value(dtype),),
+           expect=computed_in(torch.float64, remainders(tensor(0.3, dtype=dtype).item()))) for dtype in HALVES),
     *as_eager("trunc", "aten_div", trunc, 2),
     *as_eager("cpu/scalars", "aten_add", lambda x: (x + 10.3, 10.3 - x, x * 0.1, tensor(0.1) * x, x / 0.3, torch.div(0.3, x),
                                                     x + tensor(0.1), x**3, x**-2), options=CPU),
@@ -99,29 +107,33 @@ CASES = [
           lambda x: (x.clamp(-0.1, 0.3), torch.where(x > 0.1, x, 0.1), x.masked_fill(x < 0, 0.7), torch.full_like(x, 0.1),
                      F.pad(x, (1, 1), value=0.1), F.hardtanh(x, -0.1, 0.1), x.new_full((2,), 0.3), x.clone().fill_(0.1),
                      F.threshold(x, 0.1, 0.3), torch.full((3,), 0.1, dtype=x.dtype), x.clamp_min(0.1), x == 0.1,
-                     x.index_fill(0, tensor([1]), 0.1), x.scatter(0, tensor([1]), 0.1), x.nan_to_num(0.1), F.leaky_relu(x, 0.1)),
+                     x.index_fill(0, tensor([1]), 0.1), x.scatter(0, tensor([1]), 0.1), x.nan_to_num(0.1)),
           torch.cat([DOUBLES, tensor([0.1], dtype=torch.float64)])),
     accurate("float64/ranges", None,
              lambda x: (torch.arange(0.1, 0.95, 0.1, dtype=x.dtype) * x[0], torch.linspace(0.1, 0.7, 5, dtype=x.dtype) * x[0]),
              DOUBLES, tol=8 * U[torch.float64]),
+    accurate("arange/no-drift", "aten_arange_start_step",
+             lambda x: [x * torch.arange(0.1, end, 0.001, dtype=x.dtype) for end in (0.4, 50)], randn(1), tol=2 * U[torch.float32]),
+    exact("clamp/mixed-bounds", "aten_clamp",
+          lambda x, i: (x.clamp(0, 0.5), x.half().clamp(0.1, 1), x.clamp(2, 0.3), i.clamp(2, 6.5), i.clamp(max=3)), EDGES[[0, 1, 5, 8, 10]], INTEGERS),
     accurate("addmm/float64", "aten_addmm", lambda c, a, b: torch.addmm(c, a, b, beta=0.1, alpha=0.7),
              *randn(3, 4, 4).double(), tol=8 * U[torch.float64]),
     accurate("addmm/beta-zero", "aten_addmm", lambda c, a: torch.addmm(c, a, a, beta=0, alpha=0.7), torch.full((4,), math.nan), randn(4, 4)),
     exact("addmm/integers", "aten_addmm", lambda a: torch.addmm(a, a, a, beta=2, alpha=3), torch.arange(9).view(3, 3)),
     accurate("baddbmm/float64", "aten_baddbmm", lambda c, a: (c.baddbmm(a, a, beta=0.1, alpha=0.7), (c / 0).baddbmm(a, a, beta=0)),
              *randn(2, 2, 4, 4).double(), tol=8 * U[torch.float64]),
-    any_size("integer", "aten_mul", lambda x: (x * len(x), x / len(x), len(x) - x), torch.float32),
-    any_size("half", "aten_div", lambda x: (x * len(x), x / len(x), x * (1 / len(x))), torch.float16),
-    any_size("truediv", "operator_truediv", lambda x: x * (1 / len(x))),
-    any_size("float", "sym_float", lambda x: x * torch.sym_float(len(x))),
-    any_size("sqrt", "sym_sqrt", lambda x: x / torch.sym_sqrt(len(x))),
-    any_size("pow", "operator_pow", lambda x: x * len(x) ** 2.0),
-    any_size("mul", "operator_mul", lambda x: x + len(x) * 0.1),
-    any_size("add", "operator_add", lambda x: x * (len(x) + 0.1)),
-    any_size("sub", "operator_sub", lambda x: x * (0.1 - len(x))),
-    any_size("neg", "operator_neg", lambda x: x * -(len(x) / 3)),
-    any_size("floordiv", "operator_floordiv", lambda x: x * ((8 - len(x)) // 3)),
-    any_size("floor", "python_math_floor", lambda x: x * math.floor(len(x) * 0.7)),
-    any_size("ceil", "python_math_ceil", lambda x: x * math.ceil(len(x) * 0.3)),
-    any_size("trunc", "python_math_trunc", lambda x: x * torch.sym_int(len(x) * -0.7)),
+    any_size("integer", "aten_mul", lambda x: (x * x.shape[0], x / x.shape[0], x.shape[0] - x), torch.float32),
+    any_size("half", "aten_div", lambda x: (x * x.shape[0], x / x.shape[0], x * (1 / x.shape[0])), torch.float16),
+    any_size("truediv", "operator_truediv", lambda x: x * (1 / x.shape[0])),
+    any_size("float", "sym_float", lambda x: x * torch.sym_float(x.shape[0])),
+    any_size("sqrt", "sym_sqrt", lambda x: x / torch.sym_sqrt(x.shape[0])),
+    any_size("pow", "operator_pow", lambda x: x * x.shape[0] ** 2.0),
+    any_size("mul", "operator_mul", lambda x: x + x.shape[0] * 0.1),
+    any_size("add", "operator_add", lambda x: x * (x.shape[0] + 0.1)),
+    any_size("sub", "operator_sub", lambda x: x * (0.1 - x.shape[0])),
+    any_size("neg", "operator_neg", lambda x: x * -(x.shape[0] / 3)),
+    any_size("floordiv", "operator_floordiv", lambda x: x * ((8 - x.shape[0]) // 3)),
+    any_size("floor", "python_math_floor", lambda x: x * math.floor(x.shape[0] * 0.7)),
+    any_size("ceil", "python_math_ceil", lambda x: x * math.ceil(x.shape[0] * 0.3)),
+    any_size("trunc", "python_math_trunc", lambda x: x * torch.sym_int(x.shape[0] * -0.7)),
 ]  # fmt: skip

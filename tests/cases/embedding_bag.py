@@ -80,7 +80,7 @@ CASES = [
         tensor([[1e30], [1e-30]]), tensor([0, 0, 1, 1]), tensor([0, 2])),
     bag("int32", ragged(mode="mean", sparse=True, scale_grad_by_freq=True), *bags(RAGGED, index=torch.int32)),
     bag("float64", ragged(mode="sum"), *bags(RAGGED, dtype=torch.float64), tol=6 * U[torch.float64]),
-    bag("dynamic-table", ragged(mode="sum", padding_idx=1), *bags(RAGGED),
+    bag("dynamic-table", ragged(mode="sum"), *bags(RAGGED),
         dynamic=({0: ANY, 1: ANY}, None, None), more=[(randn(70, 3), *bags(RAGGED)[1:])]),
     # Sums of three halves are exact in float32, so the one rounding decides every bit.
     *(

@@ -30,7 +30,7 @@ def movement(x):
     i = tensor([2, 0])
     return (x.T, x[1:], x[i], x.expand(2, -1, -1), torch.cat([x, x]), *x.split(3), *x.unbind(1), F.pad(x, (1, 1)), x.tril(),
             x.repeat(2, 1), x.flip(0), torch.where(x > 0, x, -x), x.index_put((i,), x[:2]), x.masked_fill(x < 0.1, 0.3),
-            *x.max(1), *x.sort(stable=True))  # fmt: skip
+            *x.max(1), *x.sort())  # fmt: skip
 
 
 def creation(x):

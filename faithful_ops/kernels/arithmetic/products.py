@@ -41,8 +41,8 @@ def _floor_quotient(a: ir.Value, b: ir.Value, dtype: ir.DataType, step: Callable
     near = step(op.Sub(near, cast(_has_other_sign(rest, b, dtype), dtype)))
     whole = op.Floor(near)
     whole = op.Add(whole, cast(op.Greater(step(op.Sub(near, whole)), const(0.5, dtype)), dtype))
-    # Zeros go last: ONNX Runtime's Where drops the sign of a zero that it takes from its first choice.
-    whole = op.Where(op.Not(op.Equal(near, zero)), whole, op.Mul(plain, zero))
+    # ONNX Runtime's Where drops the sign of a zero in its first choice, and swaps the choices after a Not.
+    whole = op.Where(op.Greater(op.Abs(near), zero), whole, op.Mul(plain, zero))
     return op.Where(op.Equal(b, zero), plain, whole)
 
 
@@ -75,9 +75,7 @@ def aten_div(
         rounds_each_step = reference == "cpu" and not is_scalar(other)
         return types.finish(_floor_quotient(a, b, dtype, types.rounded if rounds_each_step else lambda x: x))
     quotient = op.Div(a, b) if is_scalar(other) else types.rounded(op.Div(a, b))
-    toward_zero = op.Where(op.GreaterOrEqual(quotient, const(1, dtype)), op.Floor(quotient), op.Ceil(quotient))
-    fraction = op.Less(op.Abs(quotient), const(1, dtype))
-    return types.finish(op.Where(op.Not(fraction), toward_zero, op.Mul(quotient, const(0, dtype))))
+    return types.finish(op.Where(op.Greater(quotient, const(0, dtype)), op.Floor(quotient), op.Ceil(quotient)))
 
 
 @kernel("aten::floor_divide", fixes=f"{SCALARS}; off by one near a whole quotient", bound=_EXACT, **OWN_TYPES)
@@ -162,6 +160,8 @@ def aten_pow(
     if special in (3, -2) and on_cpu == ir.DataType.BFLOAT16:
         square = types.rounded(op.Mul(base, base))
         return types.finish(op.Mul(square, base) if special > 0 else op.Div(one, square))
+    if special == 0:
+        return types.finish(op.Expand(one, op.Shape(base)))
     if special in (-1, -2):
         return types.finish(op.Reciprocal(base if special == -1 else op.Mul(base, base)))
     return types.finish(op.Pow(base, types.operand(exponent)))

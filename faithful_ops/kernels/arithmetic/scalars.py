@@ -9,9 +9,21 @@ from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.kernels.arithmetic.operands import Arithmetic, Operand
+from faithful_ops.kernels.arithmetic.operands import Arithmetic, Operand, is_number
 from faithful_ops.kernels.catalogue import kernel
-from faithful_ops.kernels.graph import DOUBLE, FLOAT, INT64, cast, const, op
+from faithful_ops.kernels.graph import (
+    DOUBLE,
+    FLOAT,
+    HALF_TYPES,
+    INT64,
+    arange,
+    cast,
+    const,
+    dtype_of,
+    narrow_to,
+    op,
+    opmath,
+)
 
 
 @kernel(
@@ -31,8 +43,50 @@ def aten_scalar_tensor(s: Operand, dtype: int = -1, **placement: Any) -> ir.Valu
     return result
 
 
+@kernel(
+    "aten::clamp",
+    family="arithmetic",
+    fixes="bounds of which one is an int and one a float, as in `clamp(0, 0.5)`, fail to export",
+    bound="exact",
+    promotes=True,
+)
+def aten_clamp(
+    self: ir.Value, min: Operand | None = None, max: Operand | None = None, *, result_type: ir.DataType | None = None
+) -> ir.Value:
+    """clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor"""
+    widened = self.dtype == FLOAT and result_type in HALF_TYPES
+    types = Arithmetic(dtype_of(self) if result_type is None or widened else result_type, False)
+    bounds = (None if x is None else cast(types.operand(x), types.result) for x in (min, max))
+    return op.Clip(cast(self, types.result), *bounds)
+
+
 def _as_double(x: Operand) -> ir.Value:
     return cast(x.meta.get("exact", x), DOUBLE) if isinstance(x, ir.Value) else const(x, DOUBLE)
+
+
+@kernel(
+    "aten::arange.start",
+    "aten::arange.start_step",
+    family="arithmetic",
+    fixes="float64 and int32 ranges go through float32, and drift as the runtime adds up the steps",
+    bound="eager's length; each value is start + i * step in float64, rounded",
+    widens=True,
+)
+def aten_arange_start_step(
+    start: Operand, end: Operand, step: Operand = 1, *, result_type: ir.DataType | None = None, **options: Any
+) -> ir.Value:
+    """arange.start_step(Scalar start, Scalar end, Scalar step=1, *, ScalarType? dtype=None, ...) -> Tensor"""
+    dtype = result_type or ir.DataType(max(options.get("dtype", -1), 0))
+    whole = not any(map(_is_float, (start, end, step)))
+    if whole and dtype.is_integer() and dtype != INT64:
+        return op.Cast(op.Range(*(x if isinstance(x, ir.Value) else const(x) for x in (start, end, step))), to=dtype)
+    small = whole and all(isinstance(x, int) and abs(x) < 2**23 for x in (start, step))
+    if not dtype.is_floating_point() or (small and dtype == FLOAT):
+        return NotImplemented
+    first, stride = _as_double(start), _as_double(step)
+    count = op.Cast(op.Ceil(op.Div(op.Sub(_as_double(end), first), stride)), to=INT64)
+    values = op.Add(first, op.Mul(op.Cast(arange(count), to=DOUBLE), stride))
+    return narrow_to(op.Cast(values, to=opmath(dtype)), dtype)
 
 
 def _is_float(x: Operand) -> bool:
@@ -68,7 +122,8 @@ def sym_sqrt(self: Operand) -> ir.Value:
 
 @_on_sizes("_operator::truediv")
 def operator_truediv(self: Operand, other: Operand) -> ir.Value:
-    return _symbolic_float(op.Div, self, other)
+    # ONNX Runtime would turn `x * (1 / n)` into `x / n`.
+    return _symbolic_float(op.Reciprocal, other) if is_number(self, 1) else _symbolic_float(op.Div, self, other)
 
 
 @_on_sizes("_operator::add")

@@ -5,12 +5,15 @@ from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.kernels.arithmetic.operands import Arithmetic, Operand, is_number
+from faithful_ops.kernels.arithmetic.operands import Arithmetic, Operand, is_number, is_scalar
 from faithful_ops.kernels.catalogue import kernel
 from faithful_ops.kernels.graph import BOOL, DOUBLE, cast, const, dtype_of, op
 
 SCALARS = "scalars and alpha are rounded to a half tensor's type, or to float32 for a float64 one"
-FUSED = "half types: eager's bits; float32 and float64: one more rounding than eager's fused multiply-add"
+FUSED = (
+    "half types: eager's bits, unless an addend under 2^-29 of the product breaks a tie; "
+    "float32 and float64: one rounding more than eager's fused multiply-add"
+)
 OWN_TYPES: dict[str, Any] = {"family": "arithmetic", "promotes": True, "widens": True}
 
 
@@ -30,7 +33,9 @@ def _add_scaled(
     if is_number(alpha, 1):
         return types.finish(combine(x, y))
     factor = types.operand(alpha, keep)
-    if not types.is_half or not keep or (_product_is_exact(alpha) and isinstance(b, ir.Value)):
+    short_factors = not keep or (_product_is_exact(alpha) and not is_scalar(b))
+    # A bfloat16 product can be too large for float32 where the sum is not.
+    if not types.is_half or (short_factors and types.result == ir.DataType.FLOAT16):
         return types.finish(combine(x, op.Mul(y, factor)))
     return types.finish(types.multiply_add(y, op.Neg(factor) if subtract else factor, x))
 
@@ -129,7 +134,7 @@ def aten_lerp(
     # Starting from the nearer end makes weights 0 and 1 exact.
     from_end = op.Sub(w, const(1, types.wide))
     if isinstance(weight, ir.Value):
-        far = op.Not(op.Less(op.Abs(w), const(0.5, types.wide)))
+        far = op.GreaterOrEqual(op.Abs(w), const(0.5, types.wide))
         base, step = op.Where(far, b, a), op.Where(far, from_end, w)
     else:
         base, step = (a, w) if abs(types.number(weight, True)) < 0.5 else (b, from_end)

@@ -24,6 +24,8 @@ def _same_integer(x: ir.Value | None, dim: int | ir.SymbolicDim) -> bool:
 def equal_length(indices: ir.Value, offsets: ir.Value) -> Size | None:
     """The bags' common length, if these are the flat indices and offsets that a 2-D input turns into."""
     flatten, count = indices.producer(), offsets.producer()
+    if count is not None and count.op_type == "Cast" and count.inputs[0] is not None:
+        count = count.inputs[0].producer()
     if flatten is None or count is None or (flatten.op_type, count.op_type) != ("Reshape", "Range"):
         return None
     grid, (start, end, step) = flatten.inputs[0], count.inputs

@@ -20,8 +20,8 @@ from faithful_ops.kernels.graph import (
 @dataclass(frozen=True)
 class Table:
     weight: ir.Value
-    renorms: tuple[tuple[float, float], ...] = ()
-    """The (max_norm, norm_type) pairs that each row read must go through."""
+    renorm: tuple[float, float] | None = None
+    """The max_norm and norm_type that each row read must go through."""
 
     @property
     def compute_type(self) -> ir.DataType:
@@ -33,9 +33,7 @@ class Table:
         rows = op.Gather(self.weight, ids)
         if stored != self.compute_type:
             rows = cast(rows, self.compute_type)
-        for max_norm, norm_type in self.renorms:
-            rows = _limit_norm(rows, max_norm, norm_type, stored)
-        return rows
+        return rows if self.renorm is None else _limit_norm(rows, *self.renorm, stored)
 
 
 def _row_norm(rows: ir.Value, p: float, dtype: ir.DataType) -> ir.Value:
@@ -61,15 +59,24 @@ def _limit_norm(rows: ir.Value, max_norm: float, p: float, stored: ir.DataType) 
     return as_stored(op.Mul(rows, op.Where(op.Greater(norm, limit), shrink, const(1, dtype))))
 
 
+def _undetached(x: ir.Value) -> ir.Value:
+    node = x.producer()
+    return (
+        _undetached(node.inputs[0])
+        if node is not None and node.op_type == "Identity" and node.inputs[0] is not None
+        else x
+    )
+
+
 def table_for(weight: ir.Value, indices: ir.Value) -> Table:
     """Look through an `embedding_renorm` of these same indices, so that the table is never copied."""
-    source, renormed, rule = weight.meta.get("renorm", (weight, None, None))
+    source, renormed, rule = _undetached(weight).meta.get("renorm", (weight, None, None))
     if renormed is not indices:
         return Table(weight)
     # A layer that is called again renorms a renormed table. Once is enough for the rows read here.
     while "renorm" in source.meta and source.meta["renorm"][2] == rule:
         source = source.meta["renorm"][0]
-    return Table(source, (rule,))
+    return Table(source, rule)
 
 
 @kernel(
@@ -82,8 +89,8 @@ def table_for(weight: ir.Value, indices: ir.Value) -> Table:
 def aten_embedding_renorm(self: ir.Value, indices: ir.Value, max_norm: float, norm_type: float) -> ir.Value:
     """embedding_renorm(Tensor self, Tensor indices, float max_norm, float norm_type) -> Tensor"""
     ids = op.Reshape(cast(indices, INT64), [-1])
-    rows = narrow_to(Table(self, ((max_norm, norm_type),)).rows(ids), dtype_of(self))
+    rows = narrow_to(Table(self, (max_norm, norm_type)).rows(ids), dtype_of(self))
     # Duplicate ids write the same row, so their order does not matter.
     result = op.ScatterND(self, op.Unsqueeze(ids, [1]), rows)
-    result.meta["renorm"] = (self, indices, (max_norm, norm_type))
+    result.meta["renorm"] = (_undetached(self), indices, (max_norm, norm_type))
     return result

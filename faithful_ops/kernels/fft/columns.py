@@ -132,7 +132,7 @@ def real_columns(x: ir.Value, n: int, scale: float, dtype: ir.DataType) -> ir.Va
         im = op.Concat(cut(z[1], 0, 0, needed), op.Neg(im), axis=1)
         z = _reshaped((re, im), needed * outer, -1)
     else:
-        z = _bluestein((x, op.Expand(const(0, dtype), op.Shape(x))), n, scale, dtype)
+        z = _bluestein((x, op.ConstantOfShape(op.Shape(x), value=ir.tensor([0], dtype))), n, scale, dtype)
     return stacked(_without_imaginary_ends(z, n), bins)
 
 

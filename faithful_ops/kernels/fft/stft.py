@@ -183,7 +183,9 @@ def aten_istft(
         return cut(x, 1, start, -start) if start else x
 
     signal = [overlapped(x) for x in _product(frames, taps)]
-    envelope = [overlapped(op.Expand(w, ints(1, count, n))) for w in _product(taps, taps)]
+    # The optimiser would store an Expand of a constant in the file. It leaves ConstantOfShape alone.
+    ones = op.ConstantOfShape(ints(1, count, 1), value=ir.tensor([1], dtype))
+    envelope = [overlapped(op.Mul(ones, w)) for w in _product(taps, taps)]
     divisor, floor = envelope[0], 1e-11
     if len(envelope) == 2:
         conjugate = [envelope[0], op.Neg(envelope[1])]

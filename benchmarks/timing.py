@@ -1,0 +1,63 @@
+"""Exporting, loading and timing, for all the benchmarks."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+import onnxruntime
+import torch
+
+import faithful_ops
+
+
+@dataclass
+class Workload:
+    fn: Callable[..., Any]
+    args: tuple[torch.Tensor, ...]
+    dynamic: tuple[Any, ...] | None = None
+    rival: "Workload | None" = None
+    """The same job, or the least that it could cost, written another way and given to the stock exporter."""
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+class _Call(torch.nn.Module):
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        super().__init__()
+        self.fn = fn
+
+    def forward(self, *args: torch.Tensor) -> Any:
+        return self.fn(*args)
+
+
+def export(work: Workload, faithful: bool) -> onnx.ModelProto:
+    with faithful_ops.register(**work.options) if faithful else contextlib.nullcontext():
+        shapes = work.dynamic and (work.dynamic,)
+        program = torch.onnx.export(_Call(work.fn).eval(), work.args, dynamic_shapes=shapes, dynamo=True, verbose=False)
+    return program.model_proto
+
+
+def load(model: onnx.ModelProto, args: Sequence[torch.Tensor], threads: int = 1) -> Callable[[], Any]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    feeds = {spec.name: arg.numpy() for spec, arg in zip(session.get_inputs(), args, strict=True)}
+    return lambda: session.run(None, feeds)[0]
+
+
+def best_times(runs: Sequence[Callable[[], Any]], rounds: int) -> list[float]:
+    """Each run's best time in ms. They take turns, so that noise hits them alike, and go twice, to be warm."""
+    best = [float("inf")] * len(runs)
+    for _ in range(rounds):
+        for index, run in enumerate(runs):
+            for _ in range(2):
+                start = time.perf_counter()
+                run()
+                best[index] = min(best[index], 1e3 * (time.perf_counter() - start))
+    return best
+
+
+def relative_error(got: Any, want: torch.Tensor) -> float:
+    return ((torch.as_tensor(got).double() - want.double()).norm() / want.double().norm()).item()

@@ -1,0 +1,120 @@
+import functools
+
+import onnx
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import randn, tensor
+
+import faithful_ops
+from faithful_ops.diagnose.runtime import Runner
+from tests.cases.embedding_bag import ALL_DYNAMIC, MODES, RAGGED, bags, ragged
+from tests.harness import ANY, U, assert_matches, export, nodes, op_types
+
+aten = torch.ops.aten
+
+
+@functools.cache
+def any_bags(mode, padding, provider, threads=4):
+    model = export(ragged(mode=mode, padding_idx=padding), bags(RAGGED), ALL_DYNAMIC)
+    return Runner(model, provider, threads=threads)
+
+
+@pytest.mark.parametrize("padding", [None, 0])
+@pytest.mark.parametrize("mode", MODES)
+@settings(max_examples=60)
+@given(
+    lengths=st.lists(st.integers(0, 6) | st.integers(0, 700) | st.just(40_000), max_size=30),
+    seed=st.integers(0, 999),
+    poison=st.lists(st.tuples(st.integers(0, 49), st.sampled_from([torch.nan, torch.inf, -torch.inf])), max_size=2),
+)
+def test_ragged_bags_keep_the_stated_bound(mode, padding, provider, lengths, seed, poison):
+    torch.manual_seed(seed)
+    w, i, o = bags(lengths or [0])
+    w *= 10.0 ** torch.randint(-6, 6, (50, 1))
+    for row, value in poison:
+        w[row, row % 8] = value
+    fn = ragged(mode=mode, padding_idx=padding)
+    (got,) = any_bags(mode, padding, provider)([w, i, o])
+    eager, true = fn(w, i, o), fn(w.double(), i, o)
+    finite = eager.isfinite()
+    assert_matches([got[~finite]], eager[~finite])
+    length = tensor(lengths or [0])[:, None]
+    bound = 0 if mode == "max" else (length.clamp(max=256) + length / 256 + 1) * U[torch.float32]
+    assert ((got - true).abs() <= bound * fn(w.nan_to_num().abs().double(), i, o))[finite].all()
+
+
+def test_results_do_not_depend_on_the_run_or_the_threads():
+    args = bags([9000, 1, 300] + [17] * 3000)
+    first, *others = (any_bags("sum", None, "CPUExecutionProvider", threads)(args) for threads in (1, 4, 4, 8))
+    for other in others:
+        assert_matches(other, first)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("indices", "offsets", "message"),
+    [
+        ([1, -1], [0], "must not be negative"),
+        ([1, -50], [0, 1], "must not be negative"),
+        ([1, 50], [0], "out of data bounds"),
+        ([1, 2], [1], "offsets must start at 0"),
+        ([1, 2, 3], [0, 2, 1], "never fall"),
+        ([1, 2], [0, 3], "within indices"),
+    ],
+)
+def test_bad_data_fails_the_run(mode, indices, offsets, message):
+    with pytest.raises(Exception, match=message):
+        any_bags(mode, 0, "CPUExecutionProvider")([randn(50, 8), tensor(indices), tensor(offsets)])
+
+
+@pytest.mark.parametrize("index", [-1, 50])
+def test_a_bad_index_in_equal_bags_fails_the_run(index):
+    layer = torch.nn.EmbeddingBag(50, 8)
+    run = Runner(export(layer, (torch.zeros(2, 3, dtype=torch.int64),)))
+    with pytest.raises(Exception, match=r"negative|out of data bounds"):
+        run([torch.full((2, 3), index)])
+
+
+@pytest.mark.parametrize(
+    ("fn", "message"),
+    [
+        (lambda w, i, o: aten._embedding_bag(w, i, o, False, 5)[0], "mode"),
+        (lambda w, i, o: ragged(mode="sum")(w, i, o, i.double()), "per_sample_weights"),
+        (lambda w, i, o: ragged(mode="mean")(w, i, o, i.float()), "per_sample_weights"),
+        (lambda w, i, o: ragged(padding_idx=50)(w, i, o), "padding_idx"),
+        (lambda w, i, o: ragged()(w, i.float(), o), "indices"),
+        (lambda w, i, o: aten._embedding_bag(w, i, o[None])[0], "offsets"),
+    ],
+)
+def test_what_eager_rejects_the_export_rejects(fn, message):
+    args = bags(RAGGED)
+    with pytest.raises((RuntimeError, ValueError, NotImplementedError)):
+        fn(*args)
+    with pytest.raises(torch.onnx.OnnxExporterError, match=message):
+        export(fn, args)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_unused_results_cost_nothing(optimize):
+    model = export(ragged(mode="max"), bags(RAGGED), optimize=optimize)
+    assert not op_types(model) & {"ArgMax", "CumSum"}
+    assert [node.op_type for node in model.graph.node].count("Loop") == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("max_norm", [None, 1.0])
+def test_the_table_is_stored_once_and_only_gathered_from(tmp_path, dtype, max_norm):
+    layer = torch.nn.EmbeddingBag(20_000, 16, max_norm=max_norm, padding_idx=0, dtype=dtype).eval()
+    _, *args = bags(RAGGED)
+    path = tmp_path / "bag.onnx"
+    faithful_ops.export(
+        layer, tuple(args), path, dynamic_shapes=({0: ANY}, {0: ANY}), external_data=True, verbose=False
+    )
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < layer.weight.nbytes + 200_000
+    graph = onnx.load(path, load_external_data=False).graph
+    assert {node.op_type for node in nodes(graph) if "weight" in node.input} == {"Gather"}
+    got = Runner(path)(args)
+    with torch.no_grad():
+        assert_matches(got, layer(*args), 4 * U[dtype])
