@@ -20,6 +20,17 @@ CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 
 
+def provider_name(name: str) -> str:
+    """ "cpu" and "cuda" stand for the full names."""
+    return {"cpu": CPU, "cuda": CUDA}.get(name.lower(), name)
+
+
+def require(provider: str) -> None:
+    """Raise unless the provider starts, so that a later error is about the model."""
+    text = '<ir_version: 9, opset_import: ["": 18]> g (float[1] x) => (float[1] y) { y = Neg(x) }'
+    Runner(onnx.parser.parse_model(text), provider, threads=1)
+
+
 def _to_runtime(tensor: torch.Tensor) -> Any:
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     tensor = (torch.view_as_real(tensor) if tensor.is_complex() else tensor).contiguous()

@@ -1,0 +1,164 @@
+"""The runs of PyTorch that a file is judged against. None of them changes the user's model or inputs."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map, tree_map_only
+
+from faithful_ops.diagnose.calls import Call
+
+HALF_TYPES = (torch.float16, torch.bfloat16)
+
+Convert = Callable[[torch.Tensor], torch.Tensor]
+
+
+@contextlib.contextmanager
+def standing_in(model: Any, convert: Convert) -> Iterator[None]:
+    """Inside, the model holds converted tensors, and whatever it assigns to itself is forgotten after.
+
+    A deep copy would fail on locks and on weight_norm, and leave closures pointing at the original.
+    """
+    done: dict[int, torch.Tensor] = {}
+
+    def swapped(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            if id(value) not in done:
+                new = convert(value)
+                wrap = isinstance(value, torch.nn.Parameter) and new is not value
+                done[id(value)] = torch.nn.Parameter(new, value.requires_grad) if wrap else new
+            return done[id(value)]
+        if isinstance(value, dict) and type(value).__module__ in ("builtins", "collections"):
+            value = copy.copy(value)
+            for key, item in list(value.items()):
+                value[key] = swapped(item)
+            return value
+        return type(value)(map(swapped, value)) if type(value) in (list, tuple) else value
+
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    saved = [(vars(module), dict(vars(module))) for module in modules]
+    try:
+        for attributes, before in saved:
+            attributes.update({name: swapped(value) for name, value in before.items()})
+        with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
+            yield
+    finally:
+        for attributes, before in saved:
+            attributes.clear()
+            attributes.update(before)
+
+
+def cloned(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().clone()
+
+
+def for_tracing(tensor: torch.Tensor) -> torch.Tensor:
+    """Tracing never writes to a parameter, so those need no copy."""
+    return tensor if isinstance(tensor, torch.nn.Parameter) else cloned(tensor)
+
+
+def _retyped(x: Any, real: torch.dtype) -> Any:
+    if isinstance(x, torch.Tensor):
+        return x.to(_retyped(x.dtype, real))
+    if isinstance(x, torch.dtype):
+        return real.to_complex() if x.is_complex else real if x.is_floating_point else x
+    return x
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().to(_retyped(tensor.dtype, torch.float64), copy=True)
+
+
+def in_float64(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """One call with every floating tensor and dtype widened. An op that has no float64 form gets float32."""
+    args, kwargs = tree_map(lambda x: _retyped(x, torch.float64), (args, kwargs))
+    try:
+        result = function(*args, **kwargs)
+    except (RuntimeError, AssertionError, TypeError):
+        args, kwargs = tree_map(lambda x: _retyped(x, torch.float32), (args, kwargs))
+        result = function(*args, **kwargs)
+    return tree_map_only(torch.Tensor, lambda t: _retyped(t, torch.float64), result)
+
+
+class _Float64(TorchFunctionMode):
+    """`model.double()` is not enough: models call `.float()`, name dtypes and keep tensors in globals."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ("float", "half", "bfloat16"):
+            return args[0].double()
+        if name == "view" and isinstance(args[-1], torch.dtype):
+            raise NotImplementedError("the model reads the bits of a tensor")
+        return in_float64(func, args, kwargs or {})
+
+
+@contextlib.contextmanager
+def float64_defaults() -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+_SUMS = frozenset({"add", "radd", "iadd", "sub", "rsub", "isub", "subtract"})
+
+
+class Opmath(TorchFunctionMode):
+    """CPU eager rounds alpha, and the scalar of `x + s`, to a half tensor's type. This keeps them float32."""
+
+    mattered = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "").split(".")[0]
+        operands = (*args, *(kwargs[key] for key in ("input", "other") if key in kwargs))
+        if name.strip("_") not in _SUMS or len(operands) < 2 or "out" in kwargs:
+            return func(*args, **kwargs)
+        if not any(isinstance(x, torch.Tensor) and x.dtype in HALF_TYPES and x.is_cpu for x in operands):
+            return func(*args, **kwargs)
+        if not all(isinstance(x, torch.Tensor | int | float) for x in operands):
+            return func(*args, **kwargs)
+        if (dtype := torch.result_type(*operands[:2])) not in HALF_TYPES:
+            return func(*args, **kwargs)
+        wide_args, wide_kwargs = tree_map_only(
+            torch.Tensor, lambda t: (t.to(dtype) if t.ndim else t).to(torch.float32, copy=True), (args, kwargs)
+        )
+        exact, own = func(*wide_args, **wide_kwargs).to(dtype), func(*args, **kwargs)
+        self.mattered |= bool(((exact != own) & ~own.isnan()).any())
+        return own.copy_(exact)
+
+
+def jitter(seed: int, ulps: float) -> Convert:
+    """Move each value a little, at random, so that every rounding after it falls anew."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def convert(tensor: torch.Tensor) -> torch.Tensor:
+        if not (tensor.is_floating_point() or tensor.is_complex()) or tensor.layout != torch.strided:
+            return cloned(tensor)
+        size = min(ulps * torch.finfo(tensor.dtype).eps, 2.0**-8)
+        shares = torch.empty(tensor.shape, dtype=torch.float32).uniform_(-size, size, generator=generator)
+        moved = (tensor.detach() + tensor.detach() * shares.to(tensor.device)).to(tensor.dtype)
+        # The ones of a mask stay ones.
+        return moved.where(moved.isfinite() & (tensor != 1), tensor.detach())
+
+    return convert
+
+
+def run(module: torch.nn.Module, call: Call, convert: Convert = cloned, mode: Any = None) -> tuple[Any, bool]:
+    """The model's result, and whether it drew random numbers."""
+    args, kwargs = tree_map_only(torch.Tensor, convert, (call.args, call.kwargs))
+    with standing_in(module, convert), torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        before = torch.get_rng_state()
+        with mode or contextlib.nullcontext():
+            result = module(*args, **kwargs)
+        return result, not torch.equal(before, torch.get_rng_state())
+
+
+def run_in_float64(module: torch.nn.Module, call: Call, convert: Convert = lambda tensor: tensor) -> Any:
+    with float64_defaults():
+        return run(module, call, lambda tensor: widened(convert(tensor)), _Float64())[0]

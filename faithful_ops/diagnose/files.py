@@ -1,0 +1,136 @@
+"""Reading models from files, with one clear line for each way in which a file can be wrong."""
+
+import importlib.machinery
+import importlib.util
+import os
+import re
+import sys
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from google.protobuf.message import DecodeError
+
+from faithful_ops.diagnose import places
+from faithful_ops.diagnose.progress import quietly
+
+_KINDS = "A model is a .pt2 file from torch.export.save, or file.py:function."
+_RETURNS = "(model, args), (model, args, kwargs), or a dict with the keys model, args, kwargs, dynamic_shapes and more_inputs"  # fmt: skip
+_KEYS = {"model", "args", "kwargs", "dynamic_shapes", "more_inputs"}
+
+
+class BadFileError(ValueError):
+    """The message is one line, and names the file."""
+
+
+def existing(path: Path) -> Path:
+    if not path.is_file():
+        raise BadFileError(f"{path} is a folder, not a file." if path.is_dir() else f"{path}: no such file.")
+    return path
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    """The model without the weights that it keeps in other files."""
+    try:
+        model = onnx.load(existing(path), format="protobuf", load_external_data=False)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.output or not model.opset_import:
+        raise BadFileError(f"{path} is not an ONNX file, or is cut short.")
+    for tensor in model.graph.initializer:
+        if stored := {entry.key: entry.value for entry in tensor.external_data}:
+            data = path.parent / stored["location"]
+            if not data.is_file() or data.stat().st_size < int(stored.get("offset", 0)) + int(stored.get("length", 0)):
+                raise BadFileError(f"{path} keeps its weights in {data}, which is missing or cut short.")
+    return model
+
+
+def _read_program(path: Path) -> torch.export.ExportedProgram:
+    with existing(path).open("rb") as file:
+        if file.read(2) != b"PK":
+            hint = " To judge an ONNX file, give it to verify as --onnx." if path.suffix.lower() == ".onnx" else ""
+            raise BadFileError(f"{path} is not a saved program. {_KINDS}{hint}")
+        try:
+            names = zipfile.ZipFile(file).namelist()
+        except zipfile.BadZipFile:
+            raise BadFileError(f"{path} is cut short or damaged.") from None
+        if not any(name.endswith(("archive_format", "serialized_exported_program.json")) for name in names):
+            raise BadFileError(f"{path} is not from torch.export.save, though it may be from torch.save. {_KINDS}")
+        file.seek(0)
+        try:
+            with quietly():
+                return torch.export.load(file)
+        except Exception as error:
+            raise BadFileError(
+                f"torch {torch.__version__} cannot load {path}. It may be damaged, come from another version of "
+                f"torch, or use an op or a class that has to be imported first ({places.summary(error)})"
+            ) from None
+
+
+def _call(path: Path, name: str) -> Any:
+    """Import the file under its own name, beside its neighbours, and call one of its functions."""
+    source = existing(path).resolve()
+    module_name = source.stem if source.stem.isidentifier() and source.stem not in sys.modules else "_model_file"
+    loader = importlib.machinery.SourceFileLoader(module_name, str(source))
+    module = importlib.util.module_from_spec(importlib.util.spec_from_loader(module_name, loader))  # type: ignore[arg-type]
+    sys.modules[module_name] = module
+    sys.path.insert(0, str(source.parent))
+    arguments, sys.argv = sys.argv, [str(path)]
+    try:
+        loader.exec_module(module)
+        if callable(function := getattr(module, name, None)) and not isinstance(function, torch.nn.Module):
+            return function()
+    except (SyntaxError, UnicodeError) as error:
+        raise BadFileError(f"{path} is not valid Python, which is UTF-8 unless it says otherwise: {error}") from None
+    except (Exception, SystemExit) as error:
+        place = places.of_stack(places.frames_of(error, within=source.parent), None)
+        raise BadFileError(f"{place.line or path} raised {places.summary(error)}") from None
+    finally:
+        sys.argv = arguments
+    raise BadFileError(f"{path} has no function named {name}.")
+
+
+def read_model(spec: str) -> dict[str, Any]:
+    """The arguments of `verify` that a command line's MODEL stands for."""
+    named = re.fullmatch(r"(.+):(\w+)(?:\(\))?", spec)
+    if named is None or Path(spec).exists():
+        if spec.rstrip(":").lower().endswith(".py"):
+            path = existing(Path(spec.rstrip(":")))
+            raise BadFileError(f"Name the function that returns the model and its inputs, as in {path}:build.")
+        return {"model": _read_program(Path(spec))}
+    result = _call(Path(named[1]), named[2])
+    if isinstance(result, torch.export.ExportedProgram):
+        return {"model": result}
+    if isinstance(result, tuple | list) and len(result) in (2, 3):
+        result = dict(zip(("model", "args", "kwargs"), result, strict=False))
+    if (
+        not isinstance(result, Mapping)
+        or not set(result) <= _KEYS
+        or not isinstance(result.get("model"), torch.nn.Module | torch.export.ExportedProgram)
+        or not isinstance(result.get("kwargs") or {}, Mapping)
+    ):
+        raise BadFileError(f"{spec} must return {_RETURNS}.")
+    return dict(result)
+
+
+def writable(path: Path) -> Path:
+    """Say before the work, not after it, that its result has nowhere to go."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise BadFileError(
+            f"Cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}."
+        )
+    return path
+
+
+def save_whole(program: "torch.onnx.ONNXProgram", path: Path) -> None:
+    """Write beside the target and then rename, so that a failure leaves the old file as it was."""
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".faithful-ops-") as folder:
+        program.save(Path(folder, path.name), external_data=False)
+        # Past 2 GB the weights are a second file, which goes first.
+        for written in sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name):
+            os.replace(written, path.with_name(written.name))

@@ -1,0 +1,206 @@
+"""Watching an export from the inside, for `check` and `verify`."""
+
+import contextlib
+import copy
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import onnx_ir as ir
+import torch
+from torch.export import dynamic_shapes as shape_specs
+from torch.export.graph_signature import InputKind
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.onnx._internal.exporter import _capture_strategies, _core, _errors, _fx_passes, _tensors
+from torch.utils._pytree import tree_leaves
+
+from faithful_ops.exporter import api, hooks, state
+from faithful_ops.exporter.complex_pass import REFUSAL
+from faithful_ops.exporter.options import Options
+from faithful_ops.exporter.translation import RefusedError, target_of
+from faithful_ops.kernels.catalogue import Kernel, catalogue
+
+STAND_IN_DOMAIN = "faithful_ops.untranslated"
+
+
+@dataclass
+class Observation:
+    """What one export got done. Each stage fills in its part."""
+
+    traced: torch.export.ExportedProgram | None = None
+    decomposed: torch.export.ExportedProgram | None = None
+    graph: torch.fx.Graph | None = None
+    """The decomposed graph before type promotion, which is itself a source of faults."""
+    program: "torch.onnx.ONNXProgram | None" = None
+    error: Exception | None = None
+    trace_error: BaseException | None = None
+    """Why torch.export failed, even if the exporter went on with a trace of the example's values alone."""
+    untranslated: list[tuple[torch.fx.Node, BaseException | None]] = field(default_factory=list)
+    """The nodes that have no translation, and those whose translation raised, with the error."""
+    replaced: list[tuple[torch.fx.Node, Kernel]] = field(default_factory=list)
+    bounds: dict[tuple[int, int], list[tuple[FrameType, int]]] = field(default_factory=dict)
+    """The stack at which a dynamic size got a new least or greatest value, by that value and the symbol's rank."""
+
+
+class _Enough(BaseException):
+    """Ends an export early. The exporter catches every Exception."""
+
+
+@contextlib.contextmanager
+def _hooked(owner: Any, name: str, hook: Callable[..., Any]) -> Iterator[None]:
+    original, thread = getattr(owner, name), threading.get_ident()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return hook(original, *args, **kwargs) if threading.get_ident() == thread else original(*args, **kwargs)
+
+    with mock.patch.object(owner, name, call):
+        yield
+
+
+def _stand_in(node: torch.fx.Node, values: dict[str, Any], graph: ir.Graph, opset: Any) -> None:
+    """A node with the traced types, so that the ops after an untranslated one are still translated."""
+    traced = node.meta.get("val")
+    results = traced if isinstance(traced, tuple | list) else [traced]
+    outputs = [_tensors.SymbolicTensor(opset, name=f"{node.name}__{i}") for i in range(len(results))]
+    for output, result in zip(outputs, results, strict=True):
+        _core._set_shape_type(output, result, complex_to_float=True)
+    inputs = tree_leaves([values.get(source.name) for source in node.all_input_nodes])
+    graph.append(ir.Node(STAND_IN_DOMAIN, node.name, inputs, outputs=outputs))
+    values[node.name] = outputs if results is traced else outputs[0]
+
+
+class _Watcher:
+    def __init__(self, translate: bool) -> None:
+        self.seen, self.translates = Observation(), translate
+
+    def capture(self, original: Any, strategy: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(strategy, *args, **kwargs)
+        if result.exported_program is None:
+            self.seen.trace_error = self.seen.trace_error or result.exception
+        elif not any(word in result.strategy for word in ("Jit", "Draft")):
+            self.seen.trace_error = None
+        return result
+
+    def narrow(self, original: Any, sizes: Any, symbol: Any, *args: Any, **kwargs: Any) -> None:
+        before = sizes.var_to_range.get(symbol)
+        original(sizes, symbol, *args, **kwargs)
+        if before is None or symbol not in sizes.var_to_sources or kwargs.get("is_constraint"):
+            return
+        after = sizes.var_to_range[symbol]
+        for bound in (
+            {after.lower, after.upper} - ({before.lower} if after.lower != after.upper else set()) - {before.upper}
+        ):
+            stack = list(traceback.walk_stack(sys._getframe()))
+            inside = next(i for i, (frame, _) in enumerate(stack) if frame.f_code is observe.__code__)
+            self.seen.bounds.setdefault((int(bound), list(sizes.var_to_sources).index(symbol)), stack[:inside][::-1])
+
+    def decompose(self, original: Any, exported_program: Any, registry: Any) -> Any:
+        self.seen.traced = exported_program
+        self.seen.decomposed = program = original(exported_program, registry)
+        self.seen.graph = copy.deepcopy(program.graph)
+        if not self.translates:
+            raise _Enough
+        return program
+
+    def lower(self, original: Any, program: Any, *args: Any) -> None:
+        rules = {target_of(kernel.op): kernel for kernel in catalogue() if kernel.on_tensors}
+        before = [(node, node.target) for module in program.graph_module.modules() for node in module.graph.nodes]
+        original(program, *args)
+        self.seen.replaced += [(node, rules[op]) for node, op in before if op in rules and node.target is not op]
+
+    def translate(self, original: Any, model: Any, node: torch.fx.Node, values: Any, **context: Any) -> None:
+        translator = hooks._translator(context["registry"])
+        kernel = translator.kernel_for(node)
+        earlier, translator.overridden = translator.overridden, set()
+        try:
+            original(model, node, values, **context)
+        except Exception as error:
+            cause = None if isinstance(error, _errors.DispatchError) else error.__cause__ or error
+            self.seen.untranslated.append((node, RefusedError(node.meta[REFUSAL]) if REFUSAL in node.meta else cause))
+            _stand_in(node, values, context["graph_like"], context["opset"])
+        if translator.overridden:
+            self.seen.replaced.append((node, kernel))
+        translator.overridden |= earlier
+
+
+def observe(
+    model: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    options: Options,
+    *,
+    forgiving: bool = False,
+    translate: bool = True,
+    **export_options: Any,
+) -> Observation:
+    """Run the real export. With `forgiving`, it goes on past an op that it cannot translate."""
+    watcher = _Watcher(translate)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(state.for_this_call(options, hooks.PATCHES))
+        stack.enter_context(_hooked(_capture_strategies.CaptureStrategy, "__call__", watcher.capture))
+        stack.enter_context(_hooked(_fx_passes, "decompose_with_registry", watcher.decompose))
+        if forgiving:
+            stack.enter_context(_hooked(ShapeEnv, "_update_var_to_range", watcher.narrow))
+            stack.enter_context(_hooked(hooks, "lower_complex", watcher.lower))
+            stack.enter_context(_hooked(_core, "_handle_call_function_node_with_lowering", watcher.translate))
+        try:
+            watcher.seen.program = api.export(
+                model,
+                # The exporter takes a dict in last place for the keyword arguments, unless it is given some.
+                (*args, {}) if args and isinstance(args[-1], dict) and not kwargs else args,
+                only=options.families,
+                reference=options.reference,
+                kwargs=kwargs,
+                **{"verbose": False, **export_options},
+            )
+        except _Enough:
+            pass
+        except torch.onnx.OnnxExporterError as error:
+            watcher.seen.error = error
+        except Exception as error:
+            if watcher.seen.traced is None:  # a wrong option, not a fault of the model
+                raise
+            watcher.seen.error = error
+    return watcher.seen
+
+
+def dynamic_axes(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any) -> dict[int, list[int]]:
+    """The axes that `shapes` asks to be dynamic, by the id of the input tensor."""
+    axes: dict[int, list[int]] = {}
+
+    def note(_: Any, tensor: Any, spec: Any) -> None:
+        if isinstance(tensor, torch.Tensor) and spec:
+            pairs = spec.items() if isinstance(spec, dict) else enumerate(spec)
+            static = (None, torch.export.Dim.STATIC)
+            axes[id(tensor)] = [i % tensor.ndim for i, dim in pairs if dim not in static and not isinstance(dim, int)]
+
+    named = shape_specs._combine_args(model, args, kwargs)
+    inputs = named if isinstance(shapes, dict) else type(shapes)(named.values())
+    shape_specs._tree_map_with_path(note, inputs, shapes, tree_name="inputs")
+    return axes
+
+
+def input_ranges(program: torch.export.ExportedProgram) -> list[list[tuple[float, float]]]:
+    """The least and greatest size that the trace allows, for each axis of each flat argument."""
+
+    def allowed(size: Any) -> tuple[float, float]:
+        if isinstance(size, int):
+            return size, size
+        bounds = size.node.shape_env.bound_sympy(size.node.expr)
+        return float(bounds.lower), float(bounds.upper)
+
+    pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+    values = (node.meta.get("val") for node, spec in pairs if spec.kind == InputKind.USER_INPUT)
+    return [[allowed(size) for size in getattr(value, "shape", ())] for value in values]
+
+
+def draft(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.export.ExportedProgram:
+    """A trace that takes the example's own path wherever the model branches on data."""
+    from torch.export._draft_export import draft_export
+
+    return draft_export(model, args, kwargs)
