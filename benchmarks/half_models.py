@@ -31,9 +31,7 @@ def tokens_for(name: str) -> torch.Tensor:
 def main() -> None:
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
-    print(
-        "| model | type | eager error | stock error | faithful error | stock ms | faithful ms | nodes, stock | faithful |"
-    )
+    print("| model | type | error: eager | stock | faithful | ms: stock | faithful | nodes: stock | faithful |")
     print("|---" * 9 + "|")
     for name in MODELS:
         tokens, original = tokens_for(name), HiddenStates(name).requires_grad_(False)

@@ -16,9 +16,9 @@ from onnxscript.function_libs.torch_lib.registration import default_registry
 from torch.onnx._internal.exporter._torchlib import _torchlib_registry as torchs_own
 
 get_torchlib_ops()
-for name in ("aten::embedding_bag", "aten::_embedding_bag", "aten::_embedding_bag_forward_only", "aten::add.Tensor", "aten::add.Scalar"):
-    if name in default_registry:
-        default_registry[name].overloads.clear()
+for name in ("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only", "add.Tensor", "add.Scalar"):
+    if f"aten::{name}" in default_registry:
+        default_registry[f"aten::{name}"].overloads.clear()
 default_registry["aten::_fft_c2r"].complex.clear()
 torchs_own.get_torchlib_ops()
 torchs_own._registry[:] = [entry for entry in torchs_own._registry if entry.fx_target is not torch.ops.aten.add.Tensor]
@@ -30,12 +30,14 @@ class Model(torch.nn.Module):
         return bags, torch.fft.irfft(torch.view_as_complex(z)), torch.add(a, b, alpha=0.3)
 
 torch.manual_seed(0)
-args = torch.randn(5, 4), torch.randint(5, (9,)), torch.tensor([0, 4, 4]), torch.randn(2, 201, 2), *torch.randn(2, 999).half()
+bags = torch.randn(5, 4), torch.randint(5, (9,)), torch.tensor([0, 4, 4])
+args = *bags, torch.randn(2, 201, 2), *torch.randn(2, 999).half()
 model = torch.onnx.export(Model().eval(), args, dynamo=True).model_proto
 assert not {node.op_type for node in model.graph.node} & {"DFT", "SequenceEmpty"}
 session = onnxruntime.InferenceSession(model.SerializeToString())
 got = session.run(None, {spec.name: arg.numpy() for spec, arg in zip(session.get_inputs(), args)})
-want = Model()(*(arg.double() if arg.dtype == torch.float32 else arg.float() if arg.dtype == torch.half else arg for arg in args))
+wider = {torch.float32: torch.float64, torch.float16: torch.float32}
+want = Model()(*(arg.to(wider.get(arg.dtype, arg.dtype)) for arg in args))
 for g, w in zip(got[:2], want):
     assert (torch.from_numpy(g) - w).norm() <= 1e-6 * w.norm()
 assert torch.equal(torch.from_numpy(got[2]), want[2].half())

@@ -20,7 +20,8 @@ _NO_SUCH_ROW = 2**31 - 1
 
 
 def _retarget(node: torch.fx.Node) -> None:
-    *arguments, padding_idx = [*named_arguments(node).values(), None][:9]
+    named = named_arguments(node)
+    padding_idx, arguments = named.pop("padding_idx", None), list(named.values())
     if padding_idx is not None and padding_idx < 0 and node.target is aten.embedding_bag.padding_idx:
         rows = arguments[0].meta["val"].shape[0]
         if not isinstance(rows, int):

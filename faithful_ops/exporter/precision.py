@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
-import onnxscript
 import torch
+from onnxscript import OnnxFunction, evaluator
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from faithful_ops.kernels.graph import DOUBLE, FLOAT, HALF_TYPES, TORCH_TYPES, cast, const, op
@@ -47,7 +47,7 @@ class _ExactScalars:
 
 def _python_body(translate: Translation) -> Translation:
     """A compiled function takes its scalars as float32. Without control flow, its source can be traced instead."""
-    if not isinstance(translate, onnxscript.OnnxFunction):
+    if not isinstance(translate, OnnxFunction):
         return translate
     branches = any(node.op_type in ("If", "Loop") for node in translate.function_ir)
     return translate if branches else translate.function
@@ -61,8 +61,8 @@ def with_exact_scalars(translate: Translation, tensors: Sequence[torch.Tensor]) 
     def exact(*args: Any, **kwargs: Any) -> Any:
         has_float = any(isinstance(x, float) for x in (*args, *kwargs.values()))
         function = _python_body(translate) if has_float else translate
-        evaluator: Any = _ExactScalars(onnxscript.evaluator.default())
-        with onnxscript.evaluator.default_as(evaluator):
+        recorder: Any = _ExactScalars(evaluator.default())
+        with evaluator.default_as(recorder):
             return function(*args, **kwargs)
 
     return exact

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+import operator
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -78,6 +79,8 @@ def _context(node: torch.fx.Node | None, options: Options) -> dict[str, Callable
         "reference": lambda: options.reference,
         "result_type": lambda: onnx_type(tensors_in(node)[0].dtype),
         "traced_on": lambda: tensors_in(node)[0].device.type,
+        "traced_input": lambda: tensors_in(node.args[0])[0],
+        "results_read": lambda: {user.args[1] for user in node.users if user.target is operator.getitem and user.users},
         "complex_inputs": lambda: [name for name, value in named_arguments(node).items() if _has_complex(value)],
     }
 

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxscript
 import torch
+from onnxscript import evaluator
 from onnxscript.onnx_opset import opset18
 
 # onnxscript's annotations describe script mode, not the tracing that kernels run under.
@@ -158,7 +158,7 @@ class _SubgraphRecorder:
 def subgraph(name: str, body: Callable[..., Sequence[ir.Value]], *inputs: ir.Value) -> ir.Graph:
     """The graph that `body(*inputs)` makes, for an If or a Loop. It may use the values around it."""
     recorder: Any = _SubgraphRecorder(name)
-    with onnxscript.evaluator.default_as(recorder):
+    with evaluator.default_as(recorder):
         outputs = body(*inputs)
     return ir.Graph(inputs, outputs, nodes=recorder.nodes, name=name)
 

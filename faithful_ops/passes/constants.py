@@ -21,7 +21,9 @@ def share_constants(model: ir.Model) -> None:
         if key not in shared:
             name = f"constant_{digest[:12]}_{'x'.join(map(str, tensor.shape))}"
             tensor.name = name
-            shared[key] = graph.initializers.get(name) or ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
+            shared[key] = graph.initializers.get(name) or ir.val(
+                name, tensor.dtype, tensor.shape.numpy(), const_value=tensor
+            )
             graph.register_initializer(shared[key])
         node.outputs[0].replace_all_uses_with(shared[key])
         graph.remove(node, safe=True)

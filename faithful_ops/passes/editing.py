@@ -13,7 +13,8 @@ IDENTITIES = {"Add": -0.0, "Sub": 0.0, "Mul": 1.0, "Div": 1.0}
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
     """Every node, in subgraphs and functions too. The model may be edited meanwhile."""
-    for graph in (model.graph, *model.functions.values()):
+    graphs: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for graph in graphs:
         yield from list(ir.traversal.RecursiveGraphIterator(graph))
 
 

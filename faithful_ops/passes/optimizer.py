@@ -3,6 +3,7 @@
 The rules are listed by name, so one that a later onnxscript adds does not run until it has been read.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import onnx_ir as ir
@@ -42,33 +43,33 @@ class _RemoveExactNoOps(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, modified)
 
 
-def _may_be_empty(shape: ir.Shape | None) -> bool:
-    return shape is not None and 0 in shape
-
-
-class _EvenSlicesSplit(_basic_rules.SlicesSplit):
-    """Split gives an odd item to the first half, where the slices gave it to the second."""
-
-    def check(self, context: Any, x: ir.Value, *args: Any, **kwargs: Any) -> Any:
-        return super().check(context, x, *args, **kwargs) and x.shape is not None and x.shape[-1] % 2 == 0
-
-
-class _PlainScatterAll(_redundant_scatter_nd.ScatterAllStatic):
-    """A scatter to every row is a copy only if it does not accumulate."""
-
-    def check(self, context: Any, data: ir.Value, *args: Any, **kwargs: Any) -> Any:
-        plain = context.root.attributes.get_string("reduction", "none") == "none"
-        static = data.shape is not None and isinstance(data.shape[0], int)
-        return plain and static and super().check(context, data, *args, **kwargs)
-
-
-def _unless_empty(rule: Any) -> Any:
-    """These rules write a -1 into a shape, which means nothing beside a size of zero."""
+def _guarded(rule: Any, is_safe: Callable[[ir.Node], bool]) -> Any:
+    """A stock rule that also asks `is_safe` of the last node that it matched."""
 
     def check(self: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
-        return not _may_be_empty(context.output_values[0].shape) and rule.check(self, context, *args, **kwargs)
+        return is_safe(context.root) and rule.check(self, context, *args, **kwargs)
 
-    return type(rule.__name__, (rule,), {"check": check}).rule()
+    guarded: Any = type(rule.__name__, (rule,), {"check": check})
+    return guarded.rule()
+
+
+def _input_size(node: ir.Node, axis: int) -> int | None:
+    shape = None if node.inputs[0] is None else node.inputs[0].shape
+    return size if shape and isinstance(size := shape[axis], int) else None
+
+
+def _halves_are_equal(node: ir.Node) -> bool:
+    """Split gives an odd item to the first half, where the slices gave it to the second."""
+    return (size := _input_size(node, -1)) is not None and size % 2 == 0
+
+
+def _only_overwrites(node: ir.Node) -> bool:
+    return node.attributes.get_string("reduction", "none") == "none" and _input_size(node, 0) is not None
+
+
+def _is_not_empty(node: ir.Node) -> bool:
+    """The Reshape rules write a -1 into a shape, which means nothing beside a size of zero."""
+    return 0 not in (node.outputs[0].shape or ())
 
 
 def _safe_rules() -> list[Any]:
@@ -77,19 +78,19 @@ def _safe_rules() -> list[Any]:
         stock.dropout_inference_rule,
         stock.collapse_slice_rule,
         stock.collapse_slice2_rule,
-        _unless_empty(_materialize_reshape_shape.MaterializeReshapeShape),
+        _guarded(_materialize_reshape_shape.MaterializeReshapeShape, _is_not_empty),
         stock.successive_relu_rule,
         stock.no_op_cast_rule,
         stock.no_op_expand_rule,
-        _unless_empty(_basic_rules.Flatten2Reshape),
-        _unless_empty(_basic_rules.ReshapeReshape),
-        _EvenSlicesSplit.rule(),
+        _guarded(_basic_rules.Flatten2Reshape, _is_not_empty),
+        _guarded(_basic_rules.ReshapeReshape, _is_not_empty),
+        _guarded(_basic_rules.SlicesSplit, _halves_are_equal),
         stock.no_op_transpose_rule,
         stock.transpose_transpose_rule,
         stock.unsqueeze_unsqueeze_rule,
         stock.squeeze_reshape_1d_rule,
         stock.no_op_dynamic_scatter_nd_rule,
-        _PlainScatterAll.rule(),
+        _guarded(_redundant_scatter_nd.ScatterAllStatic, _only_overwrites),
         stock.normalize_pad_format_conv_rule,
         stock.normalize_pad_format_conv_integer_rule,
         stock.fuse_pad_into_conv_rule,

@@ -71,17 +71,31 @@ CASES = [
         for mode in MODES
         for padding in (None, 0)
     ),
-    bag("weights-padding-last-offset", ragged(mode="sum", padding_idx=2, include_last_offset=True),
-        *bags(RAGGED, 5, last=True), randn(9)),
+    bag(
+        "weights-padding-last-offset",
+        ragged(mode="sum", padding_idx=2, include_last_offset=True),
+        *bags(RAGGED, 5, last=True),
+        randn(9),
+    ),
     bag("only-padding", ragged(mode="max", padding_idx=0), *bags([2, 3], 1)),
     bag("no-indices", ragged(mode="mean"), *bags([0, 0])),
     bag("no-rows", ragged(mode="sum"), randn(0, 8), *bags([0, 0])[1:]),
-    bag("small-after-large", lambda w, i, o: ragged(mode="sum")(w, i, o)[1],
-        tensor([[1e30], [1e-30]]), tensor([0, 0, 1, 1]), tensor([0, 2])),
+    bag(
+        "small-after-large",
+        lambda w, i, o: ragged(mode="sum")(w, i, o)[1],
+        tensor([[1e30], [1e-30]]),
+        tensor([0, 0, 1, 1]),
+        tensor([0, 2]),
+    ),
     bag("int32", ragged(mode="mean", sparse=True, scale_grad_by_freq=True), *bags(RAGGED, index=torch.int32)),
     bag("float64", ragged(mode="sum"), *bags(RAGGED, dtype=torch.float64), tol=6 * U[torch.float64]),
-    bag("dynamic-table", ragged(mode="sum"), *bags(RAGGED),
-        dynamic=({0: ANY, 1: ANY}, None, None), more=[(randn(70, 3), *bags(RAGGED)[1:])]),
+    bag(
+        "dynamic-table",
+        ragged(mode="sum"),
+        *bags(RAGGED),
+        dynamic=({0: ANY, 1: ANY}, None, None),
+        more=[(randn(70, 3), *bags(RAGGED)[1:])],
+    ),
     # Sums of three halves are exact in float32, so the one rounding decides every bit.
     *(
         rounded_once(f"bag/{mode}-{dtype}", FUNCTIONAL, ragged(mode=mode), *bags([3] * 40, dtype=dtype))
@@ -90,31 +104,69 @@ CASES = [
     ),
     bag("float16-long", ragged(mode="sum"), *bags([900] * 8, dtype=torch.float16), tol=U[torch.float16] / 4),
     *(
-        bag(f"grid-{mode}-padding-{padding}", grid(mode=mode, padding_idx=padding), poisoned()[0],
-            torch.randint(9, (30, 3)), dynamic=(None, {0: ANY, 1: ANY}), more=[(randn(50, 8), torch.randint(9, (2, 70)))],
-            forbid=SEQUENCES if (mode, padding) == ("max", 0) else ("Loop",))
+        bag(
+            f"grid-{mode}-padding-{padding}",
+            grid(mode=mode, padding_idx=padding),
+            poisoned()[0],
+            torch.randint(9, (30, 3)),
+            dynamic=(None, {0: ANY, 1: ANY}),
+            more=[(randn(50, 8), torch.randint(9, (2, 70)))],
+            forbid=SEQUENCES if (mode, padding) == ("max", 0) else ("Loop",),
+        )
         for mode in MODES
         for padding in (None, 0)
     ),
     *(
-        bag(f"grid-weights-padding-{padding}", grid(mode="sum", padding_idx=padding), randn(4, 8),
-            torch.randint(4, (6, 3), dtype=torch.int32), randn(6, 3), forbid=("Loop",))
+        bag(
+            f"grid-weights-padding-{padding}",
+            grid(mode="sum", padding_idx=padding),
+            randn(4, 8),
+            torch.randint(4, (6, 3), dtype=torch.int32),
+            randn(6, 3),
+            forbid=("Loop",),
+        )
         for padding in (None, 1)
     ),
-    bag("grid-dynamic-batch", grid(mode="mean"), randn(4, 8), torch.randint(4, (6, 3)),
-        dynamic=(None, {0: ANY}), more=[(randn(4, 8), torch.randint(4, (1, 3)))], forbid=("Loop",)),
-    bag("offsets-that-only-look-equal", lambda w, i: F.embedding_bag(i.flatten(), w, torch.arange(0, 12, 3)),
-        randn(4, 8), torch.randint(4, (6, 3))),
+    bag(
+        "grid-dynamic-batch",
+        grid(mode="mean"),
+        randn(4, 8),
+        torch.randint(4, (6, 3)),
+        dynamic=(None, {0: ANY}),
+        more=[(randn(4, 8), torch.randint(4, (1, 3)))],
+        forbid=("Loop",),
+    ),
+    bag(
+        "offsets-that-only-look-equal",
+        lambda w, i: F.embedding_bag(i.flatten(), w, torch.arange(0, 12, 3)),
+        randn(4, 8),
+        torch.randint(4, (6, 3)),
+    ),
     *(
-        bag(f"max-norm-{p}", on_a_copy(twice(ragged(mode="sum", max_norm=2.5, norm_type=p))), *bags(RAGGED),
-            kernel="aten_embedding_renorm", forbid=("ScatterND",))
+        bag(
+            f"max-norm-{p}",
+            on_a_copy(twice(ragged(mode="sum", max_norm=2.5, norm_type=p))),
+            *bags(RAGGED),
+            kernel="aten_embedding_renorm",
+            forbid=("ScatterND",),
+        )
         for p in (2.0, 1.5, float("inf"))
     ),
-    bag("max-norm-embedding", on_a_copy(lambda w, i: F.embedding(i, w, max_norm=1.0)), *bags(RAGGED, 5)[:2],
-        kernel="aten_embedding_renorm"),
+    bag(
+        "max-norm-embedding",
+        on_a_copy(lambda w, i: F.embedding(i, w, max_norm=1.0)),
+        *bags(RAGGED, 5)[:2],
+        kernel="aten_embedding_renorm",
+    ),
     *(
-        exact(f"bag/results-{spelling}-{last}-{padding}", ATEN, all_results(spelling, 2, last, padding),
-              *bags(RAGGED, 6, last=last, index=index), dynamic=ALL_DYNAMIC, more=[bags([0, 2, 7], 6, last=last, index=index)])
+        exact(
+            f"bag/results-{spelling}-{last}-{padding}",
+            ATEN,
+            all_results(spelling, 2, last, padding),
+            *bags(RAGGED, 6, last=last, index=index),
+            dynamic=ALL_DYNAMIC,
+            more=[bags([0, 2, 7], 6, last=last, index=index)],
+        )
         for spelling, last, padding, index in (
             (aten._embedding_bag, False, -1, torch.int32),
             (aten._embedding_bag_forward_only, True, 2, torch.int64),
@@ -123,4 +175,4 @@ CASES = [
     ),
     exact("bag/results-nonfinite", ATEN, all_results(aten._embedding_bag, 2, False, -1), *poisoned()),
     Case("bag/results-sum", ATEN, lambda w, i, o: aten.embedding_bag(w, i, o)[:3], bags(RAGGED), 1e-6, sum_results),
-]  # fmt: skip
+]

@@ -62,55 +62,137 @@ CASES = [
     *(static(f"rfft-{n}", R2C, fft.rfft, randn(3, n)) for n in LENGTHS),
     *(static(f"irfft-{n}", C2R, lambda z, n=n: fft.irfft(z, n), crandn(3, n // 2 + 1)) for n in (*LENGTHS, 399)),
     *(static(f"ifft-{n}", C2C, fft.ifft, crandn(3, n)) for n in LENGTHS),
-    static("float64", C2R, lambda x: (fft.fft(x), fft.irfft(fft.rfft(x) * x[..., :505], 1009)),
-           randn(2, 1009, dtype=torch.float64), tol=1e-13),
-    static("norms", C2R, lambda x: [fft.irfft(fft.rfft(x, norm=a), norm=b) for a in NORMS for b in NORMS], randn(2, 300)),
-    static("three-axes", C2R, lambda x: (z := fft.rfftn(x), fft.irfftn(z, x.shape), fft.ifftn(z, norm="ortho")),
-           randn(6, 10, 15)),
-    static("inner-axis", C2R, lambda x: (z := fft.rfft(x, dim=1), fft.irfft(z, dim=1), fft.fft(x, dim=0)), randn(5, 12, 3)),
-    static("hermitian", C2R, lambda z: (fft.hfft(z), fft.ihfft(z.real), fft.hfft2(z), fft.ihfftn(z.imag)), crandn(4, 51)),
+    static(
+        "float64",
+        C2R,
+        lambda x: (fft.fft(x), fft.irfft(fft.rfft(x) * x[..., :505], 1009)),
+        randn(2, 1009, dtype=torch.float64),
+        tol=1e-13,
+    ),
+    static(
+        "norms", C2R, lambda x: [fft.irfft(fft.rfft(x, norm=a), norm=b) for a in NORMS for b in NORMS], randn(2, 300)
+    ),
+    static(
+        "three-axes",
+        C2R,
+        lambda x: (z := fft.rfftn(x), fft.irfftn(z, x.shape), fft.ifftn(z, norm="ortho")),
+        randn(6, 10, 15),
+    ),
+    static(
+        "inner-axis", C2R, lambda x: (z := fft.rfft(x, dim=1), fft.irfft(z, dim=1), fft.fft(x, dim=0)), randn(5, 12, 3)
+    ),
+    static(
+        "hermitian", C2R, lambda z: (fft.hfft(z), fft.ihfft(z.real), fft.hfft2(z), fft.ihfftn(z.imag)), crandn(4, 51)
+    ),
     static("shorter", C2R, lambda z: (fft.irfft(z, 7), fft.fft(z, 5), fft.rfft(z.real, 6)), crandn(3, 20)),
     static("integers", R2C, lambda x, i: fft.rfft(i.to(x.dtype)), randn(1), torch.arange(12)),
-    static("dynamic-batch", C2R, lambda x: fft.irfft2(fft.rfft2(x)) + x, randn(2, 3, 12, 200),
-           dynamic=({0: ANY, 1: ANY},), more=[(randn(1, 5, 12, 200),)]),
+    static(
+        "dynamic-batch",
+        C2R,
+        lambda x: fft.irfft2(fft.rfft2(x)) + x,
+        randn(2, 3, 12, 200),
+        dynamic=({0: ANY, 1: ANY},),
+        more=[(randn(1, 5, 12, 200),)],
+    ),
     *(
-        Case(f"fft/ignored-imaginary-parts-{n}", C2R, fft.irfft, (nan_in_ignored_parts(n),), 1e-6,
-             lambda z: fft.irfft(torch.complex(z.real, z.imag.nan_to_num())))
+        Case(
+            f"fft/ignored-imaginary-parts-{n}",
+            C2R,
+            fft.irfft,
+            (nan_in_ignored_parts(n),),
+            1e-6,
+            lambda z: fft.irfft(torch.complex(z.real, z.imag.nan_to_num())),
+        )
         for n in (16, 400, 526)
     ),
-    Case("fft/float16", R2C, half_transform(aten._fft_r2c, [1], 0, True), (randn(2, 400).half(),), U[torch.float16],
-         lambda x: torch.view_as_real(fft.rfft(x.double())).half()),
-    dynamic("any-length", R2C, lambda x: (fft.rfft(x), fft.fft(x, norm="ortho")), randn(2, 100),
-            dynamic=({1: ANY},), more=[(randn(2, 1),), (randn(2, 1001),)]),
+    Case(
+        "fft/float16",
+        R2C,
+        half_transform(aten._fft_r2c, [1], 0, True),
+        (randn(2, 400).half(),),
+        U[torch.float16],
+        lambda x: torch.view_as_real(fft.rfft(x.double())).half(),
+    ),
+    dynamic(
+        "any-length",
+        R2C,
+        lambda x: (fft.rfft(x), fft.fft(x, norm="ortho")),
+        randn(2, 100),
+        dynamic=({1: ANY},),
+        more=[(randn(2, 1),), (randn(2, 1001),)],
+    ),
     *(
-        dynamic(f"irfft-any-length-{norm}", C2R, lambda x, norm=norm: fft.irfft(fft.rfft(x), x.shape[-1], norm=norm).relu() + x.sin(),
-                randn(3, 64), dynamic=({1: ANY},), more=[(randn(3, 100),), (randn(3, 37),)])
+        dynamic(
+            f"irfft-any-length-{norm}",
+            C2R,
+            lambda x, norm=norm: fft.irfft(fft.rfft(x), x.shape[-1], norm=norm).relu() + x.sin(),
+            randn(3, 64),
+            dynamic=({1: ANY},),
+            more=[(randn(3, 100),), (randn(3, 37),)],
+        )
         for norm in NORMS
     ),
     dynamic("irfft-any-bins", C2R, fft.irfft, crandn(9), dynamic=({0: ANY},), more=[(crandn(4),)]),
-    dynamic("any-image", C2C, lambda x: fft.irfft2(fft.ifft2(fft.rfft2(x)), x.shape[-2:]), randn(2, 16, 24),
-            dynamic=({1: ANY, 2: ANY},), more=[(randn(2, 15, 21),)]),
-    exact("fft/shift-any-size", "aten_roll", lambda x, z: (fft.fftshift(x), fft.ifftshift(z)), randn(4, 8), crandn(3, 6),
-          dynamic=({0: ANY, 1: ANY}, {1: ANY}), more=[(randn(3, 7), crandn(3, 5))]),
+    dynamic(
+        "any-image",
+        C2C,
+        lambda x: fft.irfft2(fft.ifft2(fft.rfft2(x)), x.shape[-2:]),
+        randn(2, 16, 24),
+        dynamic=({1: ANY, 2: ANY},),
+        more=[(randn(2, 15, 21),)],
+    ),
+    exact(
+        "fft/shift-any-size",
+        "aten_roll",
+        lambda x, z: (fft.fftshift(x), fft.ifftshift(z)),
+        randn(4, 8),
+        crandn(3, 6),
+        dynamic=({0: ANY, 1: ANY}, {1: ANY}),
+        more=[(randn(3, 7), crandn(3, 5))],
+    ),
     exact("fft/roll-far", "aten_roll", lambda x: (x.roll(11, 1), x.roll(-7), x.roll((1, -9), (0, -1))), randn(3, 4)),
     *(
-        exact(f"fft/{make.__name__}", f"aten_{make.__name__}",
-              lambda x, make=make: [x * make(64), x * make(64, False), x * make(64, dtype=torch.float64), make(1) + x],
-              randn(64))
+        exact(
+            f"fft/{make.__name__}",
+            f"aten_{make.__name__}",
+            lambda x, make=make: [x * make(64), x * make(64, False), x * make(64, dtype=torch.float64), make(1) + x],
+            randn(64),
+        )
         for make in WINDOWS
     ),
-    exact("fft/window-coefficients", None,
-          lambda x: (x * torch.hamming_window(64, True, 0.6, 0.3), x * torch.kaiser_window(64, False, 5.0)), randn(64)),
-    accurate("fft/windows-any-length", None,
-             lambda x: [x * make(x.shape[0], periodic, dtype=x.dtype) for make in WINDOWS for periodic in (True, False)],
-             randn(64), dynamic=({0: ANY},), more=[(randn(7),), (randn(1),)]),
+    exact(
+        "fft/window-coefficients",
+        None,
+        lambda x: (x * torch.hamming_window(64, True, 0.6, 0.3), x * torch.kaiser_window(64, False, 5.0)),
+        randn(64),
+    ),
+    accurate(
+        "fft/windows-any-length",
+        None,
+        lambda x: [x * make(x.shape[0], periodic, dtype=x.dtype) for make in WINDOWS for periodic in (True, False)],
+        randn(64),
+        dynamic=({0: ANY},),
+        more=[(randn(7),), (randn(1),)],
+    ),
     exact("fft/fftfreq", "aten_fft_fftfreq", lambda x: x * fft.fftfreq(9, 0.3), randn(9)),
     exact("fft/rfftfreq", "aten_fft_rfftfreq", lambda x: x * fft.rfftfreq(16, d=0.3, dtype=torch.float64), randn(9)),
-    accurate("fft/frequencies-any-length", None,
-             lambda x: (x * fft.fftfreq(x.shape[0], 0.3, dtype=x.dtype), fft.rfftfreq(x.shape[0], dtype=x.dtype)),
-             randn(8), dynamic=({0: ANY},), more=[(randn(7),)]),
-    stft("speech", 400, randn(2, 4000), torch.hann_window(400), hop_length=160,
-         dynamic=({0: ANY, 1: ANY}, None), more=[(randn(1, 777), torch.hann_window(400))]),
+    accurate(
+        "fft/frequencies-any-length",
+        None,
+        lambda x: (x * fft.fftfreq(x.shape[0], 0.3, dtype=x.dtype), fft.rfftfreq(x.shape[0], dtype=x.dtype)),
+        randn(8),
+        dynamic=({0: ANY},),
+        more=[(randn(7),)],
+    ),
+    stft(
+        "speech",
+        400,
+        randn(2, 4000),
+        torch.hann_window(400),
+        hop_length=160,
+        dynamic=({0: ANY, 1: ANY}, None),
+        more=[(randn(1, 777), torch.hann_window(400))],
+    ),
     *(stft(f"pad-{mode}", 16, randn(50), pad_mode=mode) for mode in ("constant", "replicate", "circular")),
     stft("short-window", 21, randn(2, 90), taper(12), win_length=12, hop_length=25, normalized=True, onesided=False),
     stft("no-window", 16, randn(2, 90), win_length=9, center=False, return_complex=False),
@@ -124,9 +206,23 @@ CASES = [
     istft("two-sided", 16, crandn(2, 16, 9), center=False, length=30),
     istft("longer", 16, crandn(2, 9, 5), taper(16), length=40),
     istft("complex", 16, crandn(2, 16, 9), taper(16) * (1 + 0.3j), return_complex=True),
-    istft("any-shape", 16, crandn(2, 9, 5), torch.hann_window(16),
-          dynamic=({0: ANY, 2: ANY}, None), more=[(crandn(1, 9, 31), torch.hann_window(16))]),
-    static("round-trip-any-length", "aten_istft", round_trip, randn(2, 400), dynamic=({1: ANY},), more=[(randn(2, 735),)]),
-    static("round-trip-symbolic-length", "aten_istft", lambda x: round_trip(x, length=x.shape[-1]) + x, randn(2, 400),
-           dynamic=({1: ANY},), more=[(randn(2, 735),)]),
-]  # fmt: skip
+    istft(
+        "any-shape",
+        16,
+        crandn(2, 9, 5),
+        torch.hann_window(16),
+        dynamic=({0: ANY, 2: ANY}, None),
+        more=[(crandn(1, 9, 31), torch.hann_window(16))],
+    ),
+    static(
+        "round-trip-any-length", "aten_istft", round_trip, randn(2, 400), dynamic=({1: ANY},), more=[(randn(2, 735),)]
+    ),
+    static(
+        "round-trip-symbolic-length",
+        "aten_istft",
+        lambda x: round_trip(x, length=x.shape[-1]) + x,
+        randn(2, 400),
+        dynamic=({1: ANY},),
+        more=[(randn(2, 735),)],
+    ),
+]

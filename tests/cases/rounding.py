@@ -28,42 +28,104 @@ def products(x, w):
 
 def movement(x):
     i = tensor([2, 0])
-    return (x.T, x[1:], x[i], x.expand(2, -1, -1), torch.cat([x, x]), *x.split(3), *x.unbind(1), F.pad(x, (1, 1)), x.tril(),
-            x.repeat(2, 1), x.flip(0), torch.where(x > 0, x, -x), x.index_put((i,), x[:2]), x.masked_fill(x < 0.1, 0.3),
-            *x.max(1), *x.sort())  # fmt: skip
+    return (
+        x.T,
+        x[1:],
+        x[i],
+        x.expand(2, -1, -1),
+        torch.cat([x, x]),
+        *x.split(3),
+        *x.unbind(1),
+        F.pad(x, (1, 1)),
+        x.tril(),
+        x.repeat(2, 1),
+        x.flip(0),
+        torch.where(x > 0, x, -x),
+        x.index_put((i,), x[:2]),
+        x.masked_fill(x < 0.1, 0.3),
+        *x.max(1),
+        *x.sort(),
+    )
 
 
 def creation(x):
-    return (torch.ones_like(x), x.new_zeros(3), torch.full((2,), 0.1, dtype=x.dtype), x.new_full((2,), 1e-3),
-            torch.arange(2040, 2060, dtype=x.dtype), torch.zeros_like(x, dtype=torch.float32), torch.eye(3, dtype=x.dtype))  # fmt: skip
+    return (
+        torch.ones_like(x),
+        x.new_zeros(3),
+        torch.full((2,), 0.1, dtype=x.dtype),
+        x.new_full((2,), 1e-3),
+        torch.arange(2040, 2060, dtype=x.dtype),
+        torch.zeros_like(x, dtype=torch.float32),
+        torch.eye(3, dtype=x.dtype),
+    )
 
 
 def layer_ops(x, w):
-    return (F.gelu(x, approximate="tanh"), F.silu(x), F.layer_norm(x, (32,), w[0], w[1]), x.softmax(-1), F.leaky_relu(x, 0.1),
-            x.mean(1), x.std(1), x.logsumexp(1), x.cumsum(1), x.abs(), x.sum(), F.softplus(x), x.norm(dim=1))  # fmt: skip
+    return (
+        F.gelu(x, approximate="tanh"),
+        F.silu(x),
+        F.layer_norm(x, (32,), w[0], w[1]),
+        x.softmax(-1),
+        F.leaky_relu(x, 0.1),
+        x.mean(1),
+        x.std(1),
+        x.logsumexp(1),
+        x.cumsum(1),
+        x.abs(),
+        x.sum(),
+        F.softplus(x),
+        x.norm(dim=1),
+    )
 
 
 def per_type(dtype):
     name = f"half/{dtype}"
     a, b = (3 * randn(2, 4096)).to(dtype)
     yield exact(f"{name}/chain", None, lambda a, b: ((a * b + a) * b, (a * b).float(), (a * b).double() / 3), a, b)
-    yield exact(f"{name}/own-casts", None, lambda x, y: ((x.to(dtype) - y.to(dtype)).float(), x.to(dtype).float() * 2),
-                tensor([2049.0, 7e4, 1.0004]), tensor([2048.0, 4e4, 1.0]))  # fmt: skip
+    yield exact(
+        f"{name}/own-casts",
+        None,
+        lambda x, y: ((x.to(dtype) - y.to(dtype)).float(), x.to(dtype).float() * 2),
+        tensor([2049.0, 7e4, 1.0004]),
+        tensor([2048.0, 4e4, 1.0]),
+    )
     halfway = tensor([1 + U[dtype] + 2.0**-40], dtype=torch.float64)
-    yield exact(f"{name}/from-float64", "aten__to_copy",
-                lambda x: (x.to(dtype), tensor([1 + U[dtype] + 2.0**-40], dtype=x.dtype).to(dtype) * x.to(dtype)), halfway)  # fmt: skip
+    yield exact(
+        f"{name}/from-float64",
+        "aten__to_copy",
+        lambda x: (x.to(dtype), tensor([1 + U[dtype] + 2.0**-40], dtype=x.dtype).to(dtype) * x.to(dtype)),
+        halfway,
+    )
     yield exact(f"{name}/products", None, products, sixteenths(8, 32, dtype=dtype), sixteenths(32, 32, dtype=dtype))
-    yield exact(f"{name}/linear", "aten_linear" if dtype == torch.float16 else None, lambda x, w, b: F.linear(x, w, b).float(),
-                sixteenths(2, 8, 32, dtype=dtype), sixteenths(16, 32, dtype=dtype), sixteenths(16, dtype=dtype),
-                dynamic=({0: ANY, 1: ANY}, None, None), expect=lambda *a: F.linear(*(t.float() for t in a)).to(dtype).float())  # fmt: skip
-    yield exact(f"{name}/convolution", None, lambda x, w: F.conv1d(x * 1.001, w).float(),
-                sixteenths(2, 4, 32, dtype=dtype), sixteenths(3, 4, 5, dtype=dtype))  # fmt: skip
+    yield exact(
+        f"{name}/linear",
+        "aten_linear" if dtype == torch.float16 else None,
+        lambda x, w, b: F.linear(x, w, b).float(),
+        sixteenths(2, 8, 32, dtype=dtype),
+        sixteenths(16, 32, dtype=dtype),
+        sixteenths(16, dtype=dtype),
+        dynamic=({0: ANY, 1: ANY}, None, None),
+        expect=lambda *a: F.linear(*(t.float() for t in a)).to(dtype).float(),
+    )
+    yield exact(
+        f"{name}/convolution",
+        None,
+        lambda x, w: F.conv1d(x * 1.001, w).float(),
+        sixteenths(2, 4, 32, dtype=dtype),
+        sixteenths(3, 4, 5, dtype=dtype),
+    )
     yield exact(f"{name}/movement", None, movement, randn(4, 3).to(dtype))
     yield exact(f"{name}/creation", None, creation, randn(4, 3).to(dtype))
     yield exact(f"{name}/sum-into-half", None, lambda x: x.sum(1, dtype=dtype), sixteenths(64, 8).float() * 1.0003)
     # Two right float32 results can round to neighbours. A second rounding would move a quarter of all values.
-    yield Case(f"{name}/one-rounding-per-op", None, layer_ops, (randn(512, 32).to(dtype), randn(2, 32).to(dtype)),
-               U[dtype] / 8, computed_in(torch.float32, layer_ops))  # fmt: skip
+    yield Case(
+        f"{name}/one-rounding-per-op",
+        None,
+        layer_ops,
+        (randn(512, 32).to(dtype), randn(2, 32).to(dtype)),
+        U[dtype] / 8,
+        computed_in(torch.float32, layer_ops),
+    )
 
 
 CASES = [case for dtype in HALVES for case in per_type(dtype)]

@@ -66,9 +66,9 @@ class Arithmetic:
         """x in the wide type. It passes through the result's type, unless it is a scalar that eager keeps."""
         keep = keep_scalar and is_scalar(x)
         if isinstance(x, ir.Value):
+            x = x.meta.get("scalar", x) if self.promoted_already else x
+        if isinstance(x, ir.Value):
             x = x.meta.get("exact", x)
-            if self.promoted_already:
-                x = x.meta.get("scalar", x)
         if not isinstance(x, ir.Value):
             return const(self.number(x, keep), self.wide)
         if x.dtype == self.result or keep or not self.is_half:

@@ -133,8 +133,9 @@ def aten_embedding_bag(
     table = table_for(weight, indices)
     if rows == 0:
         # Unused slots need a row to point at.
-        table = Table(op.Concat(weight, const([[0] * int(shape_of(weight)[1])], dtype_of(weight)), axis=0))
-        table.weight.dtype = weight.dtype
+        filler = op.Expand(const(0, table.compute_type), ints(1, size(weight, 1)))
+        filler.dtype = table.compute_type
+        table = Table(filler)
     dtype, total = table.compute_type, size(indices, 0)
     weights = None if per_sample_weights is None else cast(per_sample_weights, dtype)
     ids = _checked_ids(indices)
