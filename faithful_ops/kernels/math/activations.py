@@ -37,7 +37,7 @@ def aten_softplus(self: ir.Value, beta: float = 1.0, threshold: float = 20.0) ->
     return evaluate_if_float64(lambda x: (stable_softplus(x * beta) / beta).unless(x * beta > threshold, x), self)
 
 
-@kernel("aten::mish", family="math", fixes=_FLOAT64, bound="4 ULP")
+@kernel("aten::mish", family="math", fixes=_FLOAT64, bound="4 ULP while exp(x) is not subnormal")
 def aten_mish(self: ir.Value) -> ir.Value:
     """mish(Tensor self) -> Tensor"""
 
@@ -50,7 +50,9 @@ def aten_mish(self: ir.Value) -> ir.Value:
     return evaluate_if_float64(formula, self)
 
 
-@kernel("aten::gelu", family="math", fixes=_FLOAT64, bound="4 ULP, or eager's own error")
+@kernel(
+    "aten::gelu", family="math", fixes=_FLOAT64, bound="4 ULP, and the effect of rounding the argument of erfc or exp"
+)
 def aten_gelu(self: ir.Value, approximate: str = "none") -> ir.Value:
     """gelu(Tensor self, *, str approximate="none") -> Tensor"""
 

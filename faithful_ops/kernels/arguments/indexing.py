@@ -1,0 +1,140 @@
+"""Views, copies and indexing whose stock translations pick other items or give another shape."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from faithful_ops.kernels.catalogue import kernel
+from faithful_ops.kernels.graph import (
+    BOOL,
+    INT64,
+    Size,
+    arange,
+    cast,
+    const,
+    dtype_of,
+    ints,
+    op,
+    rank_of,
+    reshape,
+    scalar,
+    size,
+)
+
+
+@kernel("aten::copy", family="arguments", fixes="`src` is not broadcast to the destination's shape", bound="exact")
+def aten_copy(self: ir.Value, src: ir.Value, non_blocking: bool = False) -> ir.Value:
+    """copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor"""
+    if not isinstance(src, ir.Value) or self.shape == src.shape:
+        return NotImplemented
+    result, spare = cast(src, dtype_of(self)), rank_of(src) - rank_of(self)
+    return op.Expand(op.Squeeze(result, list(range(spare))) if spare > 0 else result, op.Shape(self))
+
+
+@kernel("aten::nonzero", family="arguments", fixes="a scalar's result has one column, not none", bound="exact")
+def aten_nonzero(self: ir.Value) -> ir.Value:
+    """nonzero(Tensor self) -> Tensor"""
+    if rank_of(self):
+        return NotImplemented
+    return op.Expand(const(0), ints(op.Cast(cast(self, BOOL), to=INT64), 0))
+
+
+@kernel(
+    "aten::diagonal",
+    "aten::diagonal_copy",
+    family="arguments",
+    fixes="it multiplies by a mask, so an infinity or NaN off the diagonal spoils the result",
+    bound="exact",
+)
+def aten_diagonal(self: ir.Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> ir.Value:
+    """diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)"""
+    if not dtype_of(self).is_floating_point():
+        return NotImplemented
+    rank = rank_of(self)
+    pair = [dim1 % rank, dim2 % rank]
+    others = [axis for axis in range(rank) if axis not in pair]
+    rows, columns = (ints(size(self, axis)) for axis in pair)
+    down, right = const([max(-offset, 0)]), const([max(offset, 0)])
+    count = op.Max(op.Min(op.Sub(rows, down), op.Sub(columns, right)), const([0]))
+    places = op.Add(op.Mul(arange(count), op.Add(columns, const(1))), op.Add(op.Mul(down, columns), right))
+    matrices = op.Transpose(self, perm=others + pair)
+    return op.Gather(reshape(matrices, *(size(self, axis) for axis in others), op.Mul(rows, columns)), places, axis=-1)
+
+
+@kernel(
+    "aten::repeat_interleave.self_int",
+    family="arguments",
+    fixes="a symbolic `repeats` is applied to the wrong axis",
+    bound="exact",
+)
+def aten_repeat_interleave_self_int(self: ir.Value, repeats: Size, dim: int | None = None, **hint: Any) -> ir.Value:
+    """repeat_interleave.self_int(Tensor self, SymInt repeats, int? dim=None, *, SymInt? output_size=None) -> Tensor"""
+    if isinstance(repeats, int):
+        return NotImplemented
+    source, axis = (op.Reshape(self, [-1]), 0) if dim is None else (self, dim % rank_of(self))
+    items = op.Expand(op.Unsqueeze(arange(size(source, axis)), [1]), ints(1, repeats))
+    return op.Gather(source, op.Reshape(items, [-1]), axis=axis)
+
+
+@kernel(
+    "aten::index.Tensor",
+    family="arguments",
+    fixes="beside a mask, an integer index is read as a mask too, or dropped",
+    bound="exact",
+)
+def aten_index(self: ir.Value, indices: Sequence[ir.Value | None]) -> ir.Value:
+    """index.Tensor(Tensor self, Tensor?[] indices) -> Tensor"""
+    given = [index for index in indices if index is not None]
+    if len(given) < 2 or not any(index.dtype == BOOL for index in given):
+        return NotImplemented
+    by_axis: list[ir.Value | None] = []
+    for index in indices:
+        if index is None or index.dtype != BOOL:
+            by_axis.append(None if index is None else cast(index, INT64))
+        else:
+            by_axis += [op.Gather(op.NonZero(index), const(axis)) for axis in range(rank_of(index))]
+    picked = [axis for axis, index in enumerate(by_axis) if index is not None]
+    others = [axis for axis in range(rank_of(self)) if axis not in picked]
+    shape = op.Shape(op.Max(*(by_axis[axis] for axis in picked)))
+    places = op.Concat(*(op.Unsqueeze(op.Expand(by_axis[axis], shape), [-1]) for axis in picked), axis=-1)
+    result = op.GatherND(op.Transpose(self, perm=picked + others), places)
+    # The indices' axes go where the indexed ones were, if those are adjacent, and otherwise first.
+    ahead = picked[0] if picked[-1] - picked[0] < len(picked) else 0
+    new = max(1 if index.dtype == BOOL else rank_of(index) for index in given)
+    return op.Transpose(result, perm=[*range(new, new + ahead), *range(new), *range(new + ahead, new + len(others))])
+
+
+@kernel(
+    "aten::as_strided",
+    family="arguments",
+    fixes="the strides are applied to the items in their logical order, not to the storage",
+    bound="exact",
+)
+def aten_as_strided(
+    self: ir.Value,
+    size: Sequence[Size],
+    stride: Sequence[Size],
+    storage_offset: Size | None = None,
+    *,
+    traced_input: torch.Tensor | None = None,
+) -> ir.Value:
+    """as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> Tensor(a)"""
+    if traced_input is None:
+        return NotImplemented
+    own_offset = 0 if storage_offset is None else traced_input.storage_offset()
+    if traced_input.is_contiguous() and own_offset == 0:
+        return NotImplemented
+    order = sorted(range(traced_input.ndim), key=lambda axis: -traced_input.stride(axis))
+    if not traced_input.permute(order).is_contiguous() or not isinstance(own_offset, int):
+        raise ValueError(
+            "`self` is a view with gaps or repeats, and the file does not have its storage; "
+            "call as_strided on the tensor that it is a view of, or on `self.contiguous()`"
+        )
+    places = op.Sub(scalar(storage_offset or 0), const(own_offset))
+    for length, step in zip(size, stride, strict=True):
+        places = op.Add(op.Unsqueeze(places, [-1]), op.Mul(arange(length), scalar(step)))
+    # A place before the view's start would wrap around. Past its end, Gather fails.
+    places = op.Where(op.Less(places, const(0)), op.Size(self), places)
+    return op.Gather(op.Reshape(op.Transpose(self, perm=order) if order else self, [-1]), places)
