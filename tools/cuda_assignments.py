@@ -23,4 +23,5 @@ def nodes_on_cpu(path: str) -> list[tuple[str, str]] | str:
 
 
 if __name__ == "__main__":
+    ort.set_default_logger_severity(3)
     print(json.dumps([nodes_on_cpu(path) for path in sys.argv[1:]]))

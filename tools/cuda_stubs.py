@@ -19,6 +19,8 @@ _BODIES = {
     "cudaMemGetInfo": "(size_t *free, size_t *total) { *free = *total = 1ul << 34; return 0; }",
     "cudaMalloc": "(void **p, size_t n) { return posix_memalign(p, 256, n); }",
     "cudaMallocHost": "(void **p, size_t n) { return posix_memalign(p, 256, n); }",
+    "cudaMemcpy": "(void *to, void *from, size_t n) { memmove(to, from, n); return 0; }",
+    "cudaMemcpyAsync": "(void *to, void *from, size_t n) { memmove(to, from, n); return 0; }",
     "cudaFree": "(void *p) { free(p); return 0; }",
     "cudaFreeHost": "(void *p) { free(p); return 0; }",
 }
@@ -45,6 +47,6 @@ def build_stubs(provider_library: Path, folder: Path) -> None:
         names = [symbol.split("@")[0] for symbol in symbols if re.match(_PREFIXES[library.split(".")[0]], symbol)]
         source = folder / f"{library}.c"
         functions = (f"int {name}{_BODIES.get(name.removesuffix('_v2'), '() { return 0; }')}" for name in names)
-        source.write_text("\n".join(["#include <stdlib.h>", *functions, ""]), encoding="utf-8")
+        source.write_text("\n".join(["#include <stdlib.h>", "#include <string.h>", *functions, ""]), encoding="utf-8")
         # NVIDIA versions each symbol with its library's name.
         _output("gcc", "-shared", "-fPIC", f"-Wl,-soname,{library},--default-symver", "-o", folder / library, source)

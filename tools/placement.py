@@ -4,6 +4,7 @@ This is a placement check: each graph is loaded, and none is run. It says nothin
 """
 
 import argparse
+import copy
 import fnmatch
 import json
 import logging
@@ -22,6 +23,9 @@ from tools.quick_exports import cache_torchlib_signatures
 # The only ops on the data path that may run on the CPU, and in which cases.
 EXCEPTIONS = {
     "DFT": "*",  # CUDA has none, and only a transform of dynamic length uses it.
+    "MatMul": "addmm/integers",  # CUDA has no integer product, in PyTorch either.
+    # The stock translation of a split into chunks of dynamic size, and what reads its result.
+    **dict.fromkeys(("SplitToSequence", "SequenceAt", "Mul"), "rewrite/dynamic-split"),
 }
 
 
@@ -34,6 +38,16 @@ def data_nodes(graph: onnx.GraphProto, data: set[str]) -> Iterator[onnx.NodeProt
         if subgraphs or (node.op_type not in ("Shape", "Size") and data.intersection(node.input)):
             data.update(node.output)
             yield node
+
+
+def behind_a_layer(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Put a node after each input. The runtime keeps a node on the CPU if it reads only inputs and sizes."""
+    model = copy.deepcopy(model)
+    for value in model.graph.input:
+        outer = f"{value.name}.outer"
+        model.graph.node.insert(0, onnx.helper.make_node("Identity", [outer], [value.name], outer))
+        value.name = outer
+    return model
 
 
 def misplaced(name: str, model: onnx.ModelProto, on_cpu: list[tuple[str, str]]) -> set[str]:
@@ -65,7 +79,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch, f"{index}.onnx") for index in range(len(cases))]
         for case, file in zip(cases, files, strict=True):
-            onnx.save(exported(case), file)
+            onnx.save(behind_a_layer(exported(case)), file)
         failed = 0
         for case, file, found in zip(cases, files, assignments(arguments.wheel, files, Path(scratch)), strict=True):
             problem = found if isinstance(found, str) else sorted(misplaced(case.name, onnx.load(file), found))

@@ -9,6 +9,10 @@ from dataclasses import dataclass
 from faithful_ops.kernels.catalogue import Kernel, catalogue
 
 _OWN = "faithful_ops."
+_TORCHLIB_IMPORTS = (
+    "from onnxscript.function_libs.torch_lib.registration import torch_op",
+    "from onnxscript.onnx_types import TensorType",
+)
 # Where PyTorch's OpInfo name is not the op's own.
 _OP_INFO_NAMES = {
     "embedding_bag": "nn.functional.embedding_bag",
@@ -88,13 +92,29 @@ class _Collector:
         self.blocks.append("\n".join(source.lines[first : statement.end_lineno]))
 
 
+def _with_torchlib_signature(source: str) -> str:
+    """torchlib reads a kernel's annotations, and knows only tensors and plain Python types."""
+    function = ast.parse(source).body[0]
+    assert isinstance(function, ast.FunctionDef)
+    arguments = function.args
+    for argument in (*arguments.args, *arguments.kwonlyargs, arguments.vararg, arguments.kwarg):
+        if argument is not None and argument.annotation is not None:
+            text = ast.unparse(argument.annotation)
+            if text not in ("bool", "int", "float", "str", "Sequence[int]"):
+                argument.annotation = ast.Name("TensorType") if text == "ir.Value" else None
+    lines = source.splitlines()
+    header_end = next(index for index, line in enumerate(lines) if line.endswith(":") and ") ->" in line)
+    return "\n".join(
+        [*lines[: function.lineno - 1], f"def {function.name}({ast.unparse(arguments)}):", *lines[header_end + 1 :]]
+    )
+
+
 def _find(op: str) -> Kernel:
     name = op.replace("aten.", "aten::", 1).removesuffix(".default")
-    for spelling in (name, f"aten::{name}"):
-        for exact in (True, False):
-            for entry in catalogue():
-                if spelling in (entry.op if exact else entry.op.split(".")[0], entry.function.__name__):
-                    return entry
+    names = {name, f"aten::{name}"}
+    found = [entry for entry in catalogue() if names & {entry.op, entry.op.split(".")[0], entry.function.__name__}]
+    if found:
+        return min(found, key=lambda entry: (entry.on_tensors, entry.op not in names))
     raise LookupError(f"No kernel is called {op!r}; `faithful-ops kernels` lists them.")
 
 
@@ -107,15 +127,17 @@ def lifted_module(op: str) -> str:
     collector = _Collector()
     collector.add(function.__module__, function.__name__)
     ops = tuple(other.op for other in catalogue() if other.function is function and not other.op.startswith("faithful"))
-    flags = [", complex=True" if inputs == "complex" else "" for inputs in entry.inputs]
-    decorators = "".join(f"@torch_op({ops!r}, trace_only=True{flag})\n" for flag in flags[:1])
-    imports = sorted({*collector.imports, "from onnxscript.function_libs.torch_lib.registration import torch_op"})
+    flag = "" if "real" in entry.inputs else ", complex=True"
+    decorators = f"@torch_op({ops!r}, trace_only=True{flag})\n"
+    imports = sorted({*collector.imports, *_TORCHLIB_IMPORTS})
     name = entry.op.split("::")[1].split(".")[0]
-    row = f'TorchLibOpInfo("{_OP_INFO_NAMES.get(name, name)}", {function.__name__}{flags[0]}),'
+    row = f'TorchLibOpInfo("{_OP_INFO_NAMES.get(name, name)}", {function.__name__}{flag}),'
     header = (
         f'"""{function.__name__}, from faithful_ops (MIT licence).\n\n'
         f"Mends: {entry.fixes}.\nError bound: {entry.bound}.\n\n"
         f'The row for TESTED_TORCHLIB_OPS in torchlib\'s ops_test_data.py:\n\n    {row}\n"""\n\n'
     )
     *helpers, definition = collector.blocks
-    return "\n\n\n".join([header + "\n".join(imports), *helpers, decorators + definition]) + "\n"
+    return (
+        "\n\n\n".join([header + "\n".join(imports), *helpers, decorators + _with_torchlib_signature(definition)]) + "\n"
+    )

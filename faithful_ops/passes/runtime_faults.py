@@ -1,4 +1,4 @@
-"""Respelling nodes that are right in ONNX, but that ONNX Runtime gets wrong."""
+"""Respelling nodes that would give another result than eager in ONNX Runtime, or crash it."""
 
 import numpy as np
 import onnx_ir as ir
@@ -61,12 +61,25 @@ def _cast_before_transpose(node: ir.Node) -> None:
             )
 
 
+def _infinite_bounds(node: ir.Node) -> None:
+    """A Clip's missing bound is the largest finite number, which would clamp an infinity."""
+    types = [x.dtype for x in (*node.inputs, *node.outputs) if x is not None and x.dtype is not None]
+    if not types or not types[0].is_floating_point():
+        return
+    node.resize_inputs(3)
+    for index, bound in ((1, -np.inf), (2, np.inf)):
+        if node.inputs[index] is None:
+            node.replace_input_with(index, Inserter(node).constant(np.array(bound, types[0].numpy())))
+
+
 def avoid_runtime_faults(model: ir.Model) -> None:
     for node in all_nodes(model):
         if node.domain != "":
             continue
         if node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none":
             _serial_scatter(node)
+        elif node.op_type == "Clip":
+            _infinite_bounds(node)
         elif node.op_type == "MatMul":
             _cast_before_transpose(node)
         elif node.op_type in IDENTITIES:

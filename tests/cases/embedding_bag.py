@@ -55,7 +55,24 @@ def on_a_copy(fn):
     return lambda w, *rest: fn(w.clone(), *rest)
 
 
+class SeveralLayers(torch.nn.Module):
+    """The tables are small, so the optimiser settles their Ifs and merges the branches into one graph."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.ModuleList(torch.nn.EmbeddingBag(50, 8, padding_idx=k) for k in range(2))
+
+    def forward(self, i, o):
+        return [y for layer in self.layers for y in (layer(i, o), layer(i.view(3, 3)))]
+
+
+def in_a_branch(w, i, o):
+    return torch.cond(w.sum() > 0, lambda w: ragged(mode="sum")(w, i, o), lambda w: ragged(mode="max")(w, i, o), (w,))
+
+
 CASES = [
+    Case("bag/several-layers", FUNCTIONAL, SeveralLayers(), bags(RAGGED)[1:], 1e-6),
+    bag("in-a-branch", in_a_branch, (w := bags(RAGGED))[0], *w[1:], more=[(-w[0], *w[1:])]),
     *(
         bag(
             f"{mode}-any-shape",

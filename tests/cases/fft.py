@@ -58,7 +58,37 @@ def nan_in_ignored_parts(n):
 # One length for each form: direct, staged, four-step, Bluestein on stages, and Bluestein on four-step.
 LENGTHS = (1, 2, 37, 400, 16000, 44100, 263, 4097)
 
+
+def causal_convolution(u, k):
+    n = 2 * u.shape[-1]
+    return fft.irfft(fft.rfft(u, n) * fft.rfft(k, n), n)[..., : u.shape[-1]]
+
+
 CASES = [
+    dynamic(
+        "convolution-any-length",
+        C2R,
+        causal_convolution,
+        randn(2, 20),
+        randn(20),
+        dynamic=({1: ANY}, {0: ANY}),
+        more=[(randn(2, 33), randn(33))],
+    ),
+    static(
+        "fixed-n-any-input",
+        R2C,
+        lambda x: (fft.rfft(x, 32), fft.irfft(torch.complex(x, x), 40)),
+        randn(2, 20),
+        dynamic=({1: ANY},),
+        more=[(randn(2, 9),), (randn(2, 50),), (randn(2, 32),)],
+    ),
+    static(
+        "longer",
+        C2R,
+        lambda z: (fft.irfft(z, 64), fft.fft(z, 48, 0), fft.hfft(z, 21)),
+        crandn(3, 9),
+        options={"only": ["fft"]},
+    ),
     *(static(f"rfft-{n}", R2C, fft.rfft, randn(3, n)) for n in LENGTHS),
     *(static(f"irfft-{n}", C2R, lambda z, n=n: fft.irfft(z, n), crandn(3, n // 2 + 1)) for n in (*LENGTHS, 399)),
     *(static(f"ifft-{n}", C2C, fft.ifft, crandn(3, n)) for n in LENGTHS),

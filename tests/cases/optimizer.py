@@ -18,6 +18,9 @@ def rewrite(name, fn, *args, **rest):
 TINY = tensor([0.0, -0.0, 1e-9, 1.0, 3.0])
 
 CASES = [
+    rewrite(
+        "one-bound", lambda x: (x.clamp(min=1), x.clamp_max(1), x.half().clamp_min(1)), tensor([torch.inf, -torch.inf])
+    ),
     rewrite("nearly-no-ops", lambda x: (x + 1e-9, x - 1e-8, x * 1.000005, x / 0.999995, x + 0.0, 1e-9 + x), TINY),
     rewrite(
         "float64-nearly-no-ops",

@@ -113,7 +113,8 @@ def aten_remainder(self: Operand, other: Operand, *, result_type: ir.DataType | 
     types = Arithmetic.of(self, other, result_type)
     a, b = types.operand(self), types.operand(other)
     if types.wide.is_integer():
-        return op.Mod(a, b)
+        # CUDA's Mod starts at 32 bits.
+        return op.Mod(a, b) if types.wide.itemsize > 2 else cast(op.Mod(cast(a, INT64), cast(b, INT64)), types.wide)
     rest = op.Mod(a, b, fmod=1)
     return types.finish(op.Where(_has_other_sign(rest, b, types.wide), op.Add(rest, b), rest))
 

@@ -136,7 +136,7 @@ def aten_embedding_bag(
         filler = op.Expand(const(0, table.compute_type), ints(1, size(weight, 1)))
         filler.dtype = table.compute_type
         table = Table(filler)
-    dtype, total = table.compute_type, size(indices, 0)
+    dtype, total = table.compute_type, size(indices, 0) if rank_of(indices) == 1 else op.Size(indices)
     weights = None if per_sample_weights is None else cast(per_sample_weights, dtype)
     ids = _checked_ids(indices)
     bounds = _checked_bounds(offsets, total, include_last_offset)
