@@ -238,6 +238,22 @@ CASES = [
         tol=FLOAT64,
     ),
     exact("index/copy", "aten_copy", copies, randn(3, 3), randn(3)),
+    exact("index/view_copy", "aten_view_copy", lambda x: torch.view_copy(x, (0, 0)), randn(2, 0)),
+    exact(
+        "index/runs",
+        "aten_unique_consecutive",
+        lambda i: (*i.unique_consecutive(True, True), i[0].int().unique_consecutive()),
+        tensor([[2**31 - 1, 3, 3], [3, -1, 7]]),
+    ),
+    accurate("reduce/mse", "aten_mse_loss", lambda x: [F.mse_loss(y, 2 * y) for y in (x[:0], x[x > 0])], SCORES),
+    exact(
+        "interpolate/nearest-kept-length",
+        "aten_upsample_nearest_vec",
+        lambda x: [
+            F.interpolate(y, scale_factor=s) for y in (x, x[0], x[None], x.repeat(1, 1, 10, 1)) for s in (1.05, 2.05)
+        ],
+        IMAGE,
+    ),
     exact("index/nonzero", "aten_nonzero", lambda m: (m[0].nonzero(), m[1].nonzero()), MASK),
     exact(
         "index/diagonal",

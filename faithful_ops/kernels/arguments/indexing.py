@@ -9,6 +9,7 @@ import torch
 from faithful_ops.kernels.catalogue import kernel
 from faithful_ops.kernels.graph import (
     BOOL,
+    END,
     INT64,
     Size,
     arange,
@@ -33,12 +34,44 @@ def aten_copy(self: ir.Value, src: ir.Value, non_blocking: bool = False) -> ir.V
     return op.Expand(op.Squeeze(result, list(range(spare))) if spare > 0 else result, op.Shape(self))
 
 
+@kernel("aten::view_copy", family="arguments", fixes="a size of 0 is read as the input's own size", bound="exact")
+def aten_view_copy(self: ir.Value, size: Sequence[Size]) -> ir.Value:
+    """view_copy(Tensor self, SymInt[] size) -> Tensor"""
+    return reshape(self, *size) if 0 in size else NotImplemented
+
+
 @kernel("aten::nonzero", family="arguments", fixes="a scalar's result has one column, not none", bound="exact")
 def aten_nonzero(self: ir.Value) -> ir.Value:
     """nonzero(Tensor self) -> Tensor"""
     if rank_of(self):
         return NotImplemented
     return op.Expand(const(0), ints(op.Cast(cast(self, BOOL), to=INT64), 0))
+
+
+@kernel(
+    "aten::unique_consecutive",
+    family="arguments",
+    fixes="a leading 2**31 - 1 is dropped, and the inverse is flat",
+    bound="exact",
+)
+def aten_unique_consecutive(
+    self: ir.Value, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> list[ir.Value]:
+    """unique_consecutive(Tensor self, bool return_inverse=False, bool return_counts=False, int? dim=None)"""
+    if not dtype_of(self).is_integer() or (dim is not None and rank_of(self) != 1):
+        return NotImplemented
+    items = op.Reshape(cast(self, INT64), [-1])
+    first = op.Slice(items, [0], [1])
+    previous = op.Concat(op.BitwiseNot(first), op.Slice(items, [0], [-1]), axis=0)
+    is_new = op.Not(op.Equal(items, previous))
+    starts = op.Reshape(op.NonZero(is_new), [-1])
+    inverse = op.Sub(op.CumSum(op.Cast(is_new, to=INT64), const(0)), const(1))
+    ends = op.Slice(op.Concat(starts, op.Shape(items), axis=0), [1], [END])
+    return [
+        op.Gather(op.Reshape(self, [-1]), starts),
+        reshape(inverse, op.Shape(self)) if return_inverse else const([]),
+        op.Sub(ends, starts) if return_counts else const([]),
+    ]
 
 
 @kernel(

@@ -71,7 +71,8 @@ def _resize_picks_the_same(axis: ResizedAxis, by_scale: bool) -> bool:
         return False
     factor = np.float32(axis.scale) if by_scale else np.float32(after) / np.float32(before)
     step = np.float32(1 / axis.scale) if axis.scale else np.float32(before) / np.float32(after)
-    step = np.float32(before / after) if after in (before, 2 * before) else step
+    if after in (before, 2 * before) and step != before / after:
+        return False
     i = np.arange(after, dtype=np.float32)
     return np.array_equal(np.floor(i / factor), np.floor(i * step))
 
@@ -81,7 +82,7 @@ def _nearest(x: ir.Value, axes: list[ResizedAxis]) -> ir.Value:
     if x.dtype != DOUBLE and all(_resize_picks_the_same(axis, by_scale) for axis in axes):
         return NotImplemented
     for axis in reversed(axes):
-        x = x if _unchanged(axis) else take_nearest(x, axis)
+        x = x if _unchanged(axis) else take_nearest(x, axis, axes)
     return x
 
 

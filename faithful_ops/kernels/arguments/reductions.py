@@ -66,6 +66,19 @@ def aten_mean(self: ir.Value, dim: Dims = None, keepdim: bool = False, dtype: in
     return narrow_to((total / _item_count(self, dim, total.dtype)).value, result)
 
 
+@kernel("aten::mse_loss", family="arguments", fixes="the mean of nothing is 0", bound="that of the sum")
+def aten_mse_loss(self: ir.Value, target: ir.Value, reduction: int = 1) -> ir.Value:
+    """mse_loss(Tensor self, Tensor target, int reduction=Mean) -> Tensor"""
+    if reduction != 1 or not _may_reduce_nothing(self, None):
+        return NotImplemented
+
+    def formula(x: Real, y: Real) -> Real:
+        miss = x - y
+        return _sum_along(miss * miss, None, keepdim=False) / Real.of(op.Size(miss.value), x.dtype)
+
+    return evaluate(formula, self, target)
+
+
 @kernel(
     "prims::var",
     family="arguments",

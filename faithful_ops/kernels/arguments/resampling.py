@@ -34,9 +34,12 @@ def _floor_to_index(position: Real, last: Real) -> ir.Value:
     return op.Cast(position.apply("Floor").apply("Max", 0).apply("Min", last).value, to=INT64)
 
 
-def take_nearest(x: ir.Value, axis: ResizedAxis) -> ir.Value:
-    before, after = axis.lengths(FLOAT)
-    step = axis.step(False, FLOAT).unless(after.equals(before), 1).unless(after.equals(2 * before), 0.5)
+def take_nearest(x: ir.Value, axis: ResizedAxis, image: list[ResizedAxis]) -> ir.Value:
+    (before, after), step = axis.lengths(FLOAT), axis.step(False, FLOAT)
+    if axis.scale and len(image) == 2:
+        # For a small image, eager ignores the factor along an axis that keeps or doubles its length.
+        small = image[0].lengths(FLOAT)[1] + image[1].lengths(FLOAT)[1] < 129
+        step = step.unless(op.And(small, op.Or(after.equals(before), after.equals(2 * before))), before / after)
     return op.Gather(x, _floor_to_index(axis.positions(FLOAT) * step, before - 1), axis=axis.index)
 
 
