@@ -38,9 +38,11 @@ class Call:
 
 
 def as_module(model: Model) -> torch.nn.Module:
-    if not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
+    if isinstance(model, torch.export.ExportedProgram):
+        return model.module()
+    if not isinstance(model, torch.nn.Module):
         raise TypeError(f"The model must be a torch.nn.Module or an ExportedProgram, not {type(model).__name__}.")
-    return model if isinstance(model, torch.nn.Module) else model.module()
+    return model
 
 
 def example_call(model: Model, args: Any, kwargs: Mapping[str, Any] | None) -> Call:
@@ -49,12 +51,18 @@ def example_call(model: Model, args: Any, kwargs: Mapping[str, Any] | None) -> C
         if not args and not kwargs and model.example_inputs:
             args, kwargs = model.example_inputs
         return Call(tuple(args), dict(kwargs or {}))
+    parameters = list(inspect.signature(as_module(model).forward).parameters.values())
     # As in torch.onnx.export, a last dict holds the keyword arguments, but only if its keys can be that.
     if not kwargs and args and isinstance(args[-1], Mapping):
-        rest = list(inspect.signature(as_module(model).forward).parameters.values())[len(args) - 1 :]
+        rest = parameters[len(args) - 1 :]
         if set(args[-1]) <= {p.name for p in rest} or (rest and rest[0].kind is rest[0].VAR_KEYWORD):
             return Call(args[:-1], dict(args[-1]))
     return Call(args, dict(kwargs or {}))
+
+
+def plain_shapes(shapes: Any, model: Model, call: Call) -> Any:
+    """A ShapesCollection knows the tensors by identity, so it is read before they are copied."""
+    return shapes.dynamic_shapes(model, call.args, call.kwargs) if hasattr(shapes, "dynamic_shapes") else shapes
 
 
 def _readings(given: Any, example: Call) -> Iterator[Call]:

@@ -195,10 +195,8 @@ def check(
     options, name = Options.parse(only, skip, reference), runtime.provider_name(provider)
     if name not in (runtime.CPU, runtime.CUDA):
         raise ValueError(f'Unknown provider {provider!r}. check knows "cpu" and "cuda".')
-    calls.as_module(model)
     call = calls.example_call(model, args, kwargs)
-    if hasattr(dynamic_shapes, "dynamic_shapes"):  # a ShapesCollection knows the tensors by identity
-        dynamic_shapes = dynamic_shapes.dynamic_shapes(model, call.args, call.kwargs)
+    dynamic_shapes = calls.plain_shapes(dynamic_shapes, model, call)
     call = call.cloned()
     with progress() as show, quietly():
         show("Exporting")

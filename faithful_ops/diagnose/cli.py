@@ -80,7 +80,9 @@ def _report(given: argparse.Namespace) -> int:
         else:
             options |= {name: getattr(given, name) for name in ("rtol", "atol", "compare_stock", "timing")}
             verify, loaded = faithful_ops.verify, files.read_model(given.model)
-            report = verify(**loaded, program=given.onnx, providers=given.provider, **options)
+            report = verify(
+                **loaded, program=given.onnx, providers=given.provider, every_op=bool(given.html), **options
+            )
     for path, render in ((given.json, report.to_json), (given.html, report.to_html)):
         if path == Path("-"):
             print(render())
@@ -149,7 +151,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"faithful-ops {faithful_ops.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, action: Any, text: str, *parents: argparse.ArgumentParser, epilog: str | None = None) -> Any:
+    def command(name: str, action: Any, text: str, *parents: _Parser, epilog: str | None = None) -> Any:
         added = commands.add_parser(name, help=text, description=text, parents=parents, epilog=epilog)
         added.set_defaults(action=action)
         return added.add_argument

@@ -46,6 +46,7 @@ def standing_in(model: Any, convert: Convert) -> Iterator[None]:
         with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
             yield
     finally:
+        done.clear()  # `swapped` refers to itself, which would keep the copies until a collection
         for attributes, before in saved:
             attributes.clear()
             attributes.update(before)

@@ -2,6 +2,7 @@
 
 import importlib.machinery
 import importlib.util
+import itertools
 import os
 import re
 import sys
@@ -9,6 +10,7 @@ import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import onnx
@@ -19,7 +21,7 @@ from faithful_ops.diagnose import places
 from faithful_ops.diagnose.progress import quietly
 
 _KINDS = "A model is a .pt2 file from torch.export.save, or file.py:function."
-_RETURNS = "(model, args), (model, args, kwargs), or a dict with the keys model, args, kwargs, dynamic_shapes and more_inputs"  # fmt: skip
+_RETURNS = "(model, args), (model, args, kwargs), or a dict of model, args, kwargs, dynamic_shapes and more_inputs"
 _KEYS = {"model", "args", "kwargs", "dynamic_shapes", "more_inputs"}
 
 
@@ -71,20 +73,26 @@ def _read_program(path: Path) -> torch.export.ExportedProgram:
             ) from None
 
 
+def _imported(source: Path) -> ModuleType:
+    """Under its own name and beside its neighbours, or as a part of its package if it is in one."""
+    packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), source.parents))
+    sys.path[:0] = [str(source.parent), *(str(folder.parent) for folder in packages[-1:])]
+    name = ".".join([*(folder.name for folder in reversed(packages)), source.stem.replace(".", "_")])
+    name = f"{name}_" if name in sys.modules else name
+    loader = importlib.machinery.SourceFileLoader(name, str(source))
+    module = sys.modules[name] = importlib.util.module_from_spec(importlib.util.spec_from_loader(name, loader))  # type: ignore[arg-type]
+    loader.exec_module(module)
+    return module
+
+
 def _call(path: Path, name: str) -> Any:
-    """Import the file under its own name, beside its neighbours, and call one of its functions."""
     source = existing(path).resolve()
-    module_name = source.stem if source.stem.isidentifier() and source.stem not in sys.modules else "_model_file"
-    loader = importlib.machinery.SourceFileLoader(module_name, str(source))
-    module = importlib.util.module_from_spec(importlib.util.spec_from_loader(module_name, loader))  # type: ignore[arg-type]
-    sys.modules[module_name] = module
-    sys.path.insert(0, str(source.parent))
     arguments, sys.argv = sys.argv, [str(path)]
     try:
-        loader.exec_module(module)
+        module = _imported(source)
         if callable(function := getattr(module, name, None)) and not isinstance(function, torch.nn.Module):
             return function()
-    except (SyntaxError, UnicodeError) as error:
+    except SyntaxError as error:
         raise BadFileError(f"{path} is not valid Python, which is UTF-8 unless it says otherwise: {error}") from None
     except (Exception, SystemExit) as error:
         place = places.of_stack(places.frames_of(error, within=source.parent), None)

@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import onnx
 import torch
@@ -19,8 +20,9 @@ from faithful_ops.diagnose.reports import Run, Step
 from faithful_ops.diagnose.runtime import Runner
 from faithful_ops.diagnose.segments import Cutter, Segment
 
-# Where the outputs are within noise, only an op this far off, or this often misrounded, is a fault.
-_GROSS, _MISROUNDED = 1000.0, 0.02
+# Where the outputs passed, an op is a fault only on firm evidence: this many times the noise in this many values,
+# or this share of misrounded values. An error of _GROSS of its largest value needs no more than to reach an output.
+_FIRM, _ENOUGH_VALUES, _MISROUNDED, _GROSS = 40.0, 64, 0.02, 1e-3
 _MOST_TRIALS = 16
 _WINDOW = 8
 
@@ -47,6 +49,15 @@ def _producer(node: Node) -> Node:
     return node.all_input_nodes[0] if node.target is operator.getitem else node
 
 
+def _working(nodes: list[Node]) -> list[Node]:
+    """The ops of a piece that compute. Views and copies leave no node in the file, only their name."""
+
+    def hands_on(op: Any) -> bool:
+        return getattr(op, "is_view", False) or op is torch.ops.aten.clone.default
+
+    return [node for node in nodes if is_tensor(node) and not hands_on(_producer(node).target)] or nodes[-1:]
+
+
 def _step(node: Node, error: float, noise: float, problem: str | None) -> Step:
     node = _producer(node)
     return Step(places.op_name(node.target), places.of_node(node), error, noise, problem)
@@ -60,7 +71,7 @@ def _is_comparable(node: Node) -> bool:
 
 
 class Locator:
-    """`holds` gives the verdict on a list of outputs. `run` is the one that failed, or that is in doubt."""
+    """`holds` says whether a list of outputs is beyond suspicion. `run` is the one to explain."""
 
     def __init__(
         self, model: onnx.ModelProto, replay: Replay, call: Call, run: Run, holds: Callable[[list[torch.Tensor]], bool]
@@ -125,7 +136,8 @@ class Locator:
         if got.shape != want.shape:
             return f"gives shape {list(got.shape)}, where eager gives {list(want.shape)}"
         excess = measure.Noise(want, exact).excess(got)
-        if excess > (_GROSS if self.run.ok else measure.ALLOWED):
+        firm = excess > _FIRM and (got.numel() >= _ENOUGH_VALUES or measure.distance(got, want) > _GROSS)
+        if firm or (excess > measure.ALLOWED and not self.run.ok):
             errors = measure.errors(got, want)
             if errors.nan_mismatches or errors.inf_mismatches:
                 return "has NaN or infinity in other places than eager"
@@ -139,12 +151,15 @@ class Locator:
         return None
 
     def _try(self, piece: _Piece, values: Values) -> _Trial | None:
-        target = piece.nodes[-1]
-        inputs, want = [as_real(values[self.fed[name]]) for name in piece.segment.inputs], as_real(values[target])
+        *others, target = _working(piece.nodes)
+        inputs, want = (
+            [as_real(values[self.fed[name]]) for name in piece.segment.inputs],
+            as_real(values[piece.nodes[-1]]),
+        )
         try:
             model = self.cutter.as_model(piece.segment, inputs)
             config = {"session.intra_op.allow_spinning": "0"}
-            (got,) = Runner(model, self.run.provider, optimize=self.run.optimized, config=config)(inputs)
+            (got,) = Runner(model, self.run.provider, optimize=self.run.optimized, arena=False, config=config)(inputs)
         except Exception as error:
             # If the whole file ran, it is the cut that failed.
             failed = _step(target, math.inf, 0.0, f"does not run: {places.summary(error)}")
@@ -158,14 +173,14 @@ class Locator:
         distance, problem = measure.distance(got, want), self._problem(got, want, exact)
         if problem and (missing := self._left_out(piece, values, got, distance)):
             target, problem = missing, f"has no effect in the file, so the result {problem}"
-        elif problem and len(ops := [node for node in piece.nodes if node.target is not operator.getitem]) > 1:
-            others = ", ".join(places.op_name(node.target) for node in ops[-4:-1])
-            problem = f"{problem} (run together with {'..., ' * (len(ops) > 4)}{others})"
+        elif problem and others:
+            names = ", ".join(places.op_name(_producer(node).target) for node in others[-3:])
+            problem = f"{problem} (run together with {'..., ' * (len(others) > 3)}{names})"
         return _Trial(_step(target, distance, noise, problem), got)
 
-    def _explains(self, node: Node, got: torch.Tensor | None, values: Values, baseline: list[torch.Tensor]) -> bool:
+    def _explains(self, node: Node, trial: _Trial, values: Values, baseline: list[torch.Tensor]) -> bool:
         """Whether this op's error alone, carried on by eager, shows in the outputs."""
-        own = values[node]
+        own, got = values[node], trial.got
         if got is None or got.shape != as_real(own).shape:
             return True
         if self.run.error:
@@ -177,7 +192,9 @@ class Locator:
             outputs = [as_real(x) for x in self.replay.finish(changed, self.replay.position[node] + 1)]
         except ReplayError:
             return True
-        return not all(map(measure.identical, outputs, baseline)) if self.run.ok else not self.holds(outputs)
+        if self.run.ok and (got.dtype in HALF_TYPES or trial.step.error > _GROSS):
+            return not all(map(measure.identical, outputs, baseline))
+        return not self.holds(outputs)
 
     def _walk(self, window: int, show: Show) -> Iterator[tuple[Node, _Trial, Values]]:
         pieces = {node: self._piece(node, window) for node in self.names}
@@ -212,13 +229,13 @@ class Locator:
             steps.append(trial.step)
             if trial.step.problem and fault is None and (trials < _MOST_TRIALS or trial.got is None):
                 trials += 1
-                fault = trial.step if self._explains(node, trial.got, values, baseline) else None
+                fault = trial.step if self._explains(node, trial, values, baseline) else None
         if fault is not None or self.run.ok:
             return fault, steps
         if suspects := [step for step in steps if step.problem]:
             return max(suspects, key=lambda step: step.error), steps
         # The runtime may go wrong only when it joins several ops.
         for node, trial, values in self._walk(_WINDOW, show):
-            if trial.step.problem and self._explains(node, trial.got, values, baseline):
+            if trial.step.problem and self._explains(node, trial, values, baseline):
                 return trial.step, steps
         return None, steps

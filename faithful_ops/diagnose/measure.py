@@ -9,6 +9,8 @@ from faithful_ops.diagnose.reports import Errors
 
 ALLOWED = 10.0
 """How many times PyTorch's own error a file may have. docs/check-and-verify.md gives the measured margins."""
+SUSPICIOUS = 3.0
+"""Above this, the ops are asked too."""
 
 _CHUNK = 1 << 18
 _BINADES = 2100

@@ -12,13 +12,15 @@ from faithful_ops.diagnose.measure import ALLOWED, Noise
 from faithful_ops.diagnose.places import summary
 from faithful_ops.diagnose.reports import Errors, Output
 
-_MORE_SAMPLES = 4
-
 
 @dataclass(frozen=True)
 class Tolerance:
     rtol: float
     atol: float
+
+
+def _samples_needed(excess: float, size: int) -> int:
+    return 2 if excess > 10 * ALLOWED and size >= 256 else 5
 
 
 def _type_name(dtype: torch.dtype) -> str:
@@ -47,7 +49,7 @@ class Oracle:
                 exact = flat_results(eager.run_in_float64(module, call))
             except Exception as error:
                 self.notes.append(f"No float64 run ({summary(error)}). The noise is eager's answer to moved inputs.")
-        self.is_random, self._has_float64, self._resampled = drew, bool(exact), drew
+        self.is_random, self._has_float64, self._samples = drew, bool(exact), 1
         self._noise = {
             name: self._first_sample(value, exact.get(name))
             for name, value in self.results.items()
@@ -62,18 +64,18 @@ class Oracle:
 
     def _resample(self) -> None:
         """One sample of a few values can be tiny by luck, so a failure is confirmed against more."""
-        self._resampled = True
-        for seed in range(_MORE_SAMPLES):
-            # Moved weights or inputs may be outside what the model accepts.
-            with contextlib.suppress(Exception):
-                ulps = 16 if self._has_float64 else 1
-                mode = eager.Opmath() if self.opmath else None
-                moved = flat_results(eager.run(self.module, self.call, eager.jitter(seed, ulps), mode)[0])
-                exact = self.results
-                if self._has_float64:
-                    exact = flat_results(eager.run_in_float64(self.module, self.call, eager.jitter(seed, ulps)))
-                for name, noise in self._noise.items():
-                    noise.add(as_real(moved[name]), as_real(exact[name]))
+        self._samples = seed = self._samples + 1
+        ulps, mode = 16 if self._has_float64 else 1, eager.Opmath() if self.opmath else None
+        # Moved weights or inputs may be outside what the model accepts.
+        with contextlib.suppress(Exception):
+            moved, exact = (
+                flat_results(eager.run(self.module, self.call, eager.jitter(seed, ulps), mode)[0]),
+                self.results,
+            )
+            if self._has_float64:
+                exact = flat_results(eager.run_in_float64(self.module, self.call, eager.jitter(seed, ulps)))
+            for name, noise in self._noise.items():
+                noise.add(as_real(moved[name]), as_real(exact[name]))
 
     def _problem(self, noise: Noise, got: torch.Tensor, errors: Errors, excess: float) -> str | None:
         if errors.nan_mismatches or errors.inf_mismatches:
@@ -97,8 +99,8 @@ class Oracle:
             return Output(name, shape, dtype, measure.errors(got, want), None, None, problem, False)
         got = got.to(want.dtype)
         errors, excess = measure.errors(got, want), noise.excess(got)
-        could_be_noise = not (errors.nan_mismatches or errors.inf_mismatches or self.tolerance)
-        if excess > ALLOWED and could_be_noise and not self._resampled:
+        could_be_noise = not (errors.nan_mismatches or errors.inf_mismatches or self.tolerance or self.is_random)
+        while could_be_noise and excess > ALLOWED and self._samples < _samples_needed(excess, got.numel()):
             self._resample()
             excess = noise.excess(got)
         problem = self._problem(noise, got, errors, excess)
@@ -109,4 +111,4 @@ class Oracle:
         """Whether an output that passed differs from eager by so much that only the single ops can tell why."""
         if self.tolerance is not None or output.errors is None or not output.errors.differing:
             return False
-        return self._noise[output.name].is_coarse()
+        return (output.excess or 0) > measure.SUSPICIOUS or self._noise[output.name].is_coarse()

@@ -57,11 +57,15 @@ def _places(finding: Finding, most: int | None) -> str:
     return "\n".join([*shown, f"and {rest} more"] if rest else shown)
 
 
+def _explained(finding: Finding) -> str:
+    message = (
+        finding.message if finding.message.startswith("torch") else finding.message[0].upper() + finding.message[1:]
+    )
+    return f"{message.rstrip('.')}.\n{finding.advice}"
+
+
 def _check_tables(report: CheckReport, most: int | None) -> Iterator[Table]:
-    rows = [
-        Row((f.op or f.kind, str(f.count), _places(f, most), f"{f.message[0].upper()}{f.message[1:].rstrip('.')}.\n{f.advice}"), True)
-        for f in report.problems
-    ]  # fmt: skip
+    rows = [Row((f.op or f.kind, str(f.count), _places(f, most), _explained(f)), True) for f in report.problems]
     yield Table("Problems", ("what", ">count", "where", "why, and what to do"), rows)
     rows = [Row((f.op, str(f.count), _places(f, most and 2), f.message)) for f in report.replacements]
     yield Table("Replaced by faithful_ops", ("op", ">count", "where", "what can go wrong without it"), rows)

@@ -37,8 +37,8 @@ def _plot(steps: Sequence[Step], fault: Step | None) -> str:
     """A logarithmic axis, with one line below it for 0 and one above it for what has no finite error."""
     sizes = [size for step in steps for size in (step.error, step.noise) if 0 < size < math.inf] or [1e-7]
     high = math.ceil(math.log10(max(sizes)))
-    low = max(min(math.floor(math.log10(min(sizes))), high - 2), high - 20)
-    stride = math.ceil((high - low) / 8)
+    low = max(min(math.floor(math.log10(min(sizes))), high - 2), high - 10)
+    stride = math.ceil((high - low) / 10)
     bottom, top = low - stride, high + stride * any(step.error == math.inf for step in steps)
 
     def x(index: int) -> float:
@@ -48,7 +48,7 @@ def _plot(steps: Sequence[Step], fault: Step | None) -> str:
         level = bottom if size == 0 else min(max(math.log10(size), low), top)
         return _TOP + (_HEIGHT - _TOP - _BOTTOM) * (top - level) / (top - bottom)
 
-    ticks = {0.0: "0", **{10.0**power: f"1e{power}" for power in range(low, high + 1, stride)}}
+    ticks = {0.0: "0", **{10.0**power: f"1e{power}" for power in range(high, low - 1, -stride)}}
     ticks |= {math.inf: "NaN, inf"} if top > high else {}
     marks = [
         f'<line x1="{_LEFT}" x2="{_WIDTH - _RIGHT}" y1="{y(size):.1f}" y2="{y(size):.1f}"/>'
@@ -98,7 +98,8 @@ def render(report: Report) -> str:
     """In ASCII, so that the page is right in whatever encoding it is written."""
     page = (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1"><meta name="color-scheme" content="light dark">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        '<meta name="color-scheme" content="light dark">'
         f"<title>{escape(outline.headline(report))}</title></head><body>{fragment(report)}</body></html>\n"
     )
     return page.encode("ascii", "xmlcharrefreplace").decode()

@@ -3,7 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -35,7 +35,7 @@ def _bound_types(node: ir.Node, schema: onnx.defs.OpSchema) -> Iterator[tuple[st
 
 def runs_on_cuda(node: ir.Node, opset: int, loads_on_cpu: bool) -> bool:
     """By ONNX Runtime's rule: a kernel covers the op's version, and allows each type that it constrains."""
-    schema = onnx.defs.get_schema(node.op_type, opset)
+    schema: Any = onnx.defs.get_schema(node.op_type, opset)
     types = list(_bound_types(node, schema))
     for first, last, allowed in _cuda_table().get(node.op_type, ()):
         if first <= schema.since_version <= last and all(code in allowed.get(name, [code]) for name, code in types):
@@ -66,7 +66,7 @@ def on_data(model: ir.Model) -> set[ir.Node]:
         # Past the trip count and the condition, a body's inputs are data.
         data.update(value for body in bodies for value in body.inputs[2:])
         reads_data = bodies or node.domain == STAND_IN_DOMAIN or not data.isdisjoint(node.inputs)
-        sized = any(x.dtype is not None and x.dtype.is_floating_point() and x.shape and x.shape.is_dynamic() for x in node.outputs)  # fmt: skip
+        sized = any(x.dtype and x.dtype.is_floating_point() and x.shape and x.shape.is_dynamic() for x in node.outputs)
         if (reads_data or sized) and node.op_type not in ("Shape", "Size"):
             data.update(node.outputs)
             nodes.add(node)

@@ -60,6 +60,7 @@ class Runner:
         *,
         optimize: bool = True,
         threads: int = 0,
+        arena: bool = True,
         config: dict[str, str] | None = None,
     ) -> None:
         if provider not in ort.get_available_providers():
@@ -68,6 +69,7 @@ class Runner:
             )
         options = ort.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
+        options.enable_cpu_mem_arena = arena
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         for key, value in (config or {}).items():

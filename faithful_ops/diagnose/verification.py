@@ -1,68 +1,33 @@
 """`verify`: how close an exported file is to PyTorch, and where it departs."""
 
-import dataclasses
 import os
-import statistics
 import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 import torch
 
-from faithful_ops.diagnose import calls, eager, places, runtime
-from faithful_ops.diagnose.calls import Call, MismatchError, Model
-from faithful_ops.diagnose.files import read_onnx
+from faithful_ops.diagnose import calls, eager, places, running, runtime
+from faithful_ops.diagnose.calls import Call, Model
 from faithful_ops.diagnose.locate import CannotLocateError, Locator
+from faithful_ops.diagnose.measure import SUSPICIOUS
 from faithful_ops.diagnose.oracle import Oracle, Tolerance
 from faithful_ops.diagnose.progress import Show, progress, quietly
-from faithful_ops.diagnose.replay import Replay, ReplayError
-from faithful_ops.diagnose.reports import Run, Timing, VerifyReport
+from faithful_ops.diagnose.replay import Replay
+from faithful_ops.diagnose.reports import Run, VerifyReport
+from faithful_ops.diagnose.running import File
 from faithful_ops.exporter.inspection import Observation, observe
 from faithful_ops.exporter.options import Families, Options
 
 _STOCK = Options((), "opmath")
 
 
-class _File:
-    """A saved model, and how the example's inputs map to its own."""
-
-    def __init__(self, path: Path, module: torch.nn.Module, example: Call) -> None:
-        self.path, self.module, self.example = path, module, example
-        model = read_onnx(path)
-        self.signature = onnx.GraphProto(input=calls.file_inputs(model.graph), output=model.graph.output)
-        made = {entry.key.removeprefix("faithful_ops."): entry.value for entry in model.metadata_props}
-        families = tuple(filter(None, made.get("families", "").split(",")))
-        self.options = Options(families, made.get("reference", "opmath"))
-
-    def feeds(self, call: Call) -> list[torch.Tensor]:
-        order = calls.input_order(self.signature, self.example.leaves(self.module))
-        return calls.feeds(self.signature, order, call.leaves(self.module))
-
-    def judged(self, oracle: Oracle, outputs: Sequence[torch.Tensor]) -> Iterator[Any]:
-        return map(oracle.judge, calls.output_order(self.signature, oracle.results), outputs)
-
-    def runs(self, oracles: Mapping[str, Oracle], provider: str, optimized: bool) -> Iterator[Run]:
-        runner = None
-        for label, oracle in oracles.items():
-            try:
-                runner = runner or runtime.Runner(self.path, provider, optimize=optimized)
-                calls.output_order(self.signature, oracle.results)
-                results = runner(self.feeds(oracle.call))
-            except Exception as error:
-                message = str(error) if isinstance(error, MismatchError) else places.summary(error)
-                yield Run(label, provider, optimized, (), message, False)
-            else:
-                outputs = tuple(self.judged(oracle, results))
-                yield Run(label, provider, optimized, outputs, None, all(output.ok for output in outputs))
-
-    def all_runs(self, oracles: Mapping[str, Oracle], providers: Sequence[str]) -> list[Run]:
-        return [run for provider in providers for on in (True, False) for run in self.runs(oracles, provider, on)]
-
-
 def _saved(program: Any, path: Path) -> Path:
+    if isinstance(program, str | os.PathLike):
+        return Path(program)
     if isinstance(program, onnx.ModelProto):
         onnx.save(program, path)
     else:
@@ -80,80 +45,56 @@ def _failure(error: Exception) -> str:
     return places.summary(places.root_cause(error))
 
 
-def _median_time(action: Callable[[], Any]) -> float:
-    """In milliseconds, after one warm-up, over at least 3 calls and up to 50 in a second."""
-    action()
-    times: list[float] = []
-    while len(times) < 3 or (sum(times) < 1 and len(times) < 50):
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times)
-
-
-def _timings(files: Mapping[str, _File], module: torch.nn.Module, call: Call, providers: Sequence[str]) -> list[Timing]:
-    def forward() -> None:
-        module(*call.args, **call.kwargs)
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-
-    call = call.cloned()
-    with eager.standing_in(module, eager.cloned), torch.no_grad():
-        timings = [Timing("eager", _median_time(forward))]
-    for provider in providers:
-        for name, file in files.items():
-            runner, feeds = runtime.Runner(file.path, provider, threads=torch.get_num_threads()), file.feeds(call)
-            label = f"{name} on {provider.removesuffix('ExecutionProvider')}"
-            timings.append(Timing(label, _median_time(lambda: runner(feeds))))  # noqa: B023
-    return timings
+def _noted(report: VerifyReport, note: str) -> VerifyReport:
+    return replace(report, notes=(*report.notes, note))
 
 
 def _with_fault(
-    report: VerifyReport, file: _File, oracles: Mapping[str, Oracle], trace: Callable[[], Observation], show: Show
+    report: VerifyReport,
+    file: File,
+    oracles: Mapping[str, Oracle],
+    trace: Callable[[], Observation],
+    always: bool,
+    show: Show,
 ) -> VerifyReport:
     """Run the ops one by one if a run failed, or if its noise could hide a fault."""
 
     def in_doubt(run: Run) -> bool:
         return any(oracles[run.input].in_doubt(output) for output in run.outputs)
 
+    runs = [run for run in report.runs if file.fits(oracles[run.input]) and not oracles[run.input].is_random]
     # A fault that shows without the runtime's optimisations is the simpler one to find.
-    runs = sorted(report.runs, key=lambda run: (run.ok, run.optimized))
-    run = next((run for run in runs if not run.ok or in_doubt(run)), None)
-    if run is None or oracles[run.input].is_random:
+    run = min(runs, key=lambda run: (run.ok, run.ok and not in_doubt(run), run.optimized), default=None)
+    if run is None or (run.ok and not in_doubt(run) and not always):
         return report
     oracle = oracles[run.input]
 
     def holds(outputs: list[torch.Tensor]) -> bool:
-        return all(output.ok for output in file.judged(oracle, outputs))
+        judged = file.judged(oracle, outputs)
+        return all(output.ok and not (run.ok and (output.excess or 0) > SUSPICIOUS) for output in judged)
 
     try:
-        file.feeds(oracle.call)
-        calls.output_order(file.signature, oracle.results)
         show("Tracing the model")
         seen = trace()
         if seen.decomposed is None or seen.graph is None:
             raise CannotLocateError("the model does not trace")
         replay = Replay(seen.decomposed, seen.graph, oracle.opmath)
         with torch.random.fork_rng(()):
-            fault, steps = Locator(onnx.load(file.path), replay, oracle.call.cloned(), run, holds).locate(show)
-    except MismatchError:
-        return report
-    except (CannotLocateError, ReplayError, RuntimeError) as error:
+            locator = Locator(onnx.load(file.path, format="protobuf"), replay, oracle.call.cloned(), run, holds)
+            fault, steps = locator.locate(show)
+    except Exception as error:  # the verdict on the outputs stands
         reason = str(error) if isinstance(error, CannotLocateError) else _failure(error)
-        outcome = "The noise could hide a fault, but the ops cannot run alone" if run.ok else "No op can be named"
-        return dataclasses.replace(report, notes=(*report.notes, f"{outcome}: {reason}."))
-    report = dataclasses.replace(report, fault=fault, steps=tuple(steps))
-    if fault is None and not run.ok:
-        note = (
-            "No single op has more than PyTorch's own noise: small errors add up, or flip a comparison or a rounding."
-        )
-        return dataclasses.replace(report, notes=(*report.notes, note))
-    if fault is None or not run.ok:
+        return _noted(report, f"{'The ops cannot be run one by one' if run.ok else 'No op can be named'}: {reason}.")
+    report = replace(report, steps=tuple(steps))
+    if not run.ok:
+        note = "No op alone has more than PyTorch's own noise: small errors add up, or flip a comparison or a rounding."
+        return replace(report, fault=fault) if fault else _noted(report, note)
+    if fault is None or not in_doubt(run):
         return report
-    blamed = {"ok": False, "problem": f"within the noise, but moved by a fault in {fault.op}"}
-    outputs = tuple(dataclasses.replace(o, **blamed) if oracle.in_doubt(o) else o for o in run.outputs)  # type: ignore[arg-type]
-    failed = dataclasses.replace(run, outputs=outputs, ok=False)
-    return dataclasses.replace(report, ok=False, runs=tuple(failed if other is run else other for other in report.runs))
+    problem = f"near the noise, but moved by a fault in {fault.op}"
+    outputs = tuple(replace(o, ok=False, problem=problem) if oracle.in_doubt(o) else o for o in run.outputs)
+    runs = [replace(run, outputs=outputs, ok=False) if other is run else other for other in report.runs]
+    return replace(report, ok=False, fault=fault, runs=tuple(runs))
 
 
 def verify(
@@ -169,6 +110,7 @@ def verify(
     atol: float | None = None,
     compare_stock: bool = False,
     timing: bool = False,
+    every_op: bool = False,
     only: Families = None,
     skip: Families = None,
     reference: str = "opmath",
@@ -188,6 +130,7 @@ def verify(
         atol: See `rtol`.
         compare_stock: Also judge the stock exporter's file. It has no part in the verdict.
         timing: Time eager, the stock file and this one on the example.
+        every_op: Run the ops one by one even if the outputs raise no doubt, to fill `steps` and the plot.
         only: As for `register`. `only=[]` is the stock exporter.
         skip: As for `register`.
         reference: As for `register`.
@@ -202,6 +145,7 @@ def verify(
     if tolerance and not (tolerance.rtol >= 0 and tolerance.atol >= 0):
         raise ValueError("rtol and atol must be zero or more.")
     example = calls.example_call(model, args, kwargs)
+    dynamic_shapes = calls.plain_shapes(dynamic_shapes, model, example)
     inputs = {"example": example}
     for i, given in enumerate(more_inputs):
         inputs[f"more_inputs[{i}]"] = calls.further_call(module, given, example, f"more_inputs[{i}]")
@@ -217,10 +161,8 @@ def verify(
                 return VerifyReport(title, False, (advice,), error=_failure(seen.error))
             path, seen.program = _saved(seen.program, Path(folder, "model.onnx")), None
         else:
-            path = (
-                Path(program) if isinstance(program, str | os.PathLike) else _saved(program, Path(folder, "model.onnx"))
-            )
-        file = _File(path, module, example)
+            path = _saved(program, Path(folder, "model.onnx"))
+        file = File(path, module, example)
 
         def shapes() -> Any:
             if dynamic_shapes is not None or program is None or not isinstance(model, torch.nn.Module):
@@ -247,14 +189,14 @@ def verify(
             if other.error is not None:
                 notes.append(f"The stock exporter fails: {_failure(other.error)}")
             else:
-                stock_file = _File(_saved(other.program, Path(folder, "stock.onnx")), module, example)
+                stock_file = File(_saved(other.program, Path(folder, "stock.onnx")), module, example)
                 stock = stock_file.all_runs(oracles, providers)
                 if not any(run.error for run in stock if run.input == "example"):
                     timed = {"stock": stock_file, **timed}
         if timing:
             show("Timing")
-            timings = _timings(timed, module, example, providers)
+            timings = running.timings(timed, module, example, providers)
         ok = all(run.ok for run in runs)
         stock = stock if compare_stock else []
         report = VerifyReport(title, ok, tuple(notes), tuple(runs), stock=tuple(stock), timings=tuple(timings))
-        return _with_fault(report, file, oracles, trace, show)
+        return _with_fault(report, file, oracles, trace, every_op, show)

@@ -64,7 +64,7 @@ def _hooked(owner: Any, name: str, hook: Callable[..., Any]) -> Iterator[None]:
 
 def _stand_in(node: torch.fx.Node, values: dict[str, Any], graph: ir.Graph, opset: Any) -> None:
     """A node with the traced types, so that the ops after an untranslated one are still translated."""
-    traced = node.meta.get("val")
+    traced: Any = node.meta.get("val")
     results = traced if isinstance(traced, tuple | list) else [traced]
     outputs = [_tensors.SymbolicTensor(opset, name=f"{node.name}__{i}") for i in range(len(results))]
     for output, result in zip(outputs, results, strict=True):
@@ -114,7 +114,7 @@ class _Watcher:
         self.seen.replaced += [(node, rules[op]) for node, op in before if op in rules and node.target is not op]
 
     def translate(self, original: Any, model: Any, node: torch.fx.Node, values: Any, **context: Any) -> None:
-        translator = hooks._translator(context["registry"])
+        translator = context["registry"].faithful_ops
         kernel = translator.kernel_for(node)
         earlier, translator.overridden = translator.overridden, set()
         try:
@@ -123,7 +123,7 @@ class _Watcher:
             cause = None if isinstance(error, _errors.DispatchError) else error.__cause__ or error
             self.seen.untranslated.append((node, RefusedError(node.meta[REFUSAL]) if REFUSAL in node.meta else cause))
             _stand_in(node, values, context["graph_like"], context["opset"])
-        if translator.overridden:
+        if kernel and translator.overridden:
             self.seen.replaced.append((node, kernel))
         translator.overridden |= earlier
 

@@ -16,6 +16,16 @@ def line_of(marker):
     raise LookupError(marker)
 
 
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.eval()
+
+    def forward(self, x):
+        return self.function(x)
+
+
 class Spectrum(nn.Module):
     def __init__(self):
         super().__init__()
@@ -80,7 +90,13 @@ def mystery(x: torch.Tensor) -> torch.Tensor:
     return x + 1
 
 
+@torch.library.custom_op("faithful_ops_tests::riddle", mutates_args=())
+def riddle(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    return x + 1, x - 1
+
+
 mystery.register_fake(torch.empty_like)
+riddle.register_fake(lambda x: (torch.empty_like(x), torch.empty_like(x)))
 
 
 class Inner(nn.Module):
@@ -98,8 +114,8 @@ class Blocked(nn.Module):
         for layer in self.layers:
             x = layer(x)
         x = x.reshape(int(x.shape[0]), 4, 4)  # fixed
-        x = torch.linalg.matrix_exp(x)  # matrix_exp
-        return torch.nn.functional.celu(x).to(torch.int16).cumsum(0, dtype=torch.int16)  # no kernel
+        x = torch.mul(*riddle(x))  # riddle
+        return x.to(torch.int16).tril()  # no kernel
 
 
 def blocked():

@@ -1,0 +1,100 @@
+import pytest
+import torch
+from onnxscript import opset18 as op
+from torch import nn
+
+import faithful_ops
+from tests.diagnose import models
+from tests.diagnose.models import Apply, line_of
+
+Dim = torch.export.Dim
+
+
+def lines(finding):
+    return [place.source.rpartition("/")[2] for place in finding.places]
+
+
+def test_every_blocker_is_listed_in_one_call():
+    report = faithful_ops.check(**models.blocked())
+    assert not report.ok
+    assert [(p.kind, p.op, p.count, lines(p)) for p in report.problems] == [
+        ("fixed_size", "x axis 0", 1, [line_of("fixed")]),
+        ("translation", "faithful_ops_tests::mystery", 2, [line_of("mystery")] * 2),
+        ("translation", "faithful_ops_tests::riddle", 1, [line_of("riddle")]),
+        ("kernel", "aten::tril", 1, [line_of("no kernel")]),
+    ]
+    assert [place.module for place in report.problems[1].places] == ["layers.0", "layers.1"]
+    assert all(problem.advice for problem in report.problems)
+
+
+def test_a_clean_model_lists_what_is_replaced_and_why():
+    model, args = models.stft()
+    report = faithful_ops.check(model, args)
+    assert report.ok
+    (stft,) = (finding for finding in report.replacements if finding.op == "aten::stft")
+    assert lines(stft) == [line_of("stft")]
+    assert stft.message == next(kernel.fixes for kernel in faithful_ops.kernels() if kernel.op == "aten::stft")
+    assert not faithful_ops.check(model, args, only=[]).replacements
+
+
+def test_the_users_own_translation_counts():
+    table = {torch.ops.faithful_ops_tests.mystery.default: lambda x: op.Add(x, op.Constant(value_float=1.0))}
+    assert faithful_ops.check(models.Inner().eval(), torch.ones(2), custom_translation_table=table).ok
+
+
+def test_every_uncovered_complex_op_is_listed():
+    model, z = Apply(lambda z: torch.linalg.eigvals(z).exp() + torch.linalg.svdvals(z)), torch.randn(3, 3).cfloat()
+    report = faithful_ops.check(model, z)
+    assert [problem.op for problem in report.problems] == ["aten::linalg_eig", "aten::_linalg_svd"]
+    assert all("complex" in problem.message for problem in report.problems)
+    assert "aten::exp" in [finding.op for finding in report.replacements]
+
+
+@pytest.mark.parametrize("dim", [Dim.AUTO, Dim.DYNAMIC, Dim("n"), "n"], ids=["auto", "dynamic", "named", "string"])
+def test_a_fixed_size_is_found_however_it_was_asked_for(dim):
+    model = nn.Sequential(nn.ReLU(), nn.Linear(16, 3)).eval()
+    (problem,) = faithful_ops.check(model, torch.randn(4, 16), dynamic_shapes={"input": {0: Dim.AUTO, 1: dim}}).problems
+    assert (problem.kind, problem.op, problem.places[0].module) == ("fixed_size", "input axis 1", "1")
+
+
+def test_a_branch_on_a_size_is_noted():
+    model = Apply(lambda x: x * 2 if x.shape[0] < 8 else x)  # branch on a size
+    report = faithful_ops.check(model, torch.randn(4), dynamic_shapes=({0: Dim.AUTO},))
+    assert "x axis 0 is at most 7" in report.notes[0]
+    assert line_of("branch on a size") in report.notes[0]
+
+
+def test_a_model_that_does_not_trace_gets_a_short_report(capfd):
+    class Branching(nn.Module):
+        def forward(self, x):
+            if x.sum() > 0:  # branch on data
+                return models.mystery(x)
+            return x
+
+    report = faithful_ops.check(Branching().eval(), torch.ones(3))
+    assert [problem.kind for problem in report.problems] == ["trace", "translation"]
+    assert lines(report.problems[0]) == [line_of("branch on data")]
+    assert len(str(report).splitlines()) < 20
+    assert capfd.readouterr() == ("", "")
+
+
+def test_cuda_lists_what_will_run_on_the_cpu():
+    model, args = models.stft()
+    stock = faithful_ops.check(model, args, provider="cuda", only=[])
+    assert {(problem.kind, *lines(problem)) for problem in stock.problems} == {("cpu_fallback", line_of("stft"))}
+    ours = faithful_ops.check(model, args, provider="cuda", dynamic_shapes=({0: Dim.AUTO},))
+    assert ours.ok
+    assert "onnxruntime-gpu 1." in ours.notes[0]
+
+
+def test_nodes_inside_a_branch_are_checked():
+    model = Apply(lambda x: torch.cond(x.sum() > 0, torch.sinh, torch.cos, (x,)))
+    (problem,) = faithful_ops.check(model, torch.ones(3), provider="cuda", only=[]).problems
+    assert "Sinh(float)" in problem.message
+
+
+def test_wrong_arguments_raise():
+    with pytest.raises(ValueError, match="Unknown provider 'tpu'"):
+        faithful_ops.check(nn.ReLU(), torch.ones(1), provider="tpu")
+    with pytest.raises(TypeError, match=r"torch\.nn\.Module"):
+        faithful_ops.check(torch.relu, torch.ones(1))
