@@ -65,7 +65,7 @@ class _Failures:
     def dispatch(self, node: torch.fx.Node, registry: Any) -> Any:
         def translate(*args: Any, **kwargs: Any) -> Any:
             sources = (x.args[0] if x.target is operator.getitem else x for x in node.all_input_nodes)
-            verdict = next((self._doomed[x] for x in sources if x in self._doomed), None)
+            verdict = inherited = next((self._doomed[x] for x in sources if x in self._doomed), None)
             try:
                 if verdict is None:
                     function, message = self._dispatch(node, registry)
@@ -74,7 +74,7 @@ class _Failures:
                     verdict = Verdict(REFUSED, f"export: {node.target}: {message}")
             except Exception as error:
                 verdict = _refusal("export", error)
-            if not node.users:
+            if not node.users and inherited is None:
                 # No result leads here, so only smaller exports can tell whose node it is.
                 raise RuntimeError(verdict.why.removeprefix("export: "))
             self._doomed[node] = verdict
