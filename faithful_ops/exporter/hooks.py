@@ -1,14 +1,19 @@
 """Where faithful_ops enters torch's exporter, in the order that an export passes through."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
 
+import onnx_ir as ir
 import torch
 
 from faithful_ops._version import __version__
 from faithful_ops.exporter import bag_results, state
+from faithful_ops.exporter.complex_pass import REFUSAL, keep_complex_whole, lower_complex
+from faithful_ops.exporter.complex_tracing import TraceableCovariances
+from faithful_ops.exporter.precision import onnx_type
 from faithful_ops.exporter.state import Patch
 from faithful_ops.exporter.tracing import KeepSizesSymbolic
 from faithful_ops.exporter.translation import Translator
@@ -32,10 +37,24 @@ def _from_torchlib(original: Original, *args: Any, **kwargs: Any) -> Any:
 
 
 def _capture(original: Original, *args: Any, **kwargs: Any) -> Any:
-    if "fft" not in (state.active() or ()):
+    with contextlib.ExitStack() as modes:
+        for family, mode in (("fft", KeepSizesSymbolic), ("complex", TraceableCovariances)):
+            if family in (state.active() or ()):
+                modes.enter_context(mode())
         return original(*args, **kwargs)
-    with KeepSizesSymbolic():
-        return original(*args, **kwargs)
+
+
+def _number_type(original: Original, dtype: torch.dtype) -> Any:
+    """Beside a complex tensor, torch calls complex() on a symbolic size, which fixes it. `z.mean(-1)` does this."""
+    convert = original(dtype)
+    if not dtype.is_complex or "complex" not in (state.active() or ()):
+        return convert
+    return lambda x: torch.sym_float(x) if isinstance(x, torch.SymInt | torch.SymFloat) else convert(x)
+
+
+def _decomposition_table(original: Original, *args: Any, **kwargs: Any) -> Any:
+    table, options = original(*args, **kwargs), state.active()
+    return keep_complex_whole(table, options) if options else table
 
 
 def _decompose(original: Original, exported_program: torch.export.ExportedProgram, registry: Any) -> Any:
@@ -45,10 +64,11 @@ def _decompose(original: Original, exported_program: torch.export.ExportedProgra
     # Autograd has no part in inference, and fails on some complex views and on max_norm's in-place write.
     with torch.no_grad(), bag_results.with_true_shapes(exported_program, translator):
         program = original(exported_program, registry)
+        lower_complex(program, translator)
     for module in program.graph_module.modules():
         for node in module.graph.nodes:
             kernel = translator.kernel_for(node)
-            node.meta[_OWN_PROMOTION] = kernel is not None and kernel.promotes
+            node.meta[_OWN_PROMOTION] = REFUSAL in node.meta or (kernel is not None and kernel.promotes)
     return program
 
 
@@ -59,7 +79,27 @@ def _promotion_rule(original: Original, node: torch.fx.Node, *args: Any, **kwarg
 
 def _dispatch(original: Original, node: torch.fx.Node, registry: Any) -> Any:
     translator = _translator(registry)
-    return original(node, registry) if translator is None else translator.dispatch(node, original)
+    if translator is None:
+        return original(node, registry)
+    if REFUSAL in node.meta:
+        return None, node.meta[REFUSAL]
+    function, message = translator.dispatch(node, original)
+    if function is None and "complex" in translator.options and isinstance(node.target, torch._ops.HigherOrderOperator):
+        # Control flow only hands its operands on, and a pair is a tensor like any other.
+        function = next((entry.onnx_function for entry in registry.get_decomps(node.target)), None)
+    return function, message
+
+
+def _set_shape_type(original: Original, value: Any, meta_val: Any, complex_to_float: bool) -> None:
+    """torch records the pair's axis only if the value has no type yet, and it does not know complex32."""
+    options = state.active()
+    is_pair = complex_to_float and isinstance(meta_val, torch.Tensor) and meta_val.is_complex()
+    if is_pair and options and options.families and value.dtype in (None, onnx_type(meta_val.dtype)):
+        value.dtype = onnx_type(meta_val.dtype)
+        original(value, meta_val, complex_to_float)
+        value.shape = ir.Shape([*value.shape, 2])
+    else:
+        original(value, meta_val, complex_to_float)
 
 
 def _keep_output_casts(program: torch.export.ExportedProgram) -> None:
@@ -126,9 +166,12 @@ def _exporter(module: str) -> tuple[str]:
 PATCHES = (
     Patch(_exporter("_registration"), "ONNXRegistry.from_torchlib", _from_torchlib),
     Patch(_exporter("_capture_strategies"), "TorchExportNonStrictStrategy._capture", _capture),
+    Patch(("torch._prims_common",), "dtype_to_type_ctor", _number_type, ("dtype",)),
+    Patch(_exporter("_decomp"), "create_onnx_friendly_decomposition_table", _decomposition_table),
     Patch(_exporter("_fx_passes"), "decompose_with_registry", _decompose, ("exported_program", "registry")),
     Patch(("torch.onnx._internal.fx.passes.type_promotion",), "get_type_promotion_rule", _promotion_rule, ("node",)),
     Patch(_exporter("_dispatching"), "dispatch", _dispatch, ("node", "registry")),
+    Patch(_exporter("_core"), "_set_shape_type", _set_shape_type, ("value", "meta_val", "complex_to_float")),
     Patch(_exporter("_core"), "_exported_program_to_onnx_program", _to_onnx_program, ("exported_program", "registry")),
     Patch(_exporter("_onnx_program"), "ONNXProgram.optimize", _optimize),
     Patch(("torch.onnx._internal.torchscript_exporter.utils", "torch.onnx.utils"), "_export", _legacy_export),
