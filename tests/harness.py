@@ -18,6 +18,7 @@ from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
 
 ANY = torch.export.Dim.DYNAMIC
 REFERENCE = "onnx.reference"
+NO_SPINNING = {"session.intra_op.allow_spinning": "0"}  # the tests use more threads than CI has cores
 # Unit roundoff: one rounding moves a value by at most this share of itself.
 U = {torch.float64: 2.0**-53, torch.float32: 2.0**-24, torch.float16: 2.0**-11, torch.bfloat16: 2.0**-8}
 
@@ -160,7 +161,7 @@ def runners(model, provider=CPU):
     """The model, loaded with ONNX Runtime's optimisations on and off."""
     if provider == REFERENCE:
         return [_reference_runner(model)]
-    return [Runner(model, provider, optimize=optimize, threads=4) for optimize in (True, False)]
+    return [Runner(model, provider, optimize=optimize, threads=4, config=NO_SPINNING) for optimize in (True, False)]
 
 
 def relative_error(got, want):

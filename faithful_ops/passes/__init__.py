@@ -5,6 +5,7 @@ from collections.abc import Collection
 import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 
+from faithful_ops.passes.attention import mask_with_infinity
 from faithful_ops.passes.constants import share_constants
 from faithful_ops.passes.optimizer import optimize
 from faithful_ops.passes.rounding import guard_products, lean_arithmetic
@@ -24,6 +25,8 @@ def finish(model: ir.Model, families: Collection[str]) -> None:
         lean_arithmetic(model)
     if "optimizer" in families or "rounding" in families:
         avoid_runtime_faults(model)
+    if "math" in families:
+        mask_with_infinity(model)
     if "fft" in families:
         share_constants(model)
     RemoveUnusedNodesPass()(model)

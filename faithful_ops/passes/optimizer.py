@@ -82,7 +82,6 @@ def _safe_rules() -> list[Any]:
         stock.successive_relu_rule,
         stock.no_op_cast_rule,
         stock.no_op_expand_rule,
-        _guarded(_basic_rules.Flatten2Reshape, _is_not_empty),
         _guarded(_basic_rules.ReshapeReshape, _is_not_empty),
         _guarded(_basic_rules.SlicesSplit, _halves_are_equal),
         stock.no_op_transpose_rule,

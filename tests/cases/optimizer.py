@@ -1,9 +1,10 @@
 """Programs that onnxscript's default rewrites, or ONNX Runtime's own, would change."""
 
 import torch
+import torch.nn.functional as F
 from torch import randn, tensor
 
-from tests.harness import ANY, exact
+from tests.harness import ANY, accurate, exact
 
 
 def scatters(x, i, v):
@@ -18,6 +19,19 @@ def rewrite(name, fn, *args, **rest):
 TINY = tensor([0.0, -0.0, 1e-9, 1.0, 3.0])
 
 CASES = [
+    accurate(
+        "attention/all-masked",
+        None,
+        lambda q, mask: F.scaled_dot_product_attention(q, q, q, mask),
+        randn(1, 2, 3, 4),
+        torch.ones(3, 3, dtype=torch.bool).tril(-1),
+    ),
+    rewrite(
+        "two-layers-on-one-input",
+        lambda x, w: (F.linear(x, w, w[0]), F.linear(x, -w, w[1])),
+        torch.randint(9, (2, 3, 4)).half(),
+        torch.randint(9, (4, 4)).half(),
+    ),
     rewrite(
         "one-bound", lambda x: (x.clamp(min=1), x.clamp_max(1), x.half().clamp_min(1)), tensor([torch.inf, -torch.inf])
     ),
