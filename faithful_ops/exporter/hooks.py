@@ -72,9 +72,10 @@ def _decompose(original: Original, exported_program: torch.export.ExportedProgra
     return program
 
 
-def _promotion_rule(original: Original, node: torch.fx.Node, *args: Any, **kwargs: Any) -> Any:
+def _promotion_rule(original: Original, *args: Any, **kwargs: Any) -> Any:
     """The stock promotion would round a scalar to a half tensor's type before our kernel saw it."""
-    return None if node.meta.pop(_OWN_PROMOTION, False) else original(node, *args, **kwargs)
+    node = next(arg for arg in args if isinstance(arg, torch.fx.Node))  # In torch 2.7 it is not the first.
+    return None if node.meta.pop(_OWN_PROMOTION, False) else original(*args, **kwargs)
 
 
 def _dispatch(original: Original, node: torch.fx.Node, registry: Any) -> Any:
