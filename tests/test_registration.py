@@ -104,6 +104,16 @@ def test_the_users_table_wins_and_gets_promoted_operands():
     assert "aten::mul.Tensor" not in metadata(model)["faithful_ops.overridden"]
 
 
+def test_a_users_onnx_op_keeps_its_half_inputs():
+    def custom(x):
+        return torch.onnx.ops.symbolic("Neg", [x], dtype=x.dtype, shape=x.shape, version=18)
+
+    if torch.__version__ >= "2.8":
+        assert op_types(export(custom, (X,))) == {"Neg"}
+    else:
+        assert not hasattr(torch.onnx, "ops")
+
+
 def test_export_is_for_one_call(tmp_path):
     program = faithful_ops.export(SCALED, (X,), tmp_path / "model.onnx", input_names=["x"], verbose=False)
     assert program.model.graph.inputs[0].name == "x"
@@ -205,3 +215,22 @@ def test_opsets(opset, optimize):
     assert standard in (opset, 18)
     assert {node.domain for node in model.graph.node} <= {"", *(function.domain for function in model.functions)}
     assert_matches(Runner(model)(args), everything(*args), 1e-6)
+
+
+@pytest.mark.parametrize("opset", [13, 17])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda w, i, o: ragged(mode="mean", padding_idx=1)(w, i, o),
+        lambda w, i, o: torch.fft.irfft(torch.fft.rfft(w.flatten())),
+        lambda w, i, o: torch.fft.fft(w.flatten()[:263]),
+        lambda w, i, o: torch.stft(w.flatten(), 16, 5, return_complex=True),
+        lambda w, i, o: torch.add(w.half(), w.half().flip(0), alpha=0.25),
+    ],
+    ids=["bag", "rfft", "bluestein", "stft", "alpha"],
+)
+def test_a_low_opset_gives_a_right_file(fn, opset):
+    args = bags(RAGGED)
+    model = export(fn, args, opset=opset)
+    onnx.checker.check_model(model, full_check=True)
+    assert_matches(Runner(model)(args), fn(*args), 1e-6)

@@ -59,6 +59,12 @@ def _has_complex(arguments: Any) -> bool:
     return any(tensor.is_complex() for tensor in tensors_in(arguments))
 
 
+def _computes_on_values(target: Any) -> bool:
+    """Whether an op means the same in float32. A bit cast does not, and of a third party's op we cannot tell."""
+    known = getattr(target, "namespace", None) in ("aten", "prims", "torchvision")
+    return known and target is not torch.ops.aten.view.dtype
+
+
 def _chosen_kernels(options: Options) -> Iterator[tuple[Any, Kernel]]:
     for kernel in catalogue():
         if kernel.family in options and not kernel.on_tensors and (target := target_of(kernel.op)) is not None:
@@ -155,7 +161,9 @@ class Translator:
     def kernel_for(self, node: torch.fx.Node) -> Kernel | None:
         """Our kernel for this node, unless the user's own translation wins."""
         first = self._first(node)
-        return None if first is None else self._entries.get(first.onnx_function)
+        kernel = None if first is None else self._entries.get(first.onnx_function)
+        # As in `x * 1j`: without the complex family, the stock promotion makes x complex.
+        return None if kernel is not None and kernel.promotes and _has_complex(node) else kernel
 
     def is_users(self, node: torch.fx.Node) -> bool:
         """Whether the user gave a translation for this node."""
@@ -168,7 +176,7 @@ class Translator:
         kernel = self.kernel_for(node)
         if kernel is None:
             function, message = stock_dispatch(node, self.registry)
-            if function is None or self.is_users(node) or not isinstance(node.target, torch._ops.OpOverload):
+            if function is None or self.is_users(node) or not _computes_on_values(node.target):
                 return function, message
             kernel = getattr(function, "kernel", None)
         else:

@@ -76,6 +76,8 @@ class Arithmetic:
         return self.rounded(cast(x, self.wide))
 
     def number(self, x: float, keep: bool) -> np.ndarray:
+        if isinstance(x, complex):
+            raise ValueError(f'the scalar {x} is complex; turn on the "complex" family')
         with np.errstate(over="ignore"):
             wide = np.asarray(x).astype(self.wide.numpy())
             return wide if keep else wide.astype(self.result.numpy())
