@@ -254,6 +254,15 @@ CASES = [
         ],
         IMAGE,
     ),
+    *(
+        exact(
+            f"index/atleast_{n}d",
+            f"aten_atleast_{n}d_sequence",
+            getattr(torch, f"atleast_{n}d"),
+            *(randn([2] * rank).bfloat16() for rank in range(4)),
+        )
+        for n in (1, 2, 3)
+    ),
     exact("index/nonzero", "aten_nonzero", lambda m: (m[0].nonzero(), m[1].nonzero()), MASK),
     exact(
         "index/diagonal",
