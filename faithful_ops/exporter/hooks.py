@@ -98,7 +98,7 @@ def _set_shape_type(original: Original, value: Any, meta_val: Any, complex_to_fl
     if is_pair and options and options.families and value.dtype in (None, onnx_type(meta_val.dtype)):
         value.dtype = onnx_type(meta_val.dtype)
         original(value, meta_val, complex_to_float)
-        value.shape = ir.Shape([*value.shape, 2])
+        value.shape = ir.Shape([*value.shape[: meta_val.ndim], 2])
     else:
         original(value, meta_val, complex_to_float)
 
@@ -114,6 +114,14 @@ def _keep_output_casts(program: torch.export.ExportedProgram) -> None:
     program.graph_module.recompile()
 
 
+def _store_weights_as_pairs(model: ir.Model) -> None:
+    """torch 2.7 leaves a complex weight complex."""
+    for value in model.graph.initializers.values():
+        tensor: Any = value.const_value
+        if tensor is not None and tensor.dtype in (ir.DataType.COMPLEX64, ir.DataType.COMPLEX128):
+            value.const_value = type(tensor)(torch.view_as_real(tensor.raw), name=tensor.name)
+
+
 def _to_onnx_program(original: Original, exported_program: Any, *, registry: Any, **kwargs: Any) -> Any:
     translator = _translator(registry)
     if translator and translator.options.families:
@@ -121,6 +129,8 @@ def _to_onnx_program(original: Original, exported_program: Any, *, registry: Any
     program = original(exported_program, registry=registry, **kwargs)
     if translator:
         options = translator.options
+        if options.families:
+            _store_weights_as_pairs(program.model)
         finish(program.model, options.families)
         program.model.metadata_props.update(
             {
