@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import json
 import os
 import runpy
@@ -36,6 +37,8 @@ def _options(given: argparse.Namespace) -> dict[str, Any]:
 
 
 def _show(renderable: Any) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a module's name may be outside the locale's encoding
     Console(width=None if sys.stdout.isatty() else terminal.WIDTH).print(renderable)
 
 

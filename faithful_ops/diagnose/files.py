@@ -87,6 +87,8 @@ def _imported(source: Path) -> ModuleType:
 
 def _call(path: Path, name: str) -> Any:
     source = existing(path).resolve()
+    if b"\0" in source.read_bytes():
+        raise BadFileError(f"{path} is not valid Python. If it is UTF-16 text, save it as UTF-8.")
     arguments, sys.argv = sys.argv, [str(path)]
     try:
         module = _imported(source)

@@ -38,8 +38,8 @@ class Oracle:
         self.results = flat_results(result)
         if mode and mode.mattered:
             self.notes.append(
-                'Eager ran with the scalars of half-precision sums in float32, as reference="opmath" and CUDA have '
-                'them. To follow CPU eager, pass reference="cpu".'
+                'Eager ran half-precision sums and powers with float32 scalars, as reference="opmath" and CUDA do. '
+                'To follow CPU eager, pass reference="cpu".'
             )
         exact: dict[str, Any] = {}
         if drew:
@@ -65,17 +65,18 @@ class Oracle:
     def _resample(self) -> None:
         """One sample of a few values can be tiny by luck, so a failure is confirmed against more."""
         self._samples = seed = self._samples + 1
-        ulps, mode = 16 if self._has_float64 else 1, eager.Opmath() if self.opmath else None
+        # Without a wider run to compare with, the noise is what one more rounding of each input does.
+        widest = [name for name, x in self._noise.items() if not self._has_float64 or x.eager.dtype == torch.float64]
+        ulps, mode = 1 if widest else 16, eager.Opmath() if self.opmath else None
         # Moved weights or inputs may be outside what the model accepts.
         with contextlib.suppress(Exception):
-            moved, exact = (
-                flat_results(eager.run(self.module, self.call, eager.jitter(seed, ulps), mode)[0]),
-                self.results,
-            )
-            if self._has_float64:
+            moved = flat_results(eager.run(self.module, self.call, eager.jitter(seed, ulps), mode)[0])
+            for name in widest:
+                self._noise[name].add(as_real(moved[name]), self._noise[name].eager)
+            if len(widest) < len(self._noise):
                 exact = flat_results(eager.run_in_float64(self.module, self.call, eager.jitter(seed, ulps)))
-            for name, noise in self._noise.items():
-                noise.add(as_real(moved[name]), as_real(exact[name]))
+                for name, noise in self._noise.items():
+                    noise.add(as_real(moved[name]), as_real(exact[name]))
 
     def _problem(self, noise: Noise, got: torch.Tensor, errors: Errors, excess: float) -> str | None:
         if errors.nan_mismatches or errors.inf_mismatches:

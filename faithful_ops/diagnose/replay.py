@@ -83,8 +83,14 @@ class Replay:
         return [values[node] for node in self.outputs]
 
     def in_float64(self, nodes: list[Node], values: Values) -> Any:
-        """The last of `nodes`, without rounding but for the model's own casts to half precision."""
+        """The last of `nodes`, without rounding but for the model's own casts to half precision.
+
+        If it is float64 already, its inputs are moved by a rounding, to show how much noise to expect.
+        """
         values = dict(values)
+        if values[nodes[-1]].dtype.to_real() == torch.float64:
+            move, sources = eager.jitter(0, 1), (source for node in nodes for source in node.all_input_nodes)
+            values |= {source: move(values[source]) for source in sources if is_tensor(source)}
         for node in nodes:
             values[node] = self.compute(node, values, exactly=True)
             if node is not nodes[-1] and (dtype := node.kwargs.get("dtype")) in eager.HALF_TYPES:

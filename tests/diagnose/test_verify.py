@@ -80,6 +80,13 @@ def test_a_half_precision_transformer_raises_no_false_alarm(dtype):
     assert report.steps
 
 
+def test_float64_has_no_wider_run_and_is_judged_all_the_same():
+    x = torch.randn(8, 400, dtype=torch.float64)
+    faithful_ops.verify(Apply(lambda x: torch.fft.rfft(x).real @ x.T[:201]), x, every_op=True).raise_on_failure()
+    report = faithful_ops.verify(Apply(lambda x: (x @ x.T * 0.1).tanh()), x, only=[])
+    assert report.fault.op == "aten::mul.Tensor"
+
+
 @pytest.mark.parametrize("reference", ["opmath", "cpu"])
 def test_half_scalars_are_judged_by_the_chosen_reference(reference):
     model, x = Apply(lambda x: (x + 0.1).sub_(0.3)), torch.randn(64, 64).half()
@@ -102,7 +109,7 @@ def test_nested_keyword_complex_and_bfloat16_values():
     class Nested(nn.Module):
         def forward(self, batch, *, gain, twice=False):
             signal, mask = batch["pair"]
-            return {"z": [torch.fft.rfft(signal) * mask, None], "half": batch["half"] * gain * (1 + twice)}
+            return {"z": [torch.fft.rfft(signal) * mask], "half": batch["half"] * gain * (1 + twice)}
 
     def batch():
         return {"pair": (torch.randn(3, 16), torch.randn(3, 9, dtype=torch.cfloat)), "half": torch.randn(5).bfloat16()}
@@ -122,12 +129,12 @@ def test_the_model_the_inputs_and_the_process_are_left_as_they_were():
     class Restless(nn.Module):
         def __init__(self):
             super().__init__()
-            self.linear, self.lock, self.calls, self.log = nn.Linear(8, 8), threading.Lock(), 0, []
+            self.linear, self.lock, self.calls, self.log = nn.Linear(8, 8), threading.Lock(), 0, {"state": "new"}
             self.register_buffer("total", torch.zeros(8))
 
         def forward(self, x):
             self.calls += 1
-            self.log.append("called")
+            self.log["state"] = "called"
             self.total += 1
             return self.linear(x.mul_(2)) * 1.000005
 
@@ -141,7 +148,7 @@ def test_the_model_the_inputs_and_the_process_are_left_as_they_were():
     faithful_ops.check(model, x)
     assert faithful_ops.verify(model, x, only=[], timing=True).fault.op == "aten::mul.Tensor"
     torch.testing.assert_close((model.state_dict(), x, torch.get_rng_state()), (state, before, rng), rtol=0, atol=0)
-    assert (model.calls, model.log, torch.get_default_dtype()) == (0, [], torch.float32)
+    assert (model.calls, model.log, torch.get_default_dtype()) == (0, {"state": "new"}, torch.float32)
     assert model.linear.weight is weight
     assert "faithful_ops.version" not in torch.onnx.export(model.linear, (x,), dynamo=True).model.metadata_props
 
