@@ -2,7 +2,7 @@
 
 import nox
 
-OLDEST = ["onnx==1.22.0", "onnx-ir==1.0.0", "onnxruntime==1.23.2", "onnxscript==0.7.2"]
+OLDEST = ["onnx==1.23.0", "onnx-ir==1.0.0", "onnxruntime==1.23.2", "onnxscript==0.7.2"]
 MATRIX = {
     "2.7-oldest": ["torch==2.7.*", *OLDEST],
     "2.8": ["torch==2.8.*"],

@@ -100,7 +100,7 @@ def _with_torchlib_signature(source: str) -> str:
     for argument in (*arguments.args, *arguments.kwonlyargs, arguments.vararg, arguments.kwarg):
         if argument is not None and argument.annotation is not None:
             text = ast.unparse(argument.annotation)
-            if text not in ("bool", "int", "float", "str", "Sequence[int]"):
+            if text not in ("bool", "int", "float", "str"):
                 argument.annotation = ast.Name("TensorType") if text == "ir.Value" else None
     lines = source.splitlines()
     header_end = next(index for index, line in enumerate(lines) if line.endswith(":") and ") ->" in line)

@@ -73,6 +73,9 @@ CASES = [
         lambda x: (x * 0.1, 1e5 * x, x * 0, x * 1, x * tensor(0.1), tensor(0.1) * x, x.clone().mul_(0.1)),
     ),
     *opmath("div", "aten_div", lambda x: (x / 1e5, x / 0.3, x / 0, torch.div(0.3, x), trunc(x, 0.3))),
+    *opmath(
+        "aliases", "aten_div", lambda x: (x.divide(1e5), x.true_divide(tensor(3)), x.multiply(0.1), x.subtract(10.3))
+    ),
     *opmath("floor", "aten_floor_divide", lambda x: (x // 0.3, x // -3, x // 0)),
     *opmath("alpha", "aten_add", lambda a, b: (a + b, torch.add(a, b, alpha=0.3), torch.sub(a, b, alpha=-3.125)), 2),
     *opmath("two-tensors", "aten_div", lambda a, b: (a * b, a / b, a // b), 2),

@@ -13,7 +13,15 @@ from faithful_ops.kernels.graph import BOOL, INT64, cast, const, op
 _EXACT = "eager's bits"
 
 
-@kernel("aten::mul.Tensor", "aten::mul.Scalar", fixes=f"{SCALARS}; the rounding is lost", bound=_EXACT, **OWN_TYPES)
+@kernel(
+    "aten::mul.Tensor",
+    "aten::mul.Scalar",
+    "aten::multiply.Tensor",
+    "aten::multiply.Scalar",
+    fixes=f"{SCALARS}; the rounding is lost",
+    bound=_EXACT,
+    **OWN_TYPES,
+)
 def aten_mul(
     self: Operand, other: Operand, *, reference: str = "opmath", result_type: ir.DataType | None = None
 ) -> ir.Value:
@@ -51,6 +59,10 @@ def _floor_quotient(a: ir.Value, b: ir.Value, dtype: ir.DataType, step: Callable
     "aten::div.Scalar",
     "aten::div.Tensor_mode",
     "aten::div.Scalar_mode",
+    "aten::divide.Tensor",
+    "aten::divide.Scalar",
+    "aten::true_divide.Tensor",
+    "aten::true_divide.Scalar",
     fixes=f"{SCALARS}; floor is off by one near a whole quotient",
     bound=_EXACT,
     **OWN_TYPES,

@@ -53,7 +53,15 @@ def aten_add(
     return _add_scaled(self, other, alpha, False, reference, result_type)
 
 
-@kernel("aten::sub.Tensor", "aten::sub.Scalar", fixes=SCALARS, bound=FUSED, **OWN_TYPES)
+@kernel(
+    "aten::sub.Tensor",
+    "aten::sub.Scalar",
+    "aten::subtract.Tensor",
+    "aten::subtract.Scalar",
+    fixes=SCALARS,
+    bound=FUSED,
+    **OWN_TYPES,
+)
 def aten_sub(
     self: Operand,
     other: Operand,
