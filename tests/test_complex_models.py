@@ -40,7 +40,6 @@ def assert_exports(model, x, provider, dynamic=None, more=()):
             (got,), (want,) = run([example]), as_outputs(model(example))
             assert (got.dtype, got.shape) == (want.dtype, want.shape)
             error = relative_error(got, want)
-            print(f"error {error:.1e}")
             assert error <= 1e-5 or error <= relative_error(want, as_outputs(in_float64(model, example))[0])
 
 

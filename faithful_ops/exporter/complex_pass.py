@@ -92,8 +92,8 @@ class _Lowering:
                     self.graph.erase_node(node)
                 elif node in parts and parts[node][0] in self.values:
                     self._replace(node, self.recorder.parts(self.values[parts[node][0]])[parts[node][1]])
-                elif node.target is operator.getitem and isinstance(self.values.get(node.args[0]), list):  # type: ignore[arg-type]
-                    self._replace(node, self.values[node.args[0]][node.args[1]])  # type: ignore[index]
+                elif node.target is operator.getitem and isinstance(self.values.get(node.args[0]), list):
+                    self._replace(node, self.values[node.args[0]][node.args[1]])
                 elif not (self._is_ours(node) and self._lower(node)):
                     self._keep(node)
         ours = {*self.recorder.added, *self.replaced}
@@ -120,14 +120,15 @@ class _Lowering:
 
     def _lower(self, node: Node) -> bool:
         op: Any = node.target
-        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), self.values.__getitem__)
+        call: Any = torch.fx.node.map_arg((node.args, node.kwargs), self.values.__getitem__)
+        args, kwargs = call
         if op is aten.sym_size.int:
             node.args = self.recorder.real_node(args[0]), args[1] % args[0].ndim
             return False
         try:
             if op in _ON_STORAGE:
                 _check_storage(node)
-            result = self.recorder.run(op, torch.fx.node.map_aggregate(args, lambda x: x), dict(kwargs))
+            result = self.recorder.run(op, args, dict(kwargs))
         except ValueError as error:
             where = f" at {line}" if (line := source_line(node)) else ""
             node.meta[REFUSAL] = f"faithful_ops cannot export {op.name()}{where}: {error}"

@@ -181,7 +181,7 @@ class Recorder(TorchDispatchMode):
     def _from_pair(self, pair: Tensor) -> Tensor:
         return self._stand_in(pair.new_empty(pair.shape[:-1], dtype=pair.dtype.to_complex()), _Forms(pair=pair))
 
-    def _primitive(self, op: Any) -> Callable[..., Tensor] | None:
+    def _primitive(self, op: Any) -> Any:
         return {
             aten.real.default: lambda z: self.parts(z)[0],
             aten.imag.default: lambda z: self.parts(z)[1],

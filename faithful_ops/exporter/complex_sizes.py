@@ -29,7 +29,7 @@ class Sizes:
     def __init__(self, call: Callable[..., Node]) -> None:
         """`call(target, args, value)` adds a node to the graph."""
         self._call = call
-        self._makers: dict[sympy.Basic, Callable[[], Node]] = {}
+        self._makers: dict[sympy.Basic, Callable[[], Any]] = {}
 
     def learn(self, value: Any, source: Callable[[], Node]) -> None:
         """Note that `source()` gives `value`: a symbolic number, or a tensor with the same leading sizes."""

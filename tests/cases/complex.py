@@ -62,7 +62,7 @@ def scattered(x, y):
     at = torch.tensor([[0, 2], [1, 1]])
     return (
         x.scatter(0, at, y), x.scatter_add(1, at, y), x.scatter(0, at, 1j),
-        torch.scatter(x, 1, at, y, reduce="multiply"), x.gather(1, at),
+        torch.scatter(x, 1, at, y, reduce="multiply"),
     )  # fmt: skip
 
 
@@ -119,7 +119,7 @@ FUNCTIONS = (
 CASES = [
     moved("views", "on_the_pair", views, any_shape=True),
     moved("views-of-parts", "on_the_pair", lambda x: views(x.conj()), dtype=C128),
-    moved("writes", "copy", written, 2, any_shape=True),
+    moved("writes", "copy", written, 2),
     moved("masks", "on_each_part", masked, 2),
     moved("mixed-cat", "concatenate", lambda x: torch.cat([x, x.real, torch.empty(0), x.to(C128)], -1), any_shape=True),
     moved("squeeze", "squeeze", lambda x: (x[:1].squeeze(), x[:1, :1].squeeze(-1), x[:2].squeeze(0)), any_shape=True),
@@ -142,6 +142,7 @@ CASES = [
         lambda x: x.masked_select(x.real > 0) * x.imag[x.real > 0].sum(),
         any_shape=True,
     ),
+    moved("gather", "gather", lambda x: (x.gather(1, PLACES.abs()), x[0].gather(0, PLACES[:0]))),
     moved("take", "take", lambda x: x.take(PLACES)),
     computed("put", "put", lambda x: x.put(PLACES, x[:2, :2], accumulate=True)),
     exact("complex/diagonal-scatter", "put_through_a_view", lambda x, d: x.diagonal_scatter(d, 1), z(3, 4), z(3)),

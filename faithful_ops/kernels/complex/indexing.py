@@ -49,6 +49,14 @@ def index_add(self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: O
     return on_each_part(self, dim, index, source, op=aten.index_add.default, result_type=self.dtype)
 
 
+@rule("gather", bound="exact")
+def gather(self: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    z, places = torch.atleast_1d(self), torch.atleast_1d(index)
+    if places.ndim != z.ndim:  # Only an empty index may have another rank.
+        return self.new_zeros(index.shape)
+    return on_each_part(z, dim, places, op=aten.gather.default, result_type=self.dtype).reshape(index.shape)
+
+
 @rule("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_add", bound=_REAL)
 def scatter(self: Tensor, dim: int, index: Tensor, src: Operand, *, reduce: str | None = None, op: Any) -> Tensor:
     z, index = torch.atleast_1d(self), torch.atleast_1d(index)

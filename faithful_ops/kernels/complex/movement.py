@@ -29,7 +29,7 @@ def _part(x: Any, index: int, dtype: torch.dtype) -> Any:
     t t_copy flatten.using_ints unflatten.int unbind.int unbind_copy.int unfold unfold_copy tile
     diagonal diagonal_copy diag_embed block_diag tril triu as_strided as_strided_copy select_scatter
     reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
-    repeat_interleave.self_int channel_shuffle col2im embedding gather index_put _unsafe_index_put index_copy
+    repeat_interleave.self_int channel_shuffle col2im embedding index_put _unsafe_index_put index_copy
     index_fill.int_Scalar index_fill.int_Tensor masked_fill.Scalar masked_fill.Tensor masked_scatter
     fill.Scalar fill.Tensor where.self where.Scalar where.ScalarSelf where.ScalarOther neg trace
     prims::broadcast_in_dim prims::transpose prims::reshape prims::where prims::neg
