@@ -106,11 +106,14 @@ def float64_defaults() -> Iterator[None]:
         torch.set_default_dtype(before)
 
 
-_WITH_SCALARS = frozenset({"add", "radd", "iadd", "sub", "rsub", "isub", "subtract", "pow", "rpow", "ipow"})
+_SUMS = frozenset({"add", "radd", "iadd", "sub", "rsub", "isub", "subtract"})
 
 
 class Opmath(TorchFunctionMode):
-    """CPU eager rounds alpha, and the s of `x + s` and `x ** s`, to a half tensor's type. This keeps them float32."""
+    """CPU eager rounds alpha, and the scalar of `x + s`, to a half tensor's type. This keeps them float32.
+
+    It also takes square roots and small powers of a half tensor as it does in float32.
+    """
 
     mattered = False
 
@@ -118,7 +121,9 @@ class Opmath(TorchFunctionMode):
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "").split(".")[0]
         operands = (*args, *(kwargs[key] for key in ("input", "other") if key in kwargs))
-        if name.strip("_") not in _WITH_SCALARS or len(operands) < 2 or "out" in kwargs:
+        is_power = name.strip("_") in ("pow", "ipow") and len(args) == 2 and isinstance(args[1], int | float)
+        chosen = args[1] in (0.5, -0.5, 3, -2) if is_power else name.strip("_") in _SUMS
+        if not chosen or len(operands) < 2 or "out" in kwargs:
             return func(*args, **kwargs)
         if not any(isinstance(x, torch.Tensor) and x.dtype in HALF_TYPES and x.is_cpu for x in operands):
             return func(*args, **kwargs)

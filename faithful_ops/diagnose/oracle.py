@@ -38,7 +38,7 @@ class Oracle:
         self.results = flat_results(result)
         if mode and mode.mattered:
             self.notes.append(
-                'Eager ran half-precision sums and powers with float32 scalars, as reference="opmath" and CUDA do. '
+                'Eager ran half-precision sums and powers in float32, as reference="opmath" and CUDA do. '
                 'To follow CPU eager, pass reference="cpu".'
             )
         exact: dict[str, Any] = {}

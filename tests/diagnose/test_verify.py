@@ -89,7 +89,7 @@ def test_float64_has_no_wider_run_and_is_judged_all_the_same():
 
 @pytest.mark.parametrize("reference", ["opmath", "cpu"])
 def test_half_scalars_are_judged_by_the_chosen_reference(reference):
-    model, x = Apply(lambda x: (x + 0.1).sub_(0.3)), torch.randn(64, 64).half()
+    model, x = Apply(lambda x: ((x + 0.1).sub_(0.3), (x - torch.inf) ** 0.5)), torch.randn(64, 64).half()
     report = faithful_ops.verify(model, x, reference=reference, rtol=0, atol=0)
     report.raise_on_failure()
     assert any("opmath" in note for note in report.notes) == (reference == "opmath")
