@@ -25,7 +25,7 @@ def _measure_all() -> Found:
     found = {}
     for dtype, count in POINTS.items():
         for stock in (True, False):
-            for name in FUNCTIONS:
+            for name in MENDED[torch.float64] if stock else FUNCTIONS:
                 # A function that does not export or load gets no entry.
                 with contextlib.suppress(Exception):
                     (found[name, dtype, stock],) = measure([name], dtype, count, stock)
@@ -48,8 +48,8 @@ def _tables(found: Found) -> Iterator[str]:
             row = ["refused" if stock is None else _worst(stock.file), _worst(ours.file), _worst(ours.eager)]
             cells += row if name in MENDED[dtype] else [row[0], "as stock", row[2]]
         yield f"| `{name}` | {' | '.join(cells)} |"
-    yield "\nThese are the other functions that pass 4 ULP somewhere. The last column is the largest error as a share of"
-    yield "the result or of 1, whichever is larger.\n"
+    yield "\nThese are the other functions that pass 4 ULP somewhere. The last column is the largest error as a share"
+    yield "of the result or of 1, whichever is larger.\n"
     yield "| function | dtype | ULP | eager's ULP | error |\n" + "| --- " * 5 + "|"
     for (name, dtype, stock), errors in found.items():
         if not stock and name not in MENDED[dtype] and ((errors.file > 4) & (errors.file > errors.eager)).any():

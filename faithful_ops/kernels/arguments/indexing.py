@@ -159,7 +159,7 @@ def aten_as_strided(
     own_offset = 0 if storage_offset is None else traced_input.storage_offset()
     if traced_input.is_contiguous() and own_offset == 0:
         return NotImplemented
-    order = sorted(range(traced_input.ndim), key=lambda axis: -traced_input.stride(axis))
+    order = sorted(range(traced_input.ndim), key=lambda axis: -traced_input.stride()[axis])
     if not traced_input.permute(order).is_contiguous() or not isinstance(own_offset, int):
         raise ValueError(
             "`self` is a view with gaps or repeats, and the file does not have its storage; "

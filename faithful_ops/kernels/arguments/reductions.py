@@ -107,7 +107,7 @@ def _any_true(flags: ir.Value, x: ir.Value, dim: Dims, keepdim: bool) -> ir.Valu
 
 
 def _truth_is_plain(x: ir.Value, dim: Dims) -> bool:
-    return dim not in ([], ()) and x.dtype != ir.DataType.UINT8 and rank_of(x) > 0
+    return dim not in ([], ()) and x.dtype != ir.DataType.UINT8 and rank_of(x) > 0 and not _may_reduce_nothing(x, dim)
 
 
 def _as_truth_of(x: ir.Value, flags: ir.Value) -> ir.Value:
@@ -125,7 +125,7 @@ def _as_truth_of(x: ir.Value, flags: ir.Value) -> ir.Value:
 )
 def aten_any(self: ir.Value, dim: Dims = None, keepdim: bool = False) -> ir.Value:
     """any.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
-    if _truth_is_plain(self, dim) and not _may_reduce_nothing(self, dim):
+    if _truth_is_plain(self, dim):
         return NotImplemented
     return _as_truth_of(self, _any_true(cast(self, BOOL), self, dim, keepdim))
 
@@ -135,7 +135,7 @@ def aten_any(self: ir.Value, dim: Dims = None, keepdim: bool = False) -> ir.Valu
     "aten::all.dim",
     "aten::all.dims",
     family="arguments",
-    fixes="`dim=()` reduces every axis",
+    fixes="all of nothing can be false, and `dim=()` reduces every axis",
     bound="exact",
 )
 def aten_all(self: ir.Value, dim: Dims = None, keepdim: bool = False) -> ir.Value:

@@ -89,7 +89,7 @@ def aten_log_sigmoid(self: ir.Value) -> ir.Value:
     return evaluate(lambda x: 0 - stable_softplus(-x), self)
 
 
-_OF_THE_TERMS = "4 ULP of the larger of the result and its two terms"
+_OF_THE_TERMS = "4 ULP of the result or the larger operand; float64, like eager, also rounds the operands' difference"
 
 
 @kernel("aten::logaddexp", family="math", fixes="the exponentials overflow and underflow", bound=_OF_THE_TERMS)
