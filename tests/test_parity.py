@@ -1,16 +1,31 @@
 """Every row of tests/cases, on both providers and on ONNX's own reference implementation."""
 
 import pytest
+import torch
 
 import faithful_ops
 from tests.cases import CASES
 from tests.harness import REFERENCE, check, exported, metadata
+
+# Cases that an older torch cannot trace, with or without us: the first version that can, and why.
+CANNOT_TRACE = {
+    "fft/stft-aligned": ("2.9", "its traced stft pads the frames, not the signal"),
+}
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: case.name)
 def case(request):
     """Module scope makes pytest run one case's tests together, so they share its export."""
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def _known_failures(request):
+    name = request.getfixturevalue("case").name if "case" in request.fixturenames else None
+    if name in CANNOT_TRACE and torch.__version__ < CANNOT_TRACE[name][0]:
+        request.applymarker(
+            pytest.mark.xfail(reason=CANNOT_TRACE[name][1], raises=torch.onnx.OnnxExporterError, strict=True)
+        )
 
 
 def test_parity(case, provider):

@@ -4,16 +4,17 @@ import types
 import warnings
 
 import onnx
+import onnxruntime
 import pytest
 import torch
 from onnxscript import opset18
 from torch.onnx._internal.exporter import _dispatching
 
 import faithful_ops
-from faithful_ops.diagnose.runtime import Runner
+from faithful_ops.diagnose.runtime import CPU, Runner
 from faithful_ops.exporter import hooks, state
 from tests.cases.embedding_bag import RAGGED, bags, ragged
-from tests.harness import ANY, Call, assert_matches, export, metadata, op_types
+from tests.harness import ANY, REFERENCE, Call, assert_matches, export, metadata, op_types, runners
 
 X = torch.linspace(-3, 3, 999).half()
 SCALED = Call(lambda x: x * 0.1)
@@ -214,7 +215,9 @@ def test_opsets(opset, optimize):
     (standard,) = (entry.version for entry in model.opset_import if entry.domain == "")
     assert standard in (opset, 18)
     assert {node.domain for node in model.graph.node} <= {"", *(function.domain for function in model.functions)}
-    assert_matches(Runner(model)(args), everything(*args), 1e-6)
+    # ONNX Runtime 1.23 ends at opset 23.
+    run, *_ = runners(model, REFERENCE if opset > 23 and onnxruntime.__version__ < "1.25" else CPU)
+    assert_matches(run(args), everything(*args), 1e-6)
 
 
 @pytest.mark.parametrize("opset", [13, 17])

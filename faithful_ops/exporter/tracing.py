@@ -63,9 +63,9 @@ def _window(shape: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
 
     def window(window_length: int, periodic: bool = True, *args: float, **kwargs: Any) -> torch.Tensor:
         k = torch.arange(window_length, dtype=torch.float64, device=kwargs.get("device"))
-        span = torch.full_like(k, window_length - (not periodic))
+        span = torch.full_like(k, window_length if periodic else window_length - 1)
         values = shape(k / span, *args, **{name: kwargs[name] for name in ("alpha", "beta") if name in kwargs})
-        values = torch.where(span + (not periodic) > 1, values, 1.0)
+        values = torch.where(span > int(periodic), values, 1.0)
         return values.to(kwargs.get("dtype") or torch.get_default_dtype())
 
     return window
