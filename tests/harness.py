@@ -15,6 +15,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
+from tools.cuda_assignments import nodes_on_cpu
+from tools.placement import behind_a_layer, misplaced
 
 ANY = torch.export.Dim.DYNAMIC
 REFERENCE = "onnx.reference"
@@ -157,10 +159,19 @@ def _reference_runner(model):
     return run
 
 
-def runners(model, provider=CPU):
+def assert_stays_on_cuda(model, name):
+    model = behind_a_layer(model)
+    on_cpu = nodes_on_cpu(model.SerializeToString())
+    assert not isinstance(on_cpu, str), on_cpu
+    assert not misplaced(name, model, on_cpu)
+
+
+def runners(model, provider=CPU, name=""):
     """The model, loaded with ONNX Runtime's optimisations on and off."""
     if provider == REFERENCE:
         return [_reference_runner(model)]
+    if provider == CUDA:
+        assert_stays_on_cuda(model, name)
     return [Runner(model, provider, optimize=optimize, threads=4, config=NO_SPINNING) for optimize in (True, False)]
 
 
@@ -202,7 +213,7 @@ def right_value(case, args, provider=CPU):
 
 def check(case, provider=CPU, model=None):
     model = model or exported(case)
-    for run in runners(model, provider):
+    for run in runners(model, provider, case.name):
         for args in (case.args, *case.more):
             assert_matches(run(tree_leaves(args)), right_value(case, args, provider), case.tol)
     assert not (found := op_types(model) & set(case.forbid)), f"the graph holds {sorted(found)}"

@@ -9,7 +9,7 @@ from tests.harness import REFERENCE, check, exported, metadata
 
 # Cases that an older torch cannot trace, with or without us: the first version that can, and why.
 CANNOT_TRACE = {
-    "fft/stft-aligned": ("2.9", "its traced stft pads the frames, not the signal"),
+    "fft/stft-aligned": ("2.8", "its traced stft pads the frames, not the signal"),
 }
 
 

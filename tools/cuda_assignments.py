@@ -1,4 +1,4 @@
-"""Run by tools.placement, against the onnxruntime-gpu wheel: prints each file's CPU nodes, or why it did not load."""
+"""The nodes that a CUDA session leaves on the CPU, or why it did not load. tools.placement runs this as a script."""
 
 import json
 import sys
@@ -6,14 +6,14 @@ import sys
 import onnxruntime as ort
 
 
-def nodes_on_cpu(path: str) -> list[tuple[str, str]] | str:
+def nodes_on_cpu(model: str | bytes) -> list[tuple[str, str]] | str:
     options = ort.SessionOptions()
     options.log_severity_level = 4
     # Without the optimisers, nodes keep the names that they have in the file.
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     try:
-        session = ort.InferenceSession(path, options, ["CUDAExecutionProvider"], enable_fallback=False)
+        session = ort.InferenceSession(model, options, ["CUDAExecutionProvider"], enable_fallback=False)
     except Exception as error:
         return str(error)
     if "CUDAExecutionProvider" not in session.get_providers():

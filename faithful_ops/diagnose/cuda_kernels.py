@@ -1,4 +1,4 @@
-"""The kernels of onnxruntime-gpu for standard ops. Written by `python -m tests.diagnose.cuda_table`."""
+"""The kernels of onnxruntime-gpu for standard ops. Written by `python -m tools.cuda_table`."""
 
 VERSION = "1.32.0"
 

@@ -14,7 +14,7 @@ import torch
 
 from faithful_ops.exporter.options import Options
 
-TESTED_TORCH = "2.7, 2.8, 2.13 and 2.14"
+TESTED_TORCH = "2.7, 2.8, 2.13 and 2.16"
 
 
 @dataclass(frozen=True)

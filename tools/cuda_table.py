@@ -1,6 +1,6 @@
 """Rewrite faithful_ops/diagnose/cuda_kernels.py from the installed onnxruntime-gpu wheel. It needs no GPU.
 
-    python -m tests.diagnose.cuda_table
+    python -m tools.cuda_table
 
 The library never reads the registry itself: with that wheel, the call crashes unless TensorRT loads too.
 """
@@ -18,13 +18,13 @@ import onnx
 
 from tools.cuda_stubs import build_stubs
 
-TARGET = Path(__file__).parents[2] / "faithful_ops" / "diagnose" / "cuda_kernels.py"
+TARGET = Path(__file__).parents[1] / "faithful_ops" / "diagnose" / "cuda_kernels.py"
 OLDEST_OPSET, OPEN_ENDED = 18, 2**31 - 1
 CODES = {
     "bool": "b", "int8": "i8", "int16": "i16", "int32": "i32", "int64": "i64", "uint8": "u8", "uint16": "u16",
     "uint32": "u32", "uint64": "u64", "bfloat16": "bf16", "float16": "f16", "float": "f32", "double": "f64",
 }  # fmt: skip
-TEMPLATE = '''"""The kernels of onnxruntime-gpu for standard ops. Written by `python -m tests.diagnose.cuda_table`."""
+TEMPLATE = '''"""The kernels of onnxruntime-gpu for standard ops. Written by `python -m tools.cuda_table`."""
 
 VERSION = "{version}"
 
