@@ -89,7 +89,9 @@ def per_type(dtype):
         tensor([2049.0, 7e4, 1.0004]),
         tensor([2048.0, 4e4, 1.0]),
     )
-    halfway = tensor([1 + U[dtype] + 2.0**-40], dtype=torch.float64)
+    values = torch.arange(2**16).to(torch.int16).view(dtype).double()
+    ties = torch.cat([(values[1:] + values[:-1]) / 2, tensor([65520.0, -0.0, torch.inf, 1e300], dtype=torch.float64)])
+    halfway = torch.cat([ties * (1 + offset) for offset in (0, 2.0**-40, -(2.0**-40), 2.0**-23, -(2.0**-23))])
     yield exact(
         f"{name}/from-float64",
         "aten__to_copy",
