@@ -15,7 +15,7 @@ _BOUND = "that of elimination with partial pivoting"
 
 def _stacked(z: Tensor) -> Tensor:
     """[..., n, m] -> [..., 2n, m], with each row's imaginary part under its real one."""
-    return torch.stack([z.real, z.imag], -2).flatten(-3, -2)
+    return torch.stack([z.real, z.imag], -2).reshape(*z.shape[:-2], 2 * z.shape[-2], z.shape[-1])
 
 
 def _unstacked(x: Tensor) -> Tensor:
@@ -23,7 +23,8 @@ def _unstacked(x: Tensor) -> Tensor:
 
 
 def _as_real_matrix(z: Tensor) -> Tensor:
-    return torch.stack([_stacked(z), _stacked(torch.complex(-z.imag, z.real))], -1).flatten(-2)
+    columns = torch.stack([_stacked(z), _stacked(torch.complex(-z.imag, z.real))], -1)
+    return columns.reshape(*columns.shape[:-2], 2 * z.shape[-1])
 
 
 def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
