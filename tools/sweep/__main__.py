@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextlib
 import functools
 import gc
 import logging
@@ -42,6 +43,9 @@ class Worker:
 
     def __init__(self) -> None:
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _silence)
+
+    def close(self) -> None:
+        self._pool.shutdown()
 
     def run(self, keys: list[Key], stock: bool) -> dict[Key, Verdict]:
         try:
@@ -123,8 +127,8 @@ def main() -> int:
     if not any(jobs.values()):
         parser.error(f"no entry is named like {' or '.join(options.patterns)}")
     _warm_up()
-    worker = Worker()
-    return max(int(_sweep(worker, names, dtype, options)) for dtype, names in jobs.items())
+    with contextlib.closing(Worker()) as worker:
+        return max(int(_sweep(worker, names, dtype, options)) for dtype, names in jobs.items())
 
 
 if __name__ == "__main__":

@@ -1,0 +1,64 @@
+"""A quick part of the OpInfo sweep, and checks of the sweep itself."""
+
+import pytest
+import torch
+
+from tools.sweep import MATCH, REFUSED, WRONG, faults, results, sweep
+from tools.sweep.report import MARK, generated, lost
+from tools.sweep.samples import Sample
+from tools.sweep.verdicts import eager, judge
+
+# Entries that the stock exporter gets silently wrong.
+MENDED = [
+    "_upsample_bilinear2d_aa", "argwhere", "masked.argmax", "native_batch_norm", "nn.functional.avg_pool[23]d",
+    "nn.functional.binary_cross_entropy_with_logits", "nn.functional.logsigmoid", "scatter_reduce.mean",
+    "special.erfcx", "special.log_ndtr", "var.unbiased",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16], ids=str)
+def test_mended_entries(dtype):
+    # ONNX Runtime has no float64 AveragePool.
+    assert not faults(MENDED, dtype, limit=8 if dtype == torch.float32 else 2, allow_refusal=dtype == torch.float64)
+
+
+def test_one_export_tells_three_outcomes_apart():
+    found = sweep(["abs", "cummax", "digamma", "equal", "special.log_ndtr"], stock=True)
+    kinds = {key.name: verdict.kind for key, verdict in found.items() if key.number == 0}
+    assert kinds == {"abs": MATCH, "cummax": REFUSED, "digamma": REFUSED, "equal": REFUSED, "special.log_ndtr": WRONG}
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda y: [y * (1 + 1e-4)],
+        lambda y: [y.double()],
+        lambda y: [y[None]],
+        lambda y: [y, y],
+        lambda y: [y.index_fill(0, torch.tensor(0), torch.nan)],
+        lambda y: [y.nan_to_num()],
+    ],
+    ids=["values", "dtype", "shape", "count", "nan", "infinity"],
+)
+def test_the_judge_sees_each_kind_of_fault(spoil):
+    sample = Sample(torch.exp, ((torch.tensor([0.5, 1, 200]),), {}))
+    want = eager(sample)
+    assert judge(sample, [want[0] * (1 + 2**-23)], want).kind == MATCH
+    assert judge(sample, spoil(want[0]), want).kind == WRONG
+
+
+def test_random_samples_are_left_out():
+    assert eager(Sample(torch.rand_like, ((torch.ones(3),), {}))) is None
+
+
+@pytest.mark.parametrize("dtype", results.DTYPES)
+def test_stored_results_have_nothing_wrong_or_lost(dtype):
+    stock, faithful = (results.load(results.FOLDER, dtype, exporter) for exporter in ("stock", "faithful"))
+    assert stock and faithful
+    assert not [name for name, letters in faithful.items() if WRONG in letters]
+    assert not lost(stock, faithful)
+
+
+def test_the_page_shows_the_stored_results():
+    page = (results.DOCS / "coverage.md").read_text(encoding="utf-8")
+    assert page.partition(MARK)[2].strip() == generated(results.FOLDER).strip(), "run python -m tools.sweep --report"
