@@ -96,11 +96,8 @@ def _set_shape_type(original: Original, value: Any, meta_val: Any, complex_to_fl
     options = state.active()
     is_pair = complex_to_float and isinstance(meta_val, torch.Tensor) and meta_val.is_complex()
     if is_pair and options and options.families and value.dtype in (None, onnx_type(meta_val.dtype)):
-        value.dtype = onnx_type(meta_val.dtype)
-        original(value, meta_val, complex_to_float)
-        value.shape = ir.Shape([*value.shape[: meta_val.ndim], 2])
-    else:
-        original(value, meta_val, complex_to_float)
+        meta_val = meta_val.new_empty((*meta_val.shape, 2), dtype=meta_val.dtype.to_real())
+    original(value, meta_val, complex_to_float)
 
 
 def _keep_output_casts(program: torch.export.ExportedProgram) -> None:
