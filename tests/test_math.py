@@ -77,3 +77,12 @@ def test_multinomial_draws_as_eager_does():
     chances = (weights[:, None] * weights / (1 - weights[:, None])).fill_diagonal_(0)
     # Six standard deviations of a share.
     assert ((shares - chances).abs() <= 6 * (chances / draws).sqrt()).all()
+
+
+def test_dropout_in_training_drops_its_share():
+    x = torch.ones(20_000)
+    for run in runners(export(lambda x: F.dropout(x, 0.75) + 1, (x,))):
+        (y,) = run([x])
+        assert y.unique().tolist() == [1, 5]
+        # Six standard deviations of the share.
+        assert abs((y == 1).float().mean() - 0.75) < 6 * (0.75 * 0.25 / len(x)) ** 0.5

@@ -312,5 +312,6 @@ CASES = [
         tensor([[9, 0, 1e-3, 0, 1]] * 50),
     ),
     exact("options/quantize", "quantized_decomposed_quantize_per_tensor", quantized, SCORES),
+    exact("options/dropout", "aten_native_dropout", lambda x: F.dropout(x, 1.0) + 1, SCORES.half()),
     exact("options/item", "aten__local_scalar_dense", lambda x: x * x[0].item(), randn(3).double()),
 ]

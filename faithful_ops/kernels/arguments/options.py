@@ -88,6 +88,20 @@ def aten_addbmm(self: ir.Value, batch1: ir.Value, batch2: ir.Value, beta: float 
 
 
 @kernel(
+    "aten::native_dropout",
+    family="arguments",
+    fixes="ONNX Runtime deletes a Dropout node even if `train` is true",
+    bound="eager's distribution, from the runtime's own generator",
+)
+def aten_native_dropout(input: ir.Value, p: float, train: bool | None = True) -> tuple[ir.Value, ir.Value]:
+    """native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)"""
+    if train is False or p == 0:
+        return NotImplemented
+    kept = op.Less(op.RandomUniformLike(cast(input, FLOAT)), const(1 - p, FLOAT))
+    return evaluate(lambda x: x * Real.of(kept, x.dtype) * (0 if p == 1 else 1 / (1 - p)), input), kept
+
+
+@kernel(
     "aten::multinomial",
     family="arguments",
     fixes="it always draws with replacement",
