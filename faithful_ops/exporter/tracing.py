@@ -71,8 +71,13 @@ def _window(shape: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     return window
 
 
+def _cos_of_turns(t: torch.Tensor) -> torch.Tensor:
+    """ONNX Runtime 1.23 has a float64 Sin, but no Cos."""
+    return torch.sin(2 * math.pi * (t + 0.25))
+
+
 def _hamming(t: torch.Tensor, alpha: float = 0.54, beta: float = 0.46) -> torch.Tensor:
-    return alpha - beta * torch.cos(2 * math.pi * t)
+    return alpha - beta * _cos_of_turns(t)
 
 
 def _kaiser(t: torch.Tensor, beta: float = 12.0) -> torch.Tensor:
@@ -88,7 +93,7 @@ _SYMBOLIC_FORMS: dict[Any, Callable[..., torch.Tensor]] = {
     torch.fft.rfftfreq: _frequencies(onesided=True),
     torch.hann_window: _window(lambda t: _hamming(t, 0.5, 0.5)),
     torch.hamming_window: _window(_hamming),
-    torch.blackman_window: _window(lambda t: _hamming(t, 0.42, 0.5) + 0.08 * torch.cos(4 * math.pi * t)),
+    torch.blackman_window: _window(lambda t: _hamming(t, 0.42, 0.5) + 0.08 * _cos_of_turns(2 * t)),
     torch.bartlett_window: _window(lambda t: 1 - (2 * t - 1).abs()),
     torch.kaiser_window: _window(_kaiser),
 }
