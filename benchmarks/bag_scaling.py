@@ -1,5 +1,6 @@
-"""How embedding_bag's time and peak memory grow. Prints a Markdown table. Linux only."""
+"""How embedding_bag's time and peak memory grow. Prints a Markdown table. Linux with glibc only."""
 
+import ctypes
 import logging
 import re
 import tempfile
@@ -37,6 +38,7 @@ def measure(path: Path, layer: torch.nn.EmbeddingBag, name: str) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    ctypes.CDLL(None).malloc_trim(0)  # or the run would reuse freed pages, unseen
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     # A mapped table's pages are the file's own, not a copy.
     before = _megabytes("VmRSS") - _megabytes("RssFile")
