@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +25,9 @@ from tools.quick_exports import cache_torchlib_signatures
 EXCEPTIONS = {
     "DFT": "*",  # CUDA has none, and only a transform of dynamic length uses it.
     "MatMul": "addmm/integers",  # CUDA has no integer product, in PyTorch either.
+    "ArgMax": "math/amax",  # Of integers, which CUDA's kernel does not take. A float would lose their low bits.
+    "ArgMin": "math/amin",
+    "ReduceProd": "reduce/dtype",  # Of int64, likewise.
     # The stock translation of a split into chunks of dynamic size, and what reads its result.
     **dict.fromkeys(("SplitToSequence", "SequenceAt", "Mul"), "rewrite/dynamic-split"),
 }
@@ -71,6 +75,7 @@ def main() -> int:
     parser.add_argument("patterns", nargs="*", default=["*"], help="the names of the cases to check")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
     cache_torchlib_signatures()
     from tests.cases import CASES
     from tests.harness import exported
