@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
+from tests.placement import behind_a_layer, misplaced
 from tools.cuda_assignments import nodes_on_cpu
-from tools.placement import behind_a_layer, misplaced
 
 ANY = torch.export.Dim.DYNAMIC
 REFERENCE = "onnx.reference"
@@ -74,6 +74,21 @@ def computed_in(dtype, fn):
     return oracle
 
 
+def in_dtype(case, dtype):
+    """The case with its floating inputs and parameters converted, or None if eager does not take them."""
+    fn = copy.deepcopy(case.fn).to(dtype) if isinstance(case.fn, torch.nn.Module) else case.fn
+    try:
+        # bfloat16 has no complex twin, and float16's is experimental.
+        if dtype.itemsize == 2 and any(t.is_complex() for t in tree_leaves(case.args)):
+            return None
+        args = _converted(dtype, case.args)
+        with torch.no_grad():
+            fn(*tree_map_only(torch.Tensor, torch.clone, args))
+    except (RuntimeError, TypeError):
+        return None
+    return replace(case, fn=fn, args=args)
+
+
 def accurate(name, kernel, fn, *args, tol=1e-6, **rest):
     """A case that is judged against float64."""
     return Case(name, kernel, fn, args, tol, computed_in(torch.float64, fn), **rest)
@@ -123,6 +138,12 @@ def op_types(model):
 
 def metadata(model):
     return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def kernels_used(model):
+    """The names of the catalogue's functions that made this model."""
+    used = metadata(model)["faithful_ops.overridden"].split(",")
+    return {kernel.function.__name__ for kernel in faithful_ops.kernels() if kernel.op in used}
 
 
 def as_outputs(result):

@@ -39,7 +39,7 @@ def test_ordinary_calls_keep_their_stock_translation():
         x = F.interpolate(x, (4, 4), mode="bicubic", antialias=True)
         x = F.layer_norm(F.gelu(F.elu(F.softplus(F.hardswish(F.leaky_relu(F.mish(x)))))), (4,))
         scores = x.sigmoid().erf().atan().mean(2).norm(dim=2).softmax(1).log_softmax(1)
-        return F.cross_entropy(scores, labels), labels.argmax(), (scores > 0).any(), scores[labels]
+        return F.cross_entropy(scores, labels), labels.argmax(), (scores > 0).any(1), scores[labels]
 
     args = torch.randn(2, 3, 16, 16), torch.randn(3), torch.tensor([0, 1])
     model = export(ordinary, args, ({0: ANY, 2: ANY, 3: ANY}, None, {0: ANY}), only=["math", "arguments"])
@@ -47,25 +47,13 @@ def test_ordinary_calls_keep_their_stock_translation():
     assert {"AveragePool", "BatchNormalization", "Resize", "Sigmoid", "LayerNormalization"} <= op_types(model)
 
 
-@pytest.mark.parametrize(
-    ("fn", "x", "message"),
-    [
-        (lambda x: x[:, :2].as_strided((2,), (4,)), torch.randn(3, 4), "as_strided.*view with gaps.*contiguous"),
-        (
-            lambda x: F.interpolate(x, (3, 3), mode="bilinear", antialias=True, align_corners=True),
-            torch.ones(1, 1, 8, 8, dtype=torch.uint8),
-            r"_upsample_bilinear2d_aa.*align_corners.*float\(\)",
-        ),
-    ],
-    ids=["as_strided", "uint8-antialias"],
-)
-def test_what_onnx_cannot_say_is_refused(fn, x, message):
+def test_what_onnx_cannot_say_is_refused():
     with pytest.raises(Exception) as caught:
-        export(fn, (x,))
+        export(lambda x: x[:, :2].as_strided((2,), (4,)), (torch.randn(3, 4),))
     error = caught.value
     while error.__cause__:
         error = error.__cause__
-    with pytest.raises(RefusedError, match=message):
+    with pytest.raises(RefusedError, match=r"as_strided.*view with gaps.*contiguous"):
         raise error
 
 
@@ -79,9 +67,16 @@ def test_multinomial_draws_as_eager_does():
     assert ((shares - chances).abs() <= 6 * (chances / draws).sqrt()).all()
 
 
-def test_dropout_in_training_drops_its_share():
+def _attend_to_one_key(x):
+    key = x[:1].view(1, 1, 1, 1)
+    return F.scaled_dot_product_attention(x.view(1, 1, -1, 1), key, key, dropout_p=0.75)
+
+
+@pytest.mark.parametrize("opset", [18, 23])
+@pytest.mark.parametrize("drop", [lambda x: F.dropout(x, 0.75), _attend_to_one_key], ids=["dropout", "attention"])
+def test_dropout_in_training_drops_its_share(drop, opset):
     x = torch.ones(20_000)
-    for run in runners(export(lambda x: F.dropout(x, 0.75) + 1, (x,))):
+    for run in runners(export(lambda x: drop(x) + 1, (x,), opset=opset)):
         (y,) = run([x])
         assert y.unique().tolist() == [1, 5]
         # Six standard deviations of the share.

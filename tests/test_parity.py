@@ -5,7 +5,7 @@ import torch
 
 import faithful_ops
 from tests.cases import CASES
-from tests.harness import REFERENCE, check, exported, metadata
+from tests.harness import REFERENCE, check, exported, kernels_used
 
 # Cases that an older torch cannot trace, with or without us: the first version that can, and why.
 CANNOT_TRACE = {
@@ -37,9 +37,7 @@ def test_reference_implementation(case):
 
 
 def test_uses_its_kernel(case):
-    used = metadata(exported(case))["faithful_ops.overridden"].split(",")
-    functions = {kernel.function.__name__ for kernel in faithful_ops.kernels() if kernel.op in used}
-    assert case.kernel in functions | {None}
+    assert case.kernel in kernels_used(exported(case)) | {None}
 
 
 def test_every_kernel_has_a_case():

@@ -1,10 +1,9 @@
-"""Check, with no GPU, that ONNX Runtime's CUDA provider takes the data path of every parity case.
+"""Check, with no GPU, that ONNX Runtime's CUDA provider takes the data path of every kernel in every dtype.
 
 This is a placement check: each graph is loaded, and none is run. It says nothing about values.
 """
 
 import argparse
-import copy
 import fnmatch
 import json
 import logging
@@ -17,47 +16,36 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
+import torch
+from torch.utils._pytree import tree_leaves
 
+from tests.cases import CASES
+from tests.harness import Case, exported, in_dtype, kernels_used
+from tests.placement import behind_a_layer, misplaced
 from tools.cuda_stubs import build_stubs
 from tools.quick_exports import cache_torchlib_signatures
 
-# The only ops on the data path that may run on the CPU, and in which cases.
-EXCEPTIONS = {
-    "DFT": "*",  # CUDA has none, and only a transform of dynamic length uses it.
-    "MatMul": "addmm/integers",  # CUDA has no integer product, in PyTorch either.
-    "ArgMax": "math/amax",  # Of integers, which CUDA's kernel does not take. A float would lose their low bits.
-    "ArgMin": "math/amin",
-    "ReduceProd": "reduce/dtype",  # Of int64, likewise.
-    # The stock translation of a split into chunks of dynamic size, and what reads its result.
-    **dict.fromkeys(("SplitToSequence", "SequenceAt", "Mul"), "rewrite/dynamic-split"),
-}
+DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
-def data_nodes(graph: onnx.GraphProto, data: set[str]) -> Iterator[onnx.NodeProto]:
-    """The nodes that read the values of the model's inputs. Work on shapes belongs on the CPU."""
-    for node in graph.node:
-        subgraphs = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-        for subgraph in subgraphs:
-            yield from data_nodes(subgraph, data | {value.name for value in subgraph.input[2:]})
-        if subgraphs or (node.op_type not in ("Shape", "Size") and data.intersection(node.input)):
-            data.update(node.output)
-            yield node
+def _own_dtype(case: Case) -> torch.dtype | None:
+    weights = case.fn.parameters() if isinstance(case.fn, torch.nn.Module) else ()
+    types = (t.dtype.to_real() for t in (*tree_leaves(case.args), *weights))
+    return next((dtype for dtype in types if dtype in DTYPES), None)
 
 
-def behind_a_layer(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Put a node after each input. The runtime keeps a node on the CPU if it reads only inputs and sizes."""
-    model = copy.deepcopy(model)
-    for value in model.graph.input:
-        outer = f"{value.name}.outer"
-        model.graph.node.insert(0, onnx.helper.make_node("Identity", [outer], [value.name], outer))
-        value.name = outer
-    return model
-
-
-def misplaced(name: str, model: onnx.ModelProto, on_cpu: list[tuple[str, str]]) -> set[str]:
-    """The op types that the CPU runs on data, exceptions aside."""
-    data = {node.name for node in data_nodes(model.graph, {value.name for value in model.graph.input})}
-    return {op for node, op in on_cpu if node in data and not fnmatch.fnmatch(name, EXCEPTIONS.get(op, ""))}
+def graphs(cases: list[Case], every_case: bool) -> Iterator[tuple[Case, torch.dtype | None, onnx.ModelProto]]:
+    """Each case as it stands. Then each kernel in the dtypes that its cases lack, unless it leaves one to stock."""
+    covered = set()
+    for case in cases:
+        covered.add((case.kernel, _own_dtype(case)))
+        yield case, _own_dtype(case), exported(case)
+    for case in (case for case in cases if case.kernel and _own_dtype(case)):
+        for dtype in DTYPES:
+            wanted = dtype != _own_dtype(case) if every_case else (case.kernel, dtype) not in covered
+            if wanted and (twin := in_dtype(case, dtype)) and case.kernel in kernels_used(model := exported(twin)):
+                covered.add((case.kernel, dtype))
+                yield case, dtype, model
 
 
 def assignments(wheel: Path, files: list[Path], scratch: Path) -> list[list[tuple[str, str]] | str]:
@@ -73,25 +61,23 @@ def main() -> int:
         "wheel", type=Path, help="a folder made by `pip install --no-deps --target DIR onnxruntime-gpu`"
     )
     parser.add_argument("patterns", nargs="*", default=["*"], help="the names of the cases to check")
+    parser.add_argument("--every-case", action="store_true", help="convert all of a kernel's cases, not one")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     cache_torchlib_signatures()
-    from tests.cases import CASES
-    from tests.harness import exported
-
     cases = [case for case in CASES if any(fnmatch.fnmatch(case.name, pattern) for pattern in arguments.patterns)]
     with tempfile.TemporaryDirectory() as scratch:
-        files = [Path(scratch, f"{index}.onnx") for index in range(len(cases))]
-        for case, file in zip(cases, files, strict=True):
-            onnx.save(behind_a_layer(exported(case)), file)
-        failed = 0
-        for case, file, found in zip(cases, files, assignments(arguments.wheel, files, Path(scratch)), strict=True):
-            problem = found if isinstance(found, str) else sorted(misplaced(case.name, onnx.load(file), found))
-            if problem:
+        files, failed = {}, 0
+        for index, (case, dtype, model) in enumerate(graphs(cases, arguments.every_case)):
+            onnx.save(behind_a_layer(model), file := Path(scratch, f"{index}.onnx"))
+            files[file] = case.name, str(dtype).removeprefix("torch.")
+        for file, found in zip(files, assignments(arguments.wheel, list(files), Path(scratch)), strict=True):
+            name, dtype = files[file]
+            if problem := found if isinstance(found, str) else sorted(misplaced(name, onnx.load(file), found)):
                 failed += 1
-                print(f"{case.name}: {problem}")
-    print(f"placement: {len(cases) - failed} passed, {failed} failed")
+                print(f"{name} in {dtype}: {problem}")
+    print(f"placement: {len(files) - failed} passed, {failed} failed")
     return int(failed > 0 or not cases)
 
 

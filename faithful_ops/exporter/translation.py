@@ -14,11 +14,9 @@ from torch.onnx._internal.exporter import _registration
 from torch.utils._pytree import tree_leaves
 
 from faithful_ops.exporter.options import Options
-from faithful_ops.exporter.precision import onnx_type, with_exact_scalars, with_one_rounding
+from faithful_ops.exporter.precision import Translation, onnx_type, with_exact_scalars, with_one_rounding
 from faithful_ops.kernels.catalogue import Kernel, catalogue
 from faithful_ops.kernels.graph import op
-
-Translation = Callable[..., Any]
 
 
 class RefusedError(ValueError):
@@ -77,12 +75,13 @@ def _keywords(function: Translation) -> frozenset[str]:
     return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
 
 
-def _context(node: torch.fx.Node | None, options: Options) -> dict[str, Callable[[], Any]]:
+def _context(node: torch.fx.Node | None, options: Options, stock: Translation | None) -> dict[str, Callable[[], Any]]:
     """What a kernel can ask for, by having a keyword-only parameter of that name."""
+    always = {"reference": lambda: options.reference, "stock": lambda: stock}
     if node is None:
-        return {"reference": lambda: options.reference}
+        return always
     return {
-        "reference": lambda: options.reference,
+        **always,
         "result_type": lambda: onnx_type(tensors_in(node)[0].dtype),
         "traced_on": lambda: tensors_in(node)[0].device.type,
         "traced_input": lambda: tensors_in(node.args[0])[0],
@@ -91,8 +90,11 @@ def _context(node: torch.fx.Node | None, options: Options) -> dict[str, Callable
     }
 
 
-def _call_kernel(kernel: Kernel, options: Options, node: torch.fx.Node | None, args: Any, kwargs: Any) -> Any:
-    context = {name: get() for name, get in _context(node, options).items() if name in _keywords(kernel.function)}
+def _call_kernel(
+    kernel: Kernel, options: Options, node: torch.fx.Node | None, stock: Translation | None, args: Any, kwargs: Any
+) -> Any:
+    asked = _keywords(kernel.function)
+    context = {name: get() for name, get in _context(node, options, stock).items() if name in asked}
     try:
         result = kernel.function(*args, **kwargs, **context)
     except ValueError as error:
@@ -113,7 +115,7 @@ def _entry(kernel: Kernel, options: Options, stock: Translation | None) -> Trans
     """A kernel in the form that torch's registry takes."""
 
     def translate(*args: Any, **kwargs: Any) -> Any:
-        result = _call_kernel(kernel, options, None, args, kwargs)
+        result = _call_kernel(kernel, options, None, stock, args, kwargs)
         return stock(*args, **kwargs) if result is NotImplemented and stock else result
 
     # torch 2.7 and 2.8 match a function's parameters against the op's. Having none, it matches every call.
@@ -188,15 +190,18 @@ class Translator:
         return function, message
 
     def _bound(self, kernel: Kernel, node: torch.fx.Node, stock_dispatch: Callable[..., Any]) -> Translation:
-        def translate(*args: Any, **kwargs: Any) -> Any:
-            result = _call_kernel(kernel, self.options, node, args, kwargs)
-            if result is not NotImplemented:
-                self.overridden.add(kernel.op)
-                return result
-            stock, message = stock_dispatch(node, self._stock)
-            if stock is None:
+        def stock(*args: Any, **kwargs: Any) -> Any:
+            function, message = stock_dispatch(node, self._stock)
+            if function is None:
                 raise RefusedError(f"{kernel.op} has no translation for these arguments: {message}")
-            return stock(*args, **kwargs)
+            return function(*args, **kwargs)
+
+        def translate(*args: Any, **kwargs: Any) -> Any:
+            result = _call_kernel(kernel, self.options, node, stock, args, kwargs)
+            if result is NotImplemented:
+                return stock(*args, **kwargs)
+            self.overridden.add(kernel.op)
+            return result
 
         translate.__qualname__ = kernel.function.__name__
         return translate

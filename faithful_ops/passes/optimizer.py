@@ -3,6 +3,7 @@
 The rules are listed by name, so one that a later onnxscript adds does not run until it has been read.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -51,6 +52,20 @@ def _guarded(rule: Any, is_safe: Callable[[ir.Node], bool]) -> Any:
 
     guarded: Any = type(rule.__name__, (rule,), {"check": check})
     return guarded.rule()
+
+
+def only_at_its_op(rule: Any) -> Any:
+    """onnxscript tries every rule at every node, and a rule with two results walks the whole graph each time."""
+    ends_in = rule._target_pattern.output_nodes[0].op_identifier()
+    if ends_in is None:
+        return rule
+
+    def try_rewrite(model: ir.Model, graph: ir.Graph, node: ir.Node, **options: Any) -> Any:
+        return rule.try_rewrite(model, graph, node, **options) if node.op_type == ends_in[1] else None
+
+    quick = copy.copy(rule)
+    quick.try_rewrite = try_rewrite
+    return quick
 
 
 def _input_size(node: ir.Node, axis: int) -> int | None:
@@ -154,7 +169,7 @@ def optimize(model: ir.Model) -> None:
                 should_fold=_should_fold,
             ),
             _RemoveExactNoOps(),
-            rewriter.RewritePass(_safe_rules()),
+            rewriter.RewritePass([only_at_its_op(rule) for rule in _safe_rules()]),
             ir_passes.RemoveUnusedNodesPass(),
             ir_passes.RemoveUnusedFunctionsPass(),
             ir_passes.RemoveUnusedOpsetsPass(),

@@ -242,8 +242,33 @@ CASES = [
     exact(
         "index/runs",
         "aten_unique_consecutive",
-        lambda i: (*i.unique_consecutive(True, True), i[0].int().unique_consecutive()),
+        lambda i: (*i.unique_consecutive(True, True), i[0].int().unique_consecutive(), (i / 2).unique_consecutive()),
         tensor([[2**31 - 1, 3, 3], [3, -1, 7]]),
+    ),
+    exact(
+        "index/unique",
+        "aten__unique2",
+        lambda x: (*x.unique(True, True, True), x.unique()),
+        tensor([1, NAN, 3, -INF, INF, NAN, 3, 0, 7, 1]),
+        dynamic=({0: ANY},),
+        more=[(randn(500).round() + 0.5,)],
+    ),
+    exact("index/squeeze", "aten_squeeze_dim", lambda x: (x.squeeze(1) * 2, x.squeeze(0)), IMAGE),
+    exact(
+        "interpolate/bytes",
+        "aten_upsample_linear_vec",
+        lambda x: [
+            F.interpolate(x, mode="bilinear", size=(5, 17)),
+            F.interpolate(x, mode="bilinear", size=(5, 4), antialias=True),
+            F.interpolate(x, mode="bicubic", scale_factor=(1.7, 1.01), align_corners=True),
+            F.interpolate(x, mode="bicubic", size=(4, 23), antialias=True),
+        ],
+        torch.randint(256, IMAGE.shape, dtype=torch.uint8),
+        dynamic=({2: ANY, 3: ANY},),
+        more=[(torch.randint(256, (1, 2, 41, 7), dtype=torch.uint8),)],
+    ),
+    exact(
+        "reduce/any-dynamic", "aten_any", lambda m: (m.any(), m.all(0)), MASK, dynamic=({0: ANY},), more=[(MASK[:0],)]
     ),
     accurate("reduce/mse", "aten_mse_loss", lambda x: [F.mse_loss(y, 2 * y) for y in (x[:0], x[x > 0])], SCORES),
     exact(
@@ -267,7 +292,7 @@ CASES = [
     exact(
         "index/diagonal",
         "aten_diagonal",
-        lambda x: [x.log().mul(0).add(x).diagonal(k, -1, 2) for k in (0, 2, -3, 30)],
+        lambda x: [x.log().mul(0).add(x).diagonal(k, -1, 2) for k in (0, 2, -3, 30)] + [(x > 0).diagonal(0, 2, 3)],
         IMAGE,
         **ANY_IMAGE,
     ),

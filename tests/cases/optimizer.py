@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import randn, tensor
 
-from tests.harness import ANY, accurate, exact
+from tests.harness import ANY, exact
 
 
 def scatters(x, i, v):
@@ -19,13 +19,6 @@ def rewrite(name, fn, *args, **rest):
 TINY = tensor([0.0, -0.0, 1e-9, 1.0, 3.0])
 
 CASES = [
-    accurate(
-        "attention/all-masked",
-        None,
-        lambda q, mask: F.scaled_dot_product_attention(q, q, q, mask),
-        randn(1, 2, 3, 4),
-        torch.ones(3, 3, dtype=torch.bool).tril(-1),
-    ),
     rewrite(
         "two-layers-on-one-input",
         lambda x, w: (F.linear(x, w, w[0]), F.linear(x, -w, w[1])),

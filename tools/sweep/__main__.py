@@ -16,7 +16,9 @@ from pathlib import Path
 
 import torch
 import torch._export.utils
+from onnxscript import rewriter
 
+from faithful_ops.passes.optimizer import only_at_its_op
 from tools.quick_exports import cache_torchlib_signatures
 from tools.sweep import results
 from tools.sweep.exports import BATCH, run_samples
@@ -64,6 +66,7 @@ def _warm_up() -> None:
     cache_torchlib_signatures()
     for name in ("_materialize_cpp_cia_ops", "_is_preservable_cia_op"):
         setattr(torch._export.utils, name, functools.cache(getattr(torch._export.utils, name)))
+    rewriter._DEFAULT_REWRITE_RULES = tuple(map(only_at_its_op, rewriter._DEFAULT_REWRITE_RULES))
     run_samples([Key("abs", torch.float32, 0)], stock=False)
     gc.freeze()
     gc.set_threshold(100_000)

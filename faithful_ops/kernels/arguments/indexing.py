@@ -9,7 +9,6 @@ import torch
 from faithful_ops.kernels.catalogue import kernel
 from faithful_ops.kernels.graph import (
     BOOL,
-    END,
     INT64,
     Size,
     arange,
@@ -21,6 +20,7 @@ from faithful_ops.kernels.graph import (
     rank_of,
     reshape,
     scalar,
+    shape_of,
     size,
 )
 
@@ -40,6 +40,13 @@ def aten_view_copy(self: ir.Value, size: Sequence[Size]) -> ir.Value:
     return reshape(self, *size) if 0 in size else NotImplemented
 
 
+@kernel("aten::squeeze.dim", family="arguments", fixes="an axis that is not of length 1 does not load", bound="exact")
+def aten_squeeze_dim(self: ir.Value, dim: int) -> ir.Value:
+    """squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)"""
+    length = shape_of(self)[dim] if rank_of(self) else 1
+    return self if isinstance(length, int) and length != 1 else NotImplemented
+
+
 @kernel("aten::nonzero", family="arguments", fixes="a scalar's result has one column, not none", bound="exact")
 def aten_nonzero(self: ir.Value) -> ir.Value:
     """nonzero(Tensor self) -> Tensor"""
@@ -49,42 +56,14 @@ def aten_nonzero(self: ir.Value) -> ir.Value:
 
 
 @kernel(
-    "aten::unique_consecutive",
-    family="arguments",
-    fixes="a leading 2**31 - 1 is dropped, and the inverse is flat",
-    bound="exact",
-)
-def aten_unique_consecutive(
-    self: ir.Value, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
-) -> list[ir.Value]:
-    """unique_consecutive(Tensor self, bool return_inverse=False, bool return_counts=False, int? dim=None)"""
-    if not dtype_of(self).is_integer() or (dim is not None and rank_of(self) != 1):
-        return NotImplemented
-    items = op.Reshape(cast(self, INT64), [-1])
-    first = op.Slice(items, [0], [1])
-    previous = op.Concat(op.BitwiseNot(first), op.Slice(items, [0], [-1]), axis=0)
-    is_new = op.Not(op.Equal(items, previous))
-    starts = op.Reshape(op.NonZero(is_new), [-1])
-    inverse = op.Sub(op.CumSum(op.Cast(is_new, to=INT64), const(0)), const(1))
-    ends = op.Slice(op.Concat(starts, op.Shape(items), axis=0), [1], [END])
-    return [
-        op.Gather(op.Reshape(self, [-1]), starts),
-        reshape(inverse, op.Shape(self)) if return_inverse else const([]),
-        op.Sub(ends, starts) if return_counts else const([]),
-    ]
-
-
-@kernel(
     "aten::diagonal",
     "aten::diagonal_copy",
     family="arguments",
-    fixes="it multiplies by a mask, so an infinity or NaN off the diagonal spoils the result",
+    fixes="it sums under a mask, which lets in a NaN from off the diagonal, and rounds a large integer",
     bound="exact",
 )
 def aten_diagonal(self: ir.Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> ir.Value:
     """diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)"""
-    if not dtype_of(self).is_floating_point():
-        return NotImplemented
     rank = rank_of(self)
     pair = [dim1 % rank, dim2 % rank]
     others = [axis for axis in range(rank) if axis not in pair]

@@ -11,6 +11,7 @@ from faithful_ops.kernels.arguments.resampling import (
     antialiased_taps,
     apply_taps,
     plain_taps,
+    resample_bytes,
     take_nearest,
 )
 from faithful_ops.kernels.catalogue import kernel
@@ -18,6 +19,8 @@ from faithful_ops.kernels.graph import DOUBLE, INT64, Size, cast, const, dtype_o
 
 _LONG_AXIS = 2**16
 """Stands in for a dynamic length."""
+_NOT_FOR_RESIZE = (DOUBLE, ir.DataType.UINT8)
+"""ONNX Runtime has no float64 Resize, and rounds bytes otherwise than eager."""
 
 
 def _resized_axes(x: ir.Value, sizes: Sequence[Size] | None, scales: Sequence[float | None]) -> list[ResizedAxis]:
@@ -88,11 +91,11 @@ def _nearest(x: ir.Value, axes: list[ResizedAxis]) -> ir.Value:
 
 def _filtered(x: ir.Value, axes: list[ResizedAxis], align_corners: bool, cubic: bool, antialias: bool) -> ir.Value:
     dtype, rank = dtype_of(x), rank_of(x)
-    if not dtype.is_floating_point():
-        raise ValueError(
-            f"Resize cannot follow this `scale_factor` or `align_corners` on {dtype.name.lower()}, "
-            "where eager works in fixed point; interpolate `input.float()` and round the result"
-        )
+    if dtype == ir.DataType.UINT8:
+        for axis in reversed(axes):
+            if not (isinstance(axis.before, int) and axis.before == axis.after):
+                x = resample_bytes(x, rank, axis, align_corners, cubic, antialias)
+        return op.Cast(x, to=dtype)
     x, taps = cast(x, opmath(dtype)), antialiased_taps if antialias else plain_taps
     for axis in reversed(axes):
         if not _unchanged(axis):
@@ -103,16 +106,18 @@ def _filtered(x: ir.Value, axes: list[ResizedAxis], align_corners: bool, cubic: 
 def _antialiased(x: ir.Value, axes: list[ResizedAxis], align_corners: bool, cubic: bool) -> ir.Value:
     """The stock translation passes the lengths to Resize, and drops the factors."""
     fits = not align_corners and all(map(_resize_fits_size, axes))
-    return NotImplemented if fits and x.dtype != DOUBLE else _filtered(x, axes, align_corners, cubic, antialias=True)
+    return NotImplemented if fits and x.dtype not in _NOT_FOR_RESIZE else _filtered(x, axes, align_corners, cubic, True)
 
 
 def _by_factor(x: ir.Value, axes: list[ResizedAxis], align_corners: bool, cubic: bool) -> ir.Value:
     fits = all(axis.scale is None or _resize_fits_scale(axis) for axis in axes)
-    return NotImplemented if fits and x.dtype != DOUBLE else _filtered(x, axes, align_corners, cubic, antialias=False)
+    return (
+        NotImplemented if fits and x.dtype not in _NOT_FOR_RESIZE else _filtered(x, axes, align_corners, cubic, False)
+    )
 
 
 _OTHER_ITEMS = "at some sizes, such as 14 to 4, a neighbouring item is taken"
-_OTHER_LENGTH = "a float32 `scale_factor` can give another length"
+_OTHER_LENGTH = "a float32 `scale_factor` can give another length; uint8 is rounded otherwise"
 _ANTIALIASED = "with `antialias`, `align_corners` reads other positions, and the scale factors are dropped"
 _SUM_OF_TAPS = "that of a weighted sum at eager's positions"
 

@@ -3,7 +3,20 @@
 import onnx_ir as ir
 
 from faithful_ops.kernels.catalogue import kernel
-from faithful_ops.kernels.graph import DOUBLE, FLOAT, INT64, cast, const, dtype_of, ints, narrow_to, op, opmath, rank_of
+from faithful_ops.kernels.graph import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    INT64,
+    cast,
+    const,
+    dtype_of,
+    ints,
+    narrow_to,
+    op,
+    opmath,
+    rank_of,
+)
 from faithful_ops.kernels.math.activations import exponential_unit
 from faithful_ops.kernels.math.real import Real, evaluate
 
@@ -87,6 +100,14 @@ def aten_addbmm(self: ir.Value, batch1: ir.Value, batch2: ir.Value, beta: float 
     return _scaled_sum(self, op.ReduceSum(op.MatMul(batch1, batch2), [0], keepdims=0), beta, alpha)
 
 
+def after_dropout(x: Real, p: float) -> tuple[Real, ir.Value]:
+    """With the mask. ONNX Runtime keeps a Dropout whose mask is read, and has no RandomUniformLike from opset 22."""
+    if p == 1:
+        return x * 0, op.Expand(const(False, BOOL), op.Shape(x.value))
+    kept = op.Dropout(x.value, const(p, FLOAT), const(True, BOOL))[1]
+    return x * Real.of(kept, x.dtype) * (1 / (1 - p)), kept
+
+
 @kernel(
     "aten::native_dropout",
     family="arguments",
@@ -97,8 +118,8 @@ def aten_native_dropout(input: ir.Value, p: float, train: bool | None = True) ->
     """native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)"""
     if train is False or p == 0:
         return NotImplemented
-    kept = op.Less(op.RandomUniformLike(cast(input, FLOAT)), const(1 - p, FLOAT))
-    return evaluate(lambda x: x * Real.of(kept, x.dtype) * (0 if p == 1 else 1 / (1 - p)), input), kept
+    result, kept = after_dropout(Real.of(input, opmath(dtype_of(input))), p)
+    return narrow_to(result.value, dtype_of(input)), kept
 
 
 @kernel(

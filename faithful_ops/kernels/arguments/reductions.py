@@ -107,7 +107,8 @@ def _any_true(flags: ir.Value, x: ir.Value, dim: Dims, keepdim: bool) -> ir.Valu
 
 
 def _truth_is_plain(x: ir.Value, dim: Dims) -> bool:
-    return dim not in ([], ()) and x.dtype != ir.DataType.UINT8 and rank_of(x) > 0 and not _may_reduce_nothing(x, dim)
+    filled = all(isinstance(n := shape_of(x)[axis], int) and n for axis in _reduced(x, dim))
+    return dim not in ([], ()) and x.dtype != ir.DataType.UINT8 and rank_of(x) > 0 and filled
 
 
 def _as_truth_of(x: ir.Value, flags: ir.Value) -> ir.Value:

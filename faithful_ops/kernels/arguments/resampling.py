@@ -93,3 +93,25 @@ def apply_taps(x: ir.Value, rank: int, axis: ResizedAxis, indices: ir.Value, wei
     if trailing := list(range(2, rank + 1 - axis.index)):
         factors = op.Unsqueeze(factors, trailing)
     return op.ReduceSum(op.Mul(terms, factors), [axis.index], keepdims=0)
+
+
+def _merge_repeats(indices: ir.Value, weights: Real) -> Real:
+    """Taps that read the same item give all their weight to the first of them."""
+    same = Real.of(op.Equal(op.Unsqueeze(indices, [2]), op.Unsqueeze(indices, [1])), DOUBLE)
+    merged = op.ReduceSum(op.Mul(same.value, op.Unsqueeze(weights.value, [1])), [2], keepdims=0)
+    earlier = Real(op.ReduceSum(op.Trilu(same.value, const(-1), upper=0), [2], keepdims=0), DOUBLE)
+    return Real(merged, DOUBLE).unless(earlier > 0, 0)
+
+
+def resample_bytes(
+    x: ir.Value, rank: int, axis: ResizedAxis, align_corners: bool, cubic: bool, antialias: bool
+) -> ir.Value:
+    """Eager's fixed point: the weights are rounded to as many bits as int16 holds, and each pass to whole bytes."""
+    indices, weights = (antialiased_taps if antialias else plain_taps)(axis, align_corners, cubic, DOUBLE)
+    weights = weights if antialias else _merge_repeats(indices, weights)
+    units = Real(const([2.0**bits for bits in range(23)], DOUBLE), DOUBLE)
+    too_large = Real(op.ReduceMax(weights.value, keepdims=0), DOUBLE) * units + 0.5 > 2**15 - 2**-30
+    unit = Real(op.ReduceMax(units.unless(too_large, 1).value, keepdims=0), DOUBLE)
+    weights = (abs(weights) * unit + 0.5).apply("Floor") * weights.apply("Sign") / unit
+    total = Real(apply_taps(op.Cast(x, to=DOUBLE), rank, axis, indices, weights), DOUBLE)
+    return (total + 0.5).apply("Floor").apply("Clip", 0, 255).value

@@ -154,7 +154,7 @@ def _integer_power(base: ir.Value, exponent: Operand) -> ir.Value:
     "aten::pow.Tensor_Scalar",
     "aten::pow.Scalar",
     fixes="mixed types are not promoted; large integers lose their low bits; a float64 base is rounded",
-    bound="integers are exact; floats are within 1 ULP of eager",
+    bound="integers are exact, unless a tensor's exponent past 63 overflows; floats are within 1 ULP of eager",
     **OWN_TYPES,
 )
 def aten_pow(
