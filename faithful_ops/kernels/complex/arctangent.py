@@ -3,6 +3,7 @@
 import math
 
 import onnx_ir as ir
+import torch
 
 from faithful_ops.kernels.catalogue import kernel
 from faithful_ops.kernels.graph import DOUBLE, FLOAT, cast, const, dtype_of, narrow_to, op, opmath
@@ -73,5 +74,7 @@ def aten_angle(self: ir.Value) -> ir.Value:
     """angle(Tensor self) -> Tensor"""
     dtype = opmath(_floating(self))
     x = cast(self, dtype)
-    angle = op.Mul(op.Cast(op.Less(x, const(0, dtype)), to=dtype), const(math.pi, dtype))
+    # The angle of -0 is 0 in torch 2.13, and pi in 2.16. Its reciprocal is -inf.
+    side = op.Add(x, op.Reciprocal(x)) if torch.tensor(-0.0, device="cpu").angle() else x
+    angle = op.Mul(op.Cast(op.Less(side, const(0, dtype)), to=dtype), const(math.pi, dtype))
     return narrow_to(op.Where(op.Equal(x, x), angle, x), _floating(self))
