@@ -7,8 +7,9 @@ import warnings
 
 import torch
 
-from benchmarks.timing import best_times, export, load, relative_error
+from benchmarks.timing import best_times, export, load
 from benchmarks.workloads import GROUPS, RIVALS
+from tests.harness import relative_error
 
 
 def main() -> None:

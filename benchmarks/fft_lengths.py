@@ -9,8 +9,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 import torch
 
-from benchmarks.timing import Workload, best_times, export, load, relative_error
+from benchmarks.timing import Workload, best_times, export, load
 from benchmarks.workloads import ANY
+from tests.harness import relative_error
 from tools.quick_exports import cache_torchlib_signatures
 
 POWERS_OF_TWO = [2**k for k in range(2, 21, 2)]

@@ -8,8 +8,9 @@ import warnings
 import torch
 import transformers
 
-from benchmarks.timing import Workload, best_times, export, relative_error
+from benchmarks.timing import Workload, best_times, export
 from faithful_ops.diagnose.runtime import Runner
+from tests.harness import relative_error
 
 MODELS = ("sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2")
 TEXT = "A file that computes what PyTorch computed is one that nobody has to check by hand. " * 8

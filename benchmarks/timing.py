@@ -1,6 +1,5 @@
 """Exporting, loading and timing, for all the benchmarks."""
 
-import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ import onnx
 import onnxruntime
 import torch
 
-import faithful_ops
+from tests import harness
 
 
 @dataclass
@@ -23,20 +22,8 @@ class Workload:
     options: dict[str, Any] = field(default_factory=dict)
 
 
-class _Call(torch.nn.Module):
-    def __init__(self, fn: Callable[..., Any]) -> None:
-        super().__init__()
-        self.fn = fn
-
-    def forward(self, *args: torch.Tensor) -> Any:
-        return self.fn(*args)
-
-
 def export(work: Workload, faithful: bool) -> onnx.ModelProto:
-    with faithful_ops.register(**work.options) if faithful else contextlib.nullcontext():
-        shapes = work.dynamic and (work.dynamic,)
-        program = torch.onnx.export(_Call(work.fn).eval(), work.args, dynamic_shapes=shapes, dynamo=True, verbose=False)
-    return program.model_proto
+    return harness.export(work.fn, work.args, work.dynamic, stock=not faithful, **work.options)
 
 
 def load(model: onnx.ModelProto, args: Sequence[torch.Tensor], threads: int = 1) -> Callable[[], Any]:
@@ -57,7 +44,3 @@ def best_times(runs: Sequence[Callable[[], Any]], rounds: int) -> list[float]:
                 run()
                 best[index] = min(best[index], 1e3 * (time.perf_counter() - start))
     return best
-
-
-def relative_error(got: Any, want: torch.Tensor) -> float:
-    return ((torch.as_tensor(got).double() - want.double()).norm() / want.double().norm()).item()

@@ -68,7 +68,7 @@ def computed_in(dtype, fn):
 
     def oracle(*args):
         first = next(t for t in tree_leaves(args) if t.is_floating_point() or t.is_complex())
-        wide = copy.deepcopy(fn).to(dtype) if isinstance(fn, torch.nn.Module) else fn
+        wide = copy.deepcopy(fn).to(first.device, dtype) if isinstance(fn, torch.nn.Module) else fn
         return _converted(first.dtype.to_real(), wide(*_converted(dtype, args)))
 
     return oracle
@@ -84,7 +84,7 @@ def in_dtype(case, dtype):
         args = _converted(dtype, case.args)
         with torch.no_grad():
             fn(*tree_map_only(torch.Tensor, torch.clone, args))
-    except (RuntimeError, TypeError):
+    except (RuntimeError, TypeError, AssertionError):
         return None
     return replace(case, fn=fn, args=args)
 
@@ -198,7 +198,7 @@ def runners(model, provider=CPU, name=""):
 
 def relative_error(got, want):
     """Relative L2 error over the finite values, or infinity if the others are not the same."""
-    got, want = got.double(), want.double()
+    got, want = torch.as_tensor(got).double(), want.double()
     finite = want.isfinite()
     if not torch.allclose(got[~finite], want[~finite], equal_nan=True) or not got[finite].isfinite().all():
         return float("inf")
@@ -224,12 +224,23 @@ def assert_matches(got, want, tol=0.0):
             assert not bad.any(), f"output {index}: {bad.sum()} differ, first {g[bad][:4]} for {w[bad][:4]}"
 
 
-def right_value(case, args, provider=CPU):
-    """On CUDA the oracle is CUDA eager, if torch has it and the case is not about the CPU's own rules."""
-    on_gpu = provider == CUDA and torch.cuda.is_available() and case.options.get("reference") != "cpu"
-    device = "cuda" if on_gpu and not isinstance(case.fn, torch.nn.Module) else "cpu"
+def eager_on(device, case, args):
+    oracle = case.expect or case.fn
+    oracle = copy.deepcopy(oracle).to(device) if isinstance(oracle, torch.nn.Module) else oracle
     with torch.no_grad(), torch.device(device):
-        return (case.expect or case.fn)(*tree_map_only(torch.Tensor, lambda t: t.to(device, copy=True), args))
+        return oracle(*tree_map_only(torch.Tensor, lambda t: t.to(device, copy=True), args))
+
+
+def right_value(case, args, provider=CPU):
+    """On CUDA the oracle is CUDA eager, if torch has the op there and the case is not about the CPU's own rules."""
+    if provider == CUDA and torch.cuda.is_available() and case.options.get("reference") != "cpu":
+        try:
+            return eager_on("cuda", case, args)
+        except RuntimeError as error:
+            # As for integer products and uint8 images.
+            if "not implemented for" not in str(error):
+                raise
+    return eager_on("cpu", case, args)
 
 
 def check(case, provider=CPU, model=None):

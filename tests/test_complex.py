@@ -68,7 +68,7 @@ def test_recorded_shapes_are_the_ones_that_run():
         spectrum = torch.fft.rfft(x)
         return torch.fft.irfft(torch.cat([spectrum[:, 1:].conj(), spectrum * 1j], -1)), spectrum.mT.reshape(-1)
 
-    batch, length = torch.export.Dim("batch"), torch.export.Dim("length", min=4)
+    batch, length = torch.export.Dim("batch", max=99), torch.export.Dim("length", min=4)
     model = export(fn, (torch.randn(3, 16),), ({0: batch, 1: 2 * length},))
     model.graph.output.extend(v for v in model.graph.value_info if v.name in {n.output[0] for n in model.graph.node})
     x = torch.randn(5, 22)

@@ -3,10 +3,12 @@
 import math
 
 import mpmath
+import onnxruntime
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from faithful_ops.kernels.complex import transcendental
 from tests.harness import assert_matches, export, op_types, runners
@@ -89,6 +91,7 @@ def test_functions_on_the_edges_of_complex64(provider):
             assert_within(8, got, eagers(name, z.to(torch.complex128)))
 
 
+@pytest.mark.xfail(onnxruntime.__version__ < "1.29", reason="the runtime has no float64 Cos", raises=NoKernel)
 def test_functions_in_complex128(provider):
     z = torch.randn(300, dtype=torch.complex128) * torch.logspace(-9, 2, 300)
     (run, _) = runners(export(lambda z: [getattr(torch, name)(z) for name in FUNCTIONS], (z,)), provider)

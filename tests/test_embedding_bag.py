@@ -90,8 +90,10 @@ def test_a_bad_index_in_equal_bags_fails_the_run(index):
 )
 def test_what_eager_rejects_the_export_rejects(fn, message):
     args = bags(RAGGED)
-    with pytest.raises((RuntimeError, ValueError, NotImplementedError)):
-        fn(*args)
+    # An unknown mode crashes the process in torch 2.7.
+    if message != "mode" or torch.__version__ >= "2.8":
+        with pytest.raises((RuntimeError, ValueError, NotImplementedError)):
+            fn(*args)
     with pytest.raises(torch.onnx.OnnxExporterError, match=message):
         export(fn, args)
 
@@ -112,6 +114,7 @@ def test_the_table_is_stored_once_and_only_gathered_from(tmp_path, dtype, max_no
     faithful_ops.export(
         layer, tuple(args), path, dynamic_shapes=({0: ANY}, {0: ANY}), external_data=True, verbose=False
     )
+    assert layer.weight.requires_grad
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < layer.weight.nbytes + 200_000
     graph = onnx.load(path, load_external_data=False).graph
     assert {node.op_type for node in nodes(graph) if "weight" in node.input} == {"Gather"}

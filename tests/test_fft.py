@@ -1,5 +1,6 @@
 import functools
 
+import onnxruntime
 import pytest
 import torch
 from hypothesis import given, settings
@@ -112,7 +113,9 @@ def test_a_window_that_leaves_gaps_fails_the_run():
     fn = round_trip(16, 16)
     with pytest.raises(RuntimeError, match="window overlap add"):
         fn(randn(64))
-    with pytest.raises(Exception, match="must not add up to zero"):
+    # This check is on constants, and ONNX Runtime 1.23 does not name a node that fails while it loads.
+    message = "out of data bounds" if onnxruntime.__version__ < "1.24" else "must not add up to zero"
+    with pytest.raises(Exception, match=message):
         Runner(export(fn, (randn(64),)))([randn(64)])
 
 

@@ -1,5 +1,7 @@
 """Every row of tests/cases, on both providers and on ONNX's own reference implementation."""
 
+import numpy
+import onnx
 import pytest
 import torch
 
@@ -32,6 +34,11 @@ def test_parity(case, provider):
     check(case, provider)
 
 
+@pytest.mark.xfail(
+    onnx.__version__ < "1.24" or numpy.__version__ < "2",
+    reason="the evaluator itself raises on a negative Pad, a grouped ConvTranspose or a wide GatherElements",
+    raises=ValueError,
+)
 def test_reference_implementation(case):
     check(case, REFERENCE)
 

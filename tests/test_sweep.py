@@ -47,6 +47,13 @@ def test_the_judge_sees_each_kind_of_fault(spoil):
     assert judge(sample, spoil(want[0]), want).kind == WRONG
 
 
+def test_the_judge_takes_a_stable_order_of_ties_and_no_other_items():
+    x = torch.randn(9000).round()
+    sample, order = Sample(torch.argsort, ((x,), {})), x.argsort(stable=True)
+    assert judge(sample, [order], eager(sample)).kind == MATCH
+    assert judge(sample, [order.flip(0)], eager(sample)).kind == WRONG
+
+
 def test_random_samples_are_left_out():
     assert eager(Sample(torch.rand_like, ((torch.ones(3),), {}))) is None
 

@@ -34,8 +34,19 @@ def _own_dtype(case: Case) -> torch.dtype | None:
     return next((dtype for dtype in types if dtype in DTYPES), None)
 
 
+def _exported_in(case: Case, dtype: torch.dtype) -> onnx.ModelProto | None:
+    """None if eager does not take this dtype, or the kernel refuses it or leaves it to the stock translation."""
+    try:
+        model = (twin := in_dtype(case, dtype)) and exported(twin)
+    except torch.onnx.OnnxExporterError as error:
+        if "faithful_ops cannot export" not in str(error):
+            raise
+        return None
+    return model if model and case.kernel in kernels_used(model) else None
+
+
 def graphs(cases: list[Case], every_case: bool) -> Iterator[tuple[Case, torch.dtype | None, onnx.ModelProto]]:
-    """Each case as it stands. Then each kernel in the dtypes that its cases lack, unless it leaves one to stock."""
+    """Each case as it stands. Then each kernel in the dtypes that its cases lack."""
     covered = set()
     for case in cases:
         covered.add((case.kernel, _own_dtype(case)))
@@ -43,7 +54,7 @@ def graphs(cases: list[Case], every_case: bool) -> Iterator[tuple[Case, torch.dt
     for case in (case for case in cases if case.kernel and _own_dtype(case)):
         for dtype in DTYPES:
             wanted = dtype != _own_dtype(case) if every_case else (case.kernel, dtype) not in covered
-            if wanted and (twin := in_dtype(case, dtype)) and case.kernel in kernels_used(model := exported(twin)):
+            if wanted and (model := _exported_in(case, dtype)):
                 covered.add((case.kernel, dtype))
                 yield case, dtype, model
 

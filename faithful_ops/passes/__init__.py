@@ -3,10 +3,11 @@
 from collections.abc import Collection
 
 import onnx_ir as ir
-from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from faithful_ops.passes.attention import mask_with_infinity
 from faithful_ops.passes.constants import share_constants
+from faithful_ops.passes.names import name_values
 from faithful_ops.passes.optimizer import optimize
 from faithful_ops.passes.rounding import guard_products, lean_arithmetic
 from faithful_ops.passes.runtime_faults import avoid_runtime_faults
@@ -30,4 +31,4 @@ def finish(model: ir.Model, families: Collection[str]) -> None:
     if "fft" in families:
         share_constants(model)
     RemoveUnusedNodesPass()(model)
-    NameFixPass()(model)
+    name_values(model)

@@ -76,6 +76,17 @@ CASES = [
     accurate(
         "pool/divisor-3d", "aten_avg_pool3d", lambda x: F.avg_pool3d(x, (2, 3, 4), 2, (0, 1, 2), True, True, 5), VOLUME
     ),
+    accurate(
+        "pool/overhang",
+        "aten_avg_pool1d",
+        lambda x: [
+            pool(y, *window, ceil_mode=True)
+            for pool, y in ((F.avg_pool1d, x[0]), (F.avg_pool2d, x))
+            for window in ((3, 2, 1), (3, 2, 0), (3, 3, 1), (2, 3, 0))
+        ],
+        IMAGE,
+        **ANY_IMAGE,
+    ),
     resampled("antialias-linear", "aten__upsample_bilinear2d_aa", antialiased("bilinear"), **ANY_IMAGE),
     resampled("antialias-cubic", "aten__upsample_bicubic2d_aa", antialiased("bicubic")),
     resampled(

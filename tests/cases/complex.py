@@ -211,7 +211,14 @@ CASES = [
     computed("sgn", "direction", lambda x: (x * (x.real > 0)).sgn()),
     exact("complex/equality", "compare", lambda x: (x == x[:, None], x != 1, x.real == x), EDGE_PAIRS),
     exact("complex/classes", "classify", lambda x: (x.isnan(), x.isinf(), x.isfinite()), EDGE_PAIRS),
-    exact("complex/isclose", "isclose", lambda x: x.isclose(x[:, None], rtol=0.6, equal_nan=True), EDGE_PAIRS),
+    exact(
+        "complex/isclose",
+        "isclose",
+        lambda x: x.isclose(x[:, None], rtol=0.6, equal_nan=True),
+        EDGE_PAIRS,
+        # Eager does not broadcast these by itself in torch 2.7.
+        expect=lambda x: torch.isclose(*torch.broadcast_tensors(x, x[:, None]), rtol=0.6, equal_nan=True),
+    ),
     Case("complex/nan-to-num", "nan_to_num", lambda x: x.nan_to_num(7.0, 8.0, -9.0), (EDGE_PAIRS,), 1e-9),
     exact("complex/truth", "on_truth_values", lambda x: (x.any(0), x.all(), x.logical_xor(x[0].real)), SPARSE),
     *(

@@ -72,6 +72,8 @@ def in_a_branch(w, i, o):
 
 CASES = [
     Case("bag/several-layers", FUNCTIONAL, SeveralLayers(), bags(RAGGED)[1:], 1e-6),
+    # Here the optimiser inlines an If, whose names then meet those in the Loop before it.
+    Case("bag/several-layers-float64", FUNCTIONAL, SeveralLayers().double(), bags(RAGGED)[1:], 1e-14),
     bag("in-a-branch", in_a_branch, (w := bags(RAGGED))[0], *w[1:], more=[(-w[0], *w[1:])]),
     *(
         bag(

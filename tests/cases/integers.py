@@ -9,7 +9,7 @@ ANY_SIZE = {"dynamic": ({0: ANY, 1: ANY},), "more": [(LARGE[:3, :1],), (LARGE.re
 
 
 def sums(x):
-    return x.sum(), x.sum(1), x.sum((0, -1), keepdim=True), x.int().sum(0, dtype=torch.int32), x.trace()
+    return x.sum(), x.sum(1), x.sum((0, -1), keepdim=True), x.int().sum(0, dtype=torch.int32)
 
 
 def products(x):
@@ -18,6 +18,7 @@ def products(x):
 
 CASES = [
     exact("integers/sum", "aten_sum", sums, LARGE),
+    exact("integers/trace", "aten_diagonal", torch.trace, LARGE),
     exact("integers/sum-dynamic", "aten_sum", sums, LARGE, **ANY_SIZE),
     exact("integers/prod", "aten_prod", products, LARGE, forbid=("Loop",)),
     exact("integers/prod-dynamic", "aten_prod", products, LARGE, **ANY_SIZE),

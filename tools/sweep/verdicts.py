@@ -35,9 +35,18 @@ def _as_pairs(result: Any) -> torch.Tensor:
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
+def _with_stable_order(sample: Sample) -> Sample:
+    """Unless a sort is stable, eager's order of equal items depends on the CPU, and PyTorch allows any."""
+
+    def stable_sort(x: torch.Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> Any:
+        return sample.function(x, dim=dim, descending=descending, stable=True)
+
+    return Sample(stable_sort, sample.arguments) if sample.function in (torch.sort, torch.argsort) else sample
+
+
 def _in_float64(sample: Sample, want: list[Any]) -> list[Any]:
     try:
-        exact = sample.call([t.to(WIDEST.get(t.dtype, t.dtype)) for t in sample.tensors], WIDEST)
+        exact = _with_stable_order(sample).call([t.to(WIDEST.get(t.dtype, t.dtype)) for t in sample.tensors], WIDEST)
     except Exception:
         return want
     return exact if [_as_pairs(x).shape for x in exact] == [_as_pairs(x).shape for x in want] else want

@@ -1,4 +1,4 @@
-"""Average pooling with a divisor of the caller's choice."""
+"""Average pooling where the divisor is not the size of the window."""
 
 import math
 from collections.abc import Sequence
@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.kernels.catalogue import kernel
-from faithful_ops.kernels.graph import const, dtype_of, op, rank_of
+from faithful_ops.kernels.graph import const, dtype_of, ints, op, rank_of, shape_of
 
-_FIXES, _BOUND = "`divisor_override` is dropped", "that of the sum, and two roundings"
+_OVERHANG = "ONNX Runtime 1.23 counts what `ceil_mode` adds as padding"
+_FIXES, _BOUND = f"`divisor_override` is dropped; {_OVERHANG}", "that of the sum, and two roundings"
 
 
 def _per_axis(option: int | Sequence[int], axes: int) -> list[int]:
@@ -16,26 +17,54 @@ def _per_axis(option: int | Sequence[int], axes: int) -> list[int]:
     return items * (axes // len(items))
 
 
-def _pool_with_divisor(
+def _average_pool(
     x: ir.Value,
     axes: int,
     kernel_size: Sequence[int],
     stride: Sequence[int],
     padding: Sequence[int],
     ceil_mode: bool,
+    count_include_pad: bool,
     divisor: int | None,
 ) -> ir.Value:
-    if divisor is None:
-        return NotImplemented
     window, strides, before = (_per_axis(option, axes) for option in (kernel_size, stride or kernel_size, padding))
+    ends_evenly = all(
+        s == 1 or (isinstance(n, int) and (n + 2 * p - k) % s == 0)
+        for n, k, s, p in zip(shape_of(x)[-axes:], window, strides, before, strict=True)
+    )
+    if divisor is None and (ends_evenly or not ceil_mode or not count_include_pad):
+        return NotImplemented
     # Zeros make every window whole. In ceil mode the last may overhang, but must start inside the input.
     after = [min(p + s - 1, k - 1) if ceil_mode else p for k, s, p in zip(window, strides, before, strict=True)]
     dtype, unbatched = dtype_of(x), rank_of(x) == axes + 1
+
+    def padded_mean(y: ir.Value, left: list[int], right: list[int]) -> ir.Value:
+        y = op.Pad(y, [0, 0, *left, 0, 0, *right]) if any(right) else y
+        return op.AveragePool(y, kernel_shape=window, strides=strides, count_include_pad=1)
+
     x = op.Unsqueeze(x, [0]) if unbatched else x
-    x = op.Pad(x, [0, 0, *before, 0, 0, *after]) if any(after) else x
-    mean = op.AveragePool(x, kernel_shape=window, strides=strides, count_include_pad=1)
-    result = op.Mul(mean, const(math.prod(window) / divisor, dtype))
+    if divisor is not None:
+        result = op.Mul(padded_mean(x, before, after), const(math.prod(window) / divisor, dtype))
+    elif any(before):
+        counted = op.Expand(const(1, dtype), ints(1, 1, op.Add(op.Shape(x, start=2), [2 * p for p in before])))
+        overhang = [a - p for a, p in zip(after, before, strict=True)]
+        result = op.Div(padded_mean(x, before, after), padded_mean(counted, [0] * axes, overhang))
+    else:
+        result = op.AveragePool(x, kernel_shape=window, strides=strides, ceil_mode=1, count_include_pad=0)
     return op.Squeeze(result, [0]) if unbatched else result
+
+
+@kernel("aten::avg_pool1d", family="arguments", fixes=_OVERHANG, bound=_BOUND)
+def aten_avg_pool1d(
+    self: ir.Value,
+    kernel_size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> ir.Value:
+    """avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=0, ...) -> Tensor"""
+    return _average_pool(self, 1, kernel_size, stride, padding, ceil_mode, count_include_pad, None)
 
 
 @kernel("aten::avg_pool2d", family="arguments", fixes=_FIXES, bound=_BOUND)
@@ -49,7 +78,7 @@ def aten_avg_pool2d(
     divisor_override: int | None = None,
 ) -> ir.Value:
     """avg_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, ...) -> Tensor"""
-    return _pool_with_divisor(self, 2, kernel_size, stride, padding, ceil_mode, divisor_override)
+    return _average_pool(self, 2, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
 
 
 @kernel("aten::avg_pool3d", family="arguments", fixes=_FIXES, bound=_BOUND)
@@ -63,4 +92,4 @@ def aten_avg_pool3d(
     divisor_override: int | None = None,
 ) -> ir.Value:
     """avg_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, ...) -> Tensor"""
-    return _pool_with_divisor(self, 3, kernel_size, stride, padding, ceil_mode, divisor_override)
+    return _average_pool(self, 3, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from faithful_ops.kernels.complex.movement import on_each_part
+from faithful_ops.kernels.complex.reductions import from_logarithm
 from faithful_ops.kernels.complex.rules import Operand, rule
 
 aten = torch.ops.aten
@@ -67,7 +68,7 @@ def scatter(self: Tensor, dim: int, index: Tensor, src: Operand, *, reduce: str 
         src = src.narrow(axis, 0, size)
     if reduce == "multiply":
         logs = torch.zeros_like(z, dtype=torch.complex128).scatter_add(dim, index, src.to(torch.complex128).log())
-        return (z * logs.exp()).to(self.dtype).reshape(self.shape)
+        return (z * from_logarithm(logs)).to(self.dtype).reshape(self.shape)
     op = aten.scatter_add.default if reduce or op is aten.scatter_add.default else aten.scatter.src
     return on_each_part(z, dim, index, src, op=op, result_type=self.dtype).reshape(self.shape)
 

@@ -60,9 +60,15 @@ def _scan(combine: Callable[[Tensor, Tensor], Tensor], z: Tensor, dim: int) -> T
     return z
 
 
+def from_logarithm(log: Tensor) -> Tensor:
+    """exp, by sines alone: ONNX Runtime has no float64 Cos before 1.29."""
+    size, half_sine = log.real.exp(), (log.imag / 2).sin()
+    return torch.complex(size * (1 - 2 * half_sine * half_sine), size * log.imag.sin())
+
+
 def _by_logarithms(add_up: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
     """A product of any number of factors, in a fixed number of nodes."""
-    return add_up(z.to(torch.complex128).log()).exp().to(z.dtype)
+    return from_logarithm(add_up(z.to(torch.complex128).log())).to(z.dtype)
 
 
 _PRODUCT = "2 ULP for each factor; on a dynamic axis, 1e-16 times the sum of |log z| and one rounding"

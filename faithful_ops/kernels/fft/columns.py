@@ -18,7 +18,7 @@ from faithful_ops.kernels.fft.plan import (
     roots,
     stage_matrices,
 )
-from faithful_ops.kernels.graph import INT32, const, cut, op, pad_end
+from faithful_ops.kernels.graph import DOUBLE, INT32, const, cut, op, pad_end
 
 Pair = tuple[ir.Value, ir.Value]
 
@@ -26,7 +26,9 @@ Pair = tuple[ir.Value, ir.Value]
 def _run_stages(x: ir.Value, stages: Sequence[np.ndarray], dtype: ir.DataType) -> ir.Value:
     for stage in stages:
         count, _, columns = stage.shape
-        x = op.MatMul(const(stage, dtype), op.Reshape(x, [count, columns, -1]))
+        x = op.Reshape(x, [count, columns, -1])
+        # ONNX Runtime 1.23 would fuse a Transpose before the first stage into an op that it lacks in float64.
+        x = op.MatMul(const(stage, dtype), op.Sum(x) if dtype == DOUBLE and stage is stages[0] else x)
     return x
 
 

@@ -1,0 +1,22 @@
+"""Names that stay valid in whatever order a runtime sorts the nodes."""
+
+import itertools
+
+import onnx_ir as ir
+from onnx_ir.passes.common import NameFixPass
+
+from faithful_ops.passes.editing import all_nodes
+
+
+def name_values(model: ir.Model) -> None:
+    """NameFixPass lets a subgraph use a name that the graph around it defines later. ONNX Runtime rejects that."""
+    NameFixPass()(model)
+    nodes = list(all_nodes(model))
+    taken = {value.name for node in nodes for value in node.outputs} | set(model.graph.initializers)
+    seen = {value.name for node in model.graph for value in node.outputs} | set(model.graph.initializers)
+    for node in nodes:
+        for value in node.outputs if node.graph is not model.graph else ():
+            if value.name and value.name in seen:
+                value.name = next(name for i in itertools.count(1) if (name := f"{value.name}_{i}") not in taken)
+                taken.add(value.name)
+            seen.add(value.name)
