@@ -105,8 +105,16 @@ def test_unused_results_cost_nothing(optimize):
     assert [node.op_type for node in model.graph.node].count("Loop") == 1
 
 
+writes_a_parameter = pytest.mark.xfail(
+    not hasattr(torch.export.graph_signature.OutputKind, "PARAMETER_MUTATION"),
+    reason="this torch.export cannot trace a write to a parameter",
+    raises=torch.onnx.OnnxExporterError,
+    strict=True,
+)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("max_norm", [None, 1.0])
+@pytest.mark.parametrize("max_norm", [None, pytest.param(1.0, marks=writes_a_parameter)])
 def test_the_table_is_stored_once_and_only_gathered_from(tmp_path, dtype, max_norm):
     layer = torch.nn.EmbeddingBag(20_000, 16, max_norm=max_norm, padding_idx=0, dtype=dtype).eval()
     _, *args = bags(RAGGED)
@@ -114,7 +122,6 @@ def test_the_table_is_stored_once_and_only_gathered_from(tmp_path, dtype, max_no
     faithful_ops.export(
         layer, tuple(args), path, dynamic_shapes=({0: ANY}, {0: ANY}), external_data=True, verbose=False
     )
-    assert layer.weight.requires_grad
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < layer.weight.nbytes + 200_000
     graph = onnx.load(path, load_external_data=False).graph
     assert {node.op_type for node in nodes(graph) if "weight" in node.input} == {"Gather"}

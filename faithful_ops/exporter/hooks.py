@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import onnx_ir as ir
@@ -57,26 +57,12 @@ def _decomposition_table(original: Original, *args: Any, **kwargs: Any) -> Any:
     return keep_complex_whole(table, options) if options else table
 
 
-@contextlib.contextmanager
-def _frozen_tables(program: torch.export.ExportedProgram) -> Iterator[None]:
-    """torch 2.7 refuses max_norm's write to a parameter that requires grad, even under no_grad."""
-    writes = any(node.target is torch.ops.aten.embedding_renorm_.default for node in program.graph.nodes)
-    trained = [weight for weight in program.parameters() if writes and weight.requires_grad]
-    try:
-        for weight in trained:
-            weight.requires_grad_(False)
-        yield
-    finally:
-        for weight in trained:
-            weight.requires_grad_(True)
-
-
 def _decompose(original: Original, exported_program: torch.export.ExportedProgram, registry: Any) -> Any:
     translator = _translator(registry)
     if translator is None or not translator.options.families:
         return original(exported_program, registry)
     # Autograd has no part in inference, and fails on some complex views and on max_norm's in-place write.
-    with torch.no_grad(), _frozen_tables(exported_program), bag_results.with_true_shapes(exported_program, translator):
+    with torch.no_grad(), bag_results.with_true_shapes(exported_program, translator):
         program = original(exported_program, registry)
         lower_complex(program, translator)
     for module in program.graph_module.modules():
