@@ -205,6 +205,15 @@ def test_two_exports_give_the_same_bytes():
     assert first == second
 
 
+def test_a_branch_and_a_symbolic_float_leave_nothing_of_the_process_in_the_file():
+    def fn(x):
+        return torch.cond(x.sum() > 0, lambda y: y + 1, lambda y: y - 1, (x,)) * (x.shape[0] - 0.5)
+
+    first, second = (export(fn, (X,), ({0: ANY},)).SerializeToString() for _ in range(2))
+    assert first == second
+    assert b" at 0x" not in first
+
+
 @pytest.mark.parametrize("optimize", [True, False])
 @pytest.mark.parametrize("opset", range(17, 26))
 def test_opsets(opset, optimize):
@@ -213,7 +222,7 @@ def test_opsets(opset, optimize):
     model = export(everything, args, ({0: ANY}, None, None, None), optimize=optimize, opset=opset)
     onnx.checker.check_model(model, full_check=True)
     (standard,) = (entry.version for entry in model.opset_import if entry.domain == "")
-    assert standard in (opset, 18)
+    assert standard == opset or (opset, standard) == (17, 18)
     assert {node.domain for node in model.graph.node} <= {"", *(function.domain for function in model.functions)}
     # ONNX Runtime 1.23 ends at opset 23.
     run, *_ = runners(model, REFERENCE if opset > 23 and onnxruntime.__version__ < "1.25" else CPU)

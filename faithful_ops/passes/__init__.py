@@ -7,7 +7,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from faithful_ops.passes.attention import mask_with_infinity
 from faithful_ops.passes.constants import share_constants
-from faithful_ops.passes.names import name_values
+from faithful_ops.passes.names import name_values, steady_metadata
 from faithful_ops.passes.optimizer import optimize
 from faithful_ops.passes.rounding import guard_products, lean_arithmetic
 from faithful_ops.passes.runtime_faults import avoid_runtime_faults
@@ -32,3 +32,4 @@ def finish(model: ir.Model, families: Collection[str]) -> None:
         share_constants(model)
     RemoveUnusedNodesPass()(model)
     name_values(model)
+    steady_metadata(model)

@@ -1,11 +1,14 @@
-"""Names that stay valid in whatever order a runtime sorts the nodes."""
+"""Names that are valid in any order of the nodes, and the same in every export."""
 
 import itertools
+import re
 
 import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
 
 from faithful_ops.passes.editing import all_nodes
+
+_OF_THIS_PROCESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)|(?<=<eval_with_key>)\.\d+")
 
 
 def name_values(model: ir.Model) -> None:
@@ -20,3 +23,10 @@ def name_values(model: ir.Model) -> None:
                 value.name = next(name for i in itertools.count(1) if (name := f"{value.name}_{i}") not in taken)
                 taken.add(value.name)
             seen.add(value.name)
+
+
+def steady_metadata(model: ir.Model) -> None:
+    """torch names a function by its address, and a traced branch by how many graphs the process has compiled."""
+    for node in all_nodes(model):
+        for key, text in node.metadata_props.items():
+            node.metadata_props[key] = _OF_THIS_PROCESS.sub("", text)
