@@ -90,8 +90,8 @@ def test_a_bad_index_in_equal_bags_fails_the_run(index):
 )
 def test_what_eager_rejects_the_export_rejects(fn, message):
     args = bags(RAGGED)
-    # An unknown mode crashes the process in torch 2.7.
-    if message != "mode" or torch.__version__ >= "2.8":
+    # An unknown mode crashes the process in torch 2.7 and 2.8.
+    if message != "mode" or torch.__version__ >= "2.9":
         with pytest.raises((RuntimeError, ValueError, NotImplementedError)):
             fn(*args)
     with pytest.raises(torch.onnx.OnnxExporterError, match=message):

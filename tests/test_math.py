@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from faithful_ops.exporter.translation import RefusedError
-from tests.harness import ANY, differing, export, metadata, op_types, runners
+from tests.cases import attention
+from tests.harness import ANY, accurate, check, differing, export, metadata, op_types, runners
 from tools.ulp.functions import EXACT, MENDED
 from tools.ulp.measure import measure
 
@@ -81,3 +82,12 @@ def test_dropout_in_training_drops_its_share(drop, opset):
         assert y.unique().tolist() == [1, 5]
         # Six standard deviations of the share.
         assert abs((y == 1).float().mean() - 0.75) < 6 * (0.75 * 0.25 / len(x)) ** 0.5
+
+
+@pytest.mark.parametrize("mask", [attention.SEEN, attention.BIAS], ids=["boolean", "float"])
+def test_a_query_that_sees_no_key_gives_zero_at_opset_23(mask):
+    def attend(q, mask):
+        return F.scaled_dot_product_attention(q, q, q, mask)
+
+    case = accurate("", None, attend, attention.QUERY, mask)
+    check(case, model=export(attend, case.args, opset=23))

@@ -9,9 +9,10 @@ import faithful_ops
 from tests.cases import CASES
 from tests.harness import REFERENCE, check, exported, kernels_used
 
-# Cases that an older torch cannot trace, with or without us: the first version that can, and why.
+# Cases that an older torch cannot trace, with or without us: the versions, and why.
 CANNOT_TRACE = {
-    "fft/stft-aligned": ("2.8", "its traced stft pads the frames, not the signal"),
+    "fft/stft-aligned": ("2.7.", "its traced stft pads the frames, not the signal"),
+    "index/masks": ("2.8.", "it loses the size of a mask that broadcasts with an index"),
 }
 
 
@@ -24,7 +25,7 @@ def case(request):
 @pytest.fixture(autouse=True)
 def _known_failures(request):
     name = request.getfixturevalue("case").name if "case" in request.fixturenames else None
-    if name in CANNOT_TRACE and torch.__version__ < CANNOT_TRACE[name][0]:
+    if name in CANNOT_TRACE and torch.__version__.startswith(CANNOT_TRACE[name][0]):
         request.applymarker(
             pytest.mark.xfail(reason=CANNOT_TRACE[name][1], raises=torch.onnx.OnnxExporterError, strict=True)
         )

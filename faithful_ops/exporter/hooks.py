@@ -22,6 +22,7 @@ from faithful_ops.passes import finish, optimize
 Original = Callable[..., Any]
 
 _OWN_PROMOTION = "faithful_ops.promotes"
+_TORCHLIB_OPSET = 18
 
 
 def _translator(registry: Any) -> Translator | None:
@@ -30,8 +31,12 @@ def _translator(registry: Any) -> Translator | None:
 
 
 def _from_torchlib(original: Original, *args: Any, **kwargs: Any) -> Any:
+    options = state.active()
+    if options and kwargs.get("opset_version", _TORCHLIB_OPSET) < _TORCHLIB_OPSET:
+        # torch 2.8 would have no translations at all. Later versions also translate at 18, and then convert.
+        kwargs["opset_version"] = _TORCHLIB_OPSET
     registry = original(*args, **kwargs)
-    if options := state.active():
+    if options:
         registry.faithful_ops = Translator(options, registry)
     return registry
 

@@ -17,7 +17,7 @@ def attention(name, fn, *args, **rest):
 
 
 CASES = [
-    attention("all-masked", lambda q, mask: attend(q, q, q, mask), QUERY, SEEN),
+    accurate("attention/all-masked", None, lambda q, mask: attend(q, q, q, mask), QUERY, SEEN),
     attention("all-masked-float", lambda q, mask: attend(q, q, q, mask), QUERY, BIAS),
     attention("scale", lambda q, mask: (attend(q, q, q, mask, scale=-0.3), attend(q, q, q, scale=0.0)), QUERY, BIAS),
     attention("ranks", lambda q, mask: (attend(q[0], q[0], q[0], mask), attend(q[None], q, q)), QUERY, SEEN),

@@ -76,10 +76,12 @@ def aten_scaled_dot_product_attention(
     result_type = dtype_of(query)
     ordinary = {rank_of(x) for x in (query, key, value)} == {4} and not dropout_p and (scale is None or scale > 0)
     if ordinary and stock is not None and 0 not in (*shape_of(query), *shape_of(key)):
+        if attn_mask is None:
+            return NotImplemented
         result = stock(query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
-        # For a boolean mask, the stock graph of plain ops already clears a row of NaN.
-        if attn_mask is None or (attn_mask.dtype == BOOL and result.producer().op_type != "Attention"):
-            return result
+        # Plain ops under a boolean mask are mended with no new node, by passes/attention.py.
+        if attn_mask.dtype == BOOL and result.producer().op_type != "Attention":
+            return NotImplemented
         return _zero_if_all_masked(result, attn_mask, result_type)
     dtype = opmath(result_type)
     q, k, v = (cast(x, dtype) for x in (query, key, value))
