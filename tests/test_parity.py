@@ -35,13 +35,14 @@ def test_parity(case, provider):
     check(case, provider)
 
 
-@pytest.mark.xfail(
-    onnx.__version__ < "1.24" or numpy.__version__ < "2",
-    reason="the evaluator itself raises on a negative Pad, a grouped ConvTranspose or a wide GatherElements",
-    raises=ValueError,
-)
 def test_reference_implementation(case):
-    check(case, REFERENCE)
+    model = exported(case)
+    try:
+        check(case, REFERENCE, model)
+    except ValueError:
+        if onnx.__version__ < "1.24" or numpy.__version__ < "2":
+            pytest.xfail("the evaluator raises on a negative Pad, a grouped ConvTranspose or a wide GatherElements")
+        raise
 
 
 def test_uses_its_kernel(case):
