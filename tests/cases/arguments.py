@@ -264,6 +264,17 @@ CASES = [
         dynamic=({0: ANY},),
         more=[(randn(500).round() + 0.5,)],
     ),
+    exact(
+        "index/stable-sort",
+        "aten_sort_stable",
+        lambda x: (
+            *x.sort(stable=True),
+            x.argsort(dim=2, descending=True, stable=True),
+            *(x > 0).sort(stable=True),
+            *x[0, 0, 0, 0].sort(stable=True),
+        ),
+        IMAGE.round() + 0.5,
+    ),
     exact("index/squeeze", "aten_squeeze_dim", lambda x: (x.squeeze(1) * 2, x.squeeze(0)), IMAGE),
     exact(
         "interpolate/bytes",

@@ -1,11 +1,39 @@
-"""Distinct items, and runs of equal ones."""
+"""Sorting, distinct items, and runs of equal ones."""
 
 import math
 
 import onnx_ir as ir
 
 from faithful_ops.kernels.catalogue import kernel
-from faithful_ops.kernels.graph import BOOL, END, INT64, cast, const, dtype_of, op, rank_of, reshape
+from faithful_ops.kernels.graph import (
+    BOOL,
+    END,
+    INT32,
+    INT64,
+    cast,
+    const,
+    dtype_of,
+    ints,
+    op,
+    rank_of,
+    reshape,
+    shape_of,
+    size,
+)
+
+
+@kernel("aten::sort.stable", family="arguments", fixes="`stable` does not export", bound="exact")
+def aten_sort_stable(
+    self: ir.Value, stable: bool | None = None, dim: int = -1, descending: bool = False
+) -> tuple[ir.Value, ir.Value]:
+    """sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False) -> (Tensor, Tensor)"""
+    if not rank_of(self) or 0 in shape_of(self):
+        return self, op.Expand(const(0), op.Shape(self))
+    dtype = dtype_of(self)
+    # TopK is stable by its definition. The CPU provider has it from 32 bits.
+    keys = self if dtype.is_floating_point() or dtype.itemsize >= 4 else cast(self, INT32)
+    values, places = op.TopK(keys, ints(size(self, dim % rank_of(self))), axis=dim, largest=descending)
+    return values if keys is self else op.Cast(values, to=dtype), places
 
 
 def _runs_of(items: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
