@@ -208,6 +208,10 @@ CASES = [
     computed("addcmul", "add_scaled", lambda x, y: (x.addcmul(x, y, value=2j), x.addcdiv(y, x)), 2),
     computed("lerp", "lerp", lambda x, y: (x.lerp(y, 0.3), x.lerp(y, x)), 2),
     computed("abs", "absolute", torch.abs),
+    *(
+        fixed(f"{name}-of-large", name, fn, torch.tensor([3e25 + 4e25j, -1e30j]))
+        for name, fn in (("absolute", torch.abs), ("reciprocal", torch.reciprocal), ("divide", lambda x: x / x.conj()))
+    ),
     computed("sgn", "direction", lambda x: (x * (x.real > 0)).sgn()),
     exact("complex/equality", "compare", lambda x: (x == x[:, None], x != 1, x.real == x), EDGE_PAIRS),
     exact("complex/classes", "classify", lambda x: (x.isnan(), x.isinf(), x.isfinite()), EDGE_PAIRS),
