@@ -12,7 +12,7 @@ import torch
 from benchmarks.timing import Workload, best_times, export, load
 from benchmarks.workloads import ANY
 from tests.harness import relative_error
-from tools.quick_exports import cache_torchlib_signatures
+from tools.quick_exports import make_exports_quick
 
 POWERS_OF_TWO = [2**k for k in range(2, 21, 2)]
 SMOOTH = [12, 100, 400, 960, 6000, 16_000, 44_100, 480_000]
@@ -26,7 +26,7 @@ def transform(x: torch.Tensor) -> torch.Tensor:
 def main() -> None:
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
-    cache_torchlib_signatures()
+    make_exports_quick()
     torch.manual_seed(0)
     torch.set_num_threads(1)
     lengths = sorted(POWERS_OF_TWO + SMOOTH + PRIMES)

@@ -1,28 +1,22 @@
 """Numerically faithful ONNX functions for PyTorch's dynamo exporter."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from faithful_ops._version import __version__
-from faithful_ops.exporter import dynamo_export, export, register, translation_table, unregister
+from faithful_ops.exporter.api import dynamo_export, export, kernels, register, translation_table, unregister
 
 if TYPE_CHECKING:
-    from faithful_ops.diagnose.checking import check
-    from faithful_ops.diagnose.verification import verify
-    from faithful_ops.kernels.catalogue import catalogue as kernels
+    from faithful_ops.diagnose.check.checking import check
+    from faithful_ops.diagnose.verify.verification import verify
 else:
-    from faithful_ops import kernels  # the package itself is callable
+    # These need ONNX Runtime, and exporting does not, so they are imported on first use.
+    _LATE = {"check": "diagnose.check.checking", "verify": "diagnose.verify.verification"}
 
     def __getattr__(name: str) -> object:
-        """`check` and `verify` need ONNX Runtime, and exporting does not."""
-        if name == "check":
-            from faithful_ops.diagnose.checking import check
-
-            return check
-        if name == "verify":
-            from faithful_ops.diagnose.verification import verify
-
-            return verify
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _LATE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_LATE[name]}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

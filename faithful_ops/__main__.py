@@ -1,6 +1,6 @@
 import sys
 
-from faithful_ops.diagnose.cli import main
+from faithful_ops.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

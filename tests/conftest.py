@@ -8,7 +8,7 @@ import torch
 
 import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
-from tools.quick_exports import cache_torchlib_signatures
+from tools.quick_exports import make_exports_quick
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -17,7 +17,7 @@ hypothesis.settings.load_profile("seeded")
 logging.getLogger("torch.onnx").setLevel(logging.ERROR)
 torch.set_num_threads(1)
 torch.backends.cudnn.allow_tf32 = False
-cache_torchlib_signatures()
+make_exports_quick()
 
 
 def pytest_addoption(parser):

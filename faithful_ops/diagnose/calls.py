@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import onnx
 import torch
-from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only, tree_structure, tree_unflatten
+
+from faithful_ops import private
 
 Model: TypeAlias = torch.nn.Module | torch.export.ExportedProgram
 
@@ -23,7 +24,7 @@ class Call:
     kwargs: dict[str, Any]
 
     def cloned(self) -> "Call":
-        return Call(*tree_map_only(torch.Tensor, lambda t: t.detach().clone(), (self.args, self.kwargs)))
+        return Call(*private.tree_map_only(torch.Tensor, lambda t: t.detach().clone(), (self.args, self.kwargs)))
 
     def leaves(self, module: torch.nn.Module) -> dict[str, Any]:
         """The flat arguments in the exporter's order, under names such as `batch['mask']`."""
@@ -31,9 +32,9 @@ class Call:
         names = [p.name for p in inspect.signature(module.forward).parameters.values() if p.kind in positional]
         names += [f"args[{i}]" for i in range(len(self.args))]
         return {
-            name + keystr(path): leaf
+            name + private.keystr(path): leaf
             for name, value in (*zip(names, self.args, strict=False), *self.kwargs.items())
-            for path, leaf in tree_flatten_with_path(value)[0]
+            for path, leaf in private.tree_flatten_with_path(value)[0]
         }
 
 
@@ -80,8 +81,8 @@ def further_call(module: torch.nn.Module, given: Any, example: Call, label: str)
     wanted = example.leaves(module).keys()
     for call in _readings(given, example):
         if (leaves := call.leaves(module)).keys() == wanted:
-            layout = tree_structure((example.args, example.kwargs))
-            return Call(*tree_unflatten([leaves[name] for name in wanted], layout))
+            layout = private.tree_structure((example.args, example.kwargs))
+            return Call(*private.tree_unflatten([leaves[name] for name in wanted], layout))
     raise ValueError(
         f"{label} does not have the example's inputs ({', '.join(wanted)}). "
         "Give a tuple of arguments, a dict of keyword arguments, or a pair (args, kwargs)."
@@ -144,7 +145,7 @@ def feeds(graph: onnx.GraphProto, order: Sequence[str], leaves: dict[str, Any]) 
 
 
 def flat_results(result: Any) -> dict[str, Any]:
-    return {f"output{keystr(path)}": leaf for path, leaf in tree_flatten_with_path(result)[0]}
+    return {f"output{private.keystr(path)}": leaf for path, leaf in private.tree_flatten_with_path(result)[0]}
 
 
 def output_order(graph: onnx.GraphProto, results: dict[str, Any]) -> list[str]:

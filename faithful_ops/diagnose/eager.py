@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map, tree_map_only
 
+from faithful_ops import private
 from faithful_ops.diagnose.calls import Call
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
@@ -75,13 +75,13 @@ def widened(tensor: torch.Tensor) -> torch.Tensor:
 
 def in_float64(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """One call with every floating tensor and dtype widened. An op that has no float64 form gets float32."""
-    args, kwargs = tree_map(lambda x: _retyped(x, torch.float64), (args, kwargs))
+    args, kwargs = private.tree_map(lambda x: _retyped(x, torch.float64), (args, kwargs))
     try:
         result = function(*args, **kwargs)
     except (RuntimeError, AssertionError, TypeError):
-        args, kwargs = tree_map(lambda x: _retyped(x, torch.float32), (args, kwargs))
+        args, kwargs = private.tree_map(lambda x: _retyped(x, torch.float32), (args, kwargs))
         result = function(*args, **kwargs)
-    return tree_map_only(torch.Tensor, lambda t: _retyped(t, torch.float64), result)
+    return private.tree_map_only(torch.Tensor, lambda t: _retyped(t, torch.float64), result)
 
 
 class _Float64(TorchFunctionMode):
@@ -131,7 +131,7 @@ class Opmath(TorchFunctionMode):
             return func(*args, **kwargs)
         if (dtype := torch.result_type(*operands[:2])) not in HALF_TYPES:
             return func(*args, **kwargs)
-        wide_args, wide_kwargs = tree_map_only(
+        wide_args, wide_kwargs = private.tree_map_only(
             torch.Tensor, lambda t: (t.to(dtype) if t.ndim else t).to(torch.float32, copy=True), (args, kwargs)
         )
         exact, own = func(*wide_args, **wide_kwargs).to(dtype), func(*args, **kwargs)
@@ -157,7 +157,7 @@ def jitter(seed: int, ulps: float) -> Convert:
 
 def run(module: torch.nn.Module, call: Call, convert: Convert = cloned, mode: Any = None) -> tuple[Any, bool]:
     """The model's result, and whether it drew random numbers."""
-    args, kwargs = tree_map_only(torch.Tensor, convert, (call.args, call.kwargs))
+    args, kwargs = private.tree_map_only(torch.Tensor, convert, (call.args, call.kwargs))
     with standing_in(module, convert), torch.no_grad(), torch.compiler.set_stance("force_eager"):
         before = torch.get_rng_state()
         with mode or contextlib.nullcontext():

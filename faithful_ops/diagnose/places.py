@@ -12,7 +12,8 @@ from typing import Any
 import sympy
 import torch
 
-from faithful_ops.diagnose.reports import Place
+from faithful_ops import private
+from faithful_ops.diagnose.report.records import Place
 
 _NOT_THE_USERS = (
     *(str(Path(path).parent / "_")[:-1] for path in (torch.__file__, sympy.__file__, Path(__file__).parent)),
@@ -25,7 +26,7 @@ _NOT_THE_USERS = (
 
 def op_name(target: Any) -> str:
     """As the catalogue spells it: "aten::add.Tensor"."""
-    if isinstance(target, torch._ops.OpOverload):
+    if isinstance(target, private.OpOverload):
         return str(target.name())
     return str(getattr(target, "__name__", target))
 

@@ -1,5 +1,6 @@
-"""Registration and export: the only code that touches the private names of torch's exporter."""
+"""`register` and `export`: how our kernels, decompositions and passes get into torch's exporter."""
 
-from faithful_ops.exporter.api import dynamo_export, export, register, translation_table, unregister
+from faithful_ops.catalogue import import_all
 
-__all__ = ["dynamo_export", "export", "register", "translation_table", "unregister"]
+for _package in ("ops", "decompositions", "exporter.tracing"):
+    import_all(f"faithful_ops.{_package}")

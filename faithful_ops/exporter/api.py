@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from faithful_ops import private
+from faithful_ops.catalogue import Entry, catalogue
 from faithful_ops.exporter import hooks, state
 from faithful_ops.exporter.options import Families, Options
 from faithful_ops.exporter.translation import standalone_table
@@ -89,7 +91,7 @@ def dynamo_export(model: Any, /, *args: Any, export_options: Any = None, **kwarg
     shapes = None
     if getattr(export_options, "dynamic_shapes", False):
         shapes = torch.export.ShapesCollection()
-        for leaf in torch.utils._pytree.tree_leaves((args, kwargs)):
+        for leaf in private.tree_leaves((args, kwargs)):
             if isinstance(leaf, torch.Tensor):
                 shapes[leaf] = dict.fromkeys(range(leaf.ndim), torch.export.Dim.AUTO)
     options = state.active() or Options.parse(None, None, "opmath")
@@ -113,3 +115,8 @@ def translation_table(
     That hook reaches real-valued ops only, and no whole-graph work: see docs/api.md.
     """
     return standalone_table(Options.parse(only, skip, reference))
+
+
+def kernels() -> tuple[Entry, ...]:
+    """Every override: its ATen op, family and function, what it fixes, and its error bound."""
+    return catalogue()

@@ -1,33 +1,44 @@
 """Where faithful_ops enters torch's exporter, in the order that an export passes through."""
 
-import contextlib
+import contextvars
 import functools
+import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import onnx_ir as ir
 import torch
 
+from faithful_ops import private
 from faithful_ops._version import __version__
-from faithful_ops.exporter import bag_results, state
-from faithful_ops.exporter.complex_pass import REFUSAL, keep_complex_whole, lower_complex
-from faithful_ops.exporter.complex_tracing import TraceableCovariances
-from faithful_ops.exporter.precision import onnx_type
-from faithful_ops.exporter.state import Patch
-from faithful_ops.exporter.tracing import KeepSizesSymbolic
+from faithful_ops.exporter import state
+from faithful_ops.exporter.lowering import bag_results
+from faithful_ops.exporter.lowering.borders import keep_output_casts, store_weights_as_pairs
+from faithful_ops.exporter.lowering.choosing import keep_ours_whole
+from faithful_ops.exporter.lowering.rewriting import apply_decompositions
+from faithful_ops.exporter.options import Options
+from faithful_ops.exporter.patching import Patch
+from faithful_ops.exporter.tracing.forms import TraceableForms
 from faithful_ops.exporter.translation import Translator
-from faithful_ops.passes import finish, optimize
+from faithful_ops.ops.building.graph import onnx_type
+from faithful_ops.passes.table import Stage, run_passes
 
 Original = Callable[..., Any]
 
-_OWN_PROMOTION = "faithful_ops.promotes"
 _TORCHLIB_OPSET = 18
+# torch calls some of the hooks with nothing that leads to the export. These carry what they need to know.
+_preparing: contextvars.ContextVar[Translator | None] = contextvars.ContextVar("preparing", default=None)
+_will_optimize = contextvars.ContextVar("will_optimize", default=False)
 
 
 def _translator(registry: Any) -> Translator | None:
     """The options travel with the registry, so that one export sees one set of them."""
     return getattr(registry, "faithful_ops", None)
+
+
+def _export(original: Original, *args: Any, **kwargs: Any) -> Any:
+    with state.holding(_will_optimize, bool(kwargs.get("optimize"))):
+        return original(*args, **kwargs)
 
 
 def _from_torchlib(original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -42,10 +53,9 @@ def _from_torchlib(original: Original, *args: Any, **kwargs: Any) -> Any:
 
 
 def _capture(original: Original, *args: Any, **kwargs: Any) -> Any:
-    with contextlib.ExitStack() as modes:
-        for family, mode in (("fft", KeepSizesSymbolic), ("complex", TraceableCovariances)):
-            if family in (state.active() or ()):
-                modes.enter_context(mode())
+    if (options := state.active()) is None or not options.families:
+        return original(*args, **kwargs)
+    with TraceableForms(options):
         return original(*args, **kwargs)
 
 
@@ -57,9 +67,14 @@ def _number_type(original: Original, dtype: torch.dtype) -> Any:
     return lambda x: torch.sym_float(x) if isinstance(x, torch.SymInt | torch.SymFloat) else convert(x)
 
 
+def _prepare(original: Original, exported_program: Any, *, registry: Any) -> Any:
+    with state.holding(_preparing, _translator(registry)):
+        return original(exported_program, registry=registry)
+
+
 def _decomposition_table(original: Original, *args: Any, **kwargs: Any) -> Any:
-    table, options = original(*args, **kwargs), state.active()
-    return keep_complex_whole(table, options) if options else table
+    table, translator = original(*args, **kwargs), _preparing.get()
+    return keep_ours_whole(table, translator) if translator else table
 
 
 def _decompose(original: Original, exported_program: torch.export.ExportedProgram, registry: Any) -> Any:
@@ -69,28 +84,23 @@ def _decompose(original: Original, exported_program: torch.export.ExportedProgra
     # Autograd has no part in inference, and fails on some complex views and on max_norm's in-place write.
     with torch.no_grad(), bag_results.with_true_shapes(exported_program, translator):
         program = original(exported_program, registry)
-        lower_complex(program, translator)
-    for module in program.graph_module.modules():
-        for node in module.graph.nodes:
-            kernel = translator.kernel_for(node)
-            node.meta[_OWN_PROMOTION] = REFUSAL in node.meta or (kernel is not None and kernel.promotes)
+        apply_decompositions(program, translator)
     return program
 
 
 def _promotion_rule(original: Original, *args: Any, **kwargs: Any) -> Any:
     """The stock promotion would round a scalar to a half tensor's type before our kernel saw it."""
     node = next(arg for arg in args if isinstance(arg, torch.fx.Node))  # In torch 2.7 it is not the first.
-    return None if node.meta.pop(_OWN_PROMOTION, False) else original(*args, **kwargs)
+    translator = _preparing.get()
+    return None if translator and translator.skips_promotion(node) else original(*args, **kwargs)
 
 
 def _dispatch(original: Original, node: torch.fx.Node, registry: Any) -> Any:
     translator = _translator(registry)
     if translator is None:
         return original(node, registry)
-    if REFUSAL in node.meta:
-        return None, node.meta[REFUSAL]
     function, message = translator.dispatch(node, original)
-    if function is None and "complex" in translator.options and isinstance(node.target, torch._ops.HigherOrderOperator):
+    if function is None and "complex" in translator.options and isinstance(node.target, private.HigherOrderOperator):
         # Control flow only hands its operands on, and a pair is a tensor like any other.
         function = next((entry.onnx_function for entry in registry.get_decomps(node.target)), None)
     return function, message
@@ -105,56 +115,44 @@ def _set_shape_type(original: Original, value: Any, meta_val: Any, complex_to_fl
     original(value, meta_val, complex_to_float)
 
 
-def _keep_output_casts(program: torch.export.ExportedProgram) -> None:
-    """Type promotion casts a half-precision output back, but the signature still names the float32 value."""
-    outputs = next(iter(reversed(program.graph.nodes))).args[0]
-    for spec, node in zip(program.graph_signature.output_specs, outputs, strict=True):
-        if isinstance(node, torch.fx.Node) and node.all_input_nodes:
-            wide = node.all_input_nodes[0]
-            if wide.name == spec.arg.name:
-                wide.name, node.name = node.name, wide.name
-    program.graph_module.recompile()
-
-
-def _store_weights_as_pairs(model: ir.Model) -> None:
-    """torch 2.7 leaves a complex weight complex."""
-    for value in model.graph.initializers.values():
-        tensor: Any = value.const_value
-        if tensor is not None and tensor.dtype in (ir.DataType.COMPLEX64, ir.DataType.COMPLEX128):
-            value.const_value = type(tensor)(torch.view_as_real(tensor.raw), name=tensor.name)
-
-
 def _to_onnx_program(original: Original, exported_program: Any, *, registry: Any, **kwargs: Any) -> Any:
     translator = _translator(registry)
     if translator and translator.options.families:
-        _keep_output_casts(exported_program)
+        keep_output_casts(exported_program)
     program = original(exported_program, registry=registry, **kwargs)
     if translator:
         options = translator.options
         if options.families:
-            _store_weights_as_pairs(program.model)
-        finish(program.model, options.families)
+            store_weights_as_pairs(program.model)
+            run_passes(program.model, Stage.TRANSLATED, options.families, options.context)
+            if not _will_optimize.get():
+                run_passes(program.model, Stage.FINAL, options.families, options.context)
+            # The program stays ours after the export is over, and after `unregister`.
+            program.optimize = functools.partial(_optimize_with, options, program)
         program.model.metadata_props.update(
             {
                 "faithful_ops.version": __version__,
                 "faithful_ops.families": ",".join(options.families),
                 "faithful_ops.reference": options.reference,
-                "faithful_ops.overridden": ",".join(sorted(translator.overridden)),
+                "faithful_ops.overridden": ",".join(sorted({entry.op for _, entry in translator.applied})),
             }
         )
     return program
 
 
+def _optimize_with(options: Options, program: Any) -> None:
+    if "optimizer" not in options:
+        inspect.unwrap(private.optimize)(program)
+    for stage in (Stage.OPTIMIZE, Stage.FINAL):
+        run_passes(program.model, stage, options.families, options.context)
+
+
 def _optimize(original: Original, program: Any) -> None:
-    options = state.active()
-    if options is None or not options.families:
-        original(program)
-        return
-    if "optimizer" in options:
-        optimize(program.model)
+    """For a program that the stock exporter made before `register` was called."""
+    if (options := state.active()) and options.families:
+        _optimize_with(options, program)
     else:
         original(program)
-    finish(program.model, options.families)
 
 
 def _legacy_export(original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -172,20 +170,18 @@ def warn_legacy_once() -> None:
     )
 
 
-def _exporter(module: str) -> tuple[str]:
-    return (f"torch.onnx._internal.exporter.{module}",)
-
-
 PATCHES = (
-    Patch(_exporter("_registration"), "ONNXRegistry.from_torchlib", _from_torchlib),
-    Patch(_exporter("_capture_strategies"), "TorchExportNonStrictStrategy._capture", _capture),
-    Patch(("torch._prims_common",), "dtype_to_type_ctor", _number_type, ("dtype",)),
-    Patch(_exporter("_decomp"), "create_onnx_friendly_decomposition_table", _decomposition_table),
-    Patch(_exporter("_fx_passes"), "decompose_with_registry", _decompose, ("exported_program", "registry")),
-    Patch(("torch.onnx._internal.fx.passes.type_promotion",), "get_type_promotion_rule", _promotion_rule, ("node",)),
-    Patch(_exporter("_dispatching"), "dispatch", _dispatch, ("node", "registry")),
-    Patch(_exporter("_core"), "_set_shape_type", _set_shape_type, ("value", "meta_val", "complex_to_float")),
-    Patch(_exporter("_core"), "_exported_program_to_onnx_program", _to_onnx_program, ("exported_program", "registry")),
-    Patch(_exporter("_onnx_program"), "ONNXProgram.optimize", _optimize),
-    Patch(("torch.onnx._internal.torchscript_exporter.utils", "torch.onnx.utils"), "_export", _legacy_export),
+    Patch("export_compat", _export, ("optimize",)),
+    Patch("from_torchlib", _from_torchlib),
+    Patch("capture", _capture),
+    Patch("dtype_to_type_ctor", _number_type, ("dtype",)),
+    Patch("prepare_program", _prepare, ("exported_program", "registry")),
+    Patch("decomposition_table", _decomposition_table),
+    Patch("decompose_with_registry", _decompose, ("exported_program", "registry")),
+    Patch("promotion_rule", _promotion_rule, ("node",)),
+    Patch("dispatch", _dispatch, ("node", "registry")),
+    Patch("set_shape_type", _set_shape_type, ("value", "meta_val", "complex_to_float")),
+    Patch("to_onnx_program", _to_onnx_program, ("exported_program", "registry")),
+    Patch("optimize", _optimize),
+    Patch("legacy_export", _legacy_export),
 )

@@ -1,29 +1,21 @@
 """Watching an export from the inside, for `check` and `verify`."""
 
-import contextlib
 import copy
 import sys
-import threading
 import traceback
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
-from unittest import mock
 
 import onnx_ir as ir
 import torch
-from torch.export import dynamic_shapes as shape_specs
 from torch.export.graph_signature import InputKind
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.onnx._internal.exporter import _capture_strategies, _core, _errors, _fx_passes, _tensors
-from torch.utils._pytree import tree_leaves
 
+from faithful_ops import private
+from faithful_ops.catalogue import Entry
 from faithful_ops.exporter import api, hooks, state
-from faithful_ops.exporter.complex_pass import REFUSAL
 from faithful_ops.exporter.options import Options
-from faithful_ops.exporter.translation import RefusedError, target_of
-from faithful_ops.kernels.catalogue import Kernel, catalogue
+from faithful_ops.exporter.patching import Patch, patched
 
 STAND_IN_DOMAIN = "faithful_ops.untranslated"
 
@@ -42,7 +34,8 @@ class Observation:
     """Why torch.export failed, even if the exporter went on with a trace of the example's values alone."""
     untranslated: list[tuple[torch.fx.Node, BaseException | None]] = field(default_factory=list)
     """The nodes that have no translation, and those whose translation raised, with the error."""
-    replaced: list[tuple[torch.fx.Node, Kernel]] = field(default_factory=list)
+    applied: list[tuple[torch.fx.Node | None, Entry]] = field(default_factory=list)
+    """As in `Translator.applied`."""
     bounds: dict[tuple[int, int], list[tuple[FrameType, int]]] = field(default_factory=dict)
     """The stack at which a dynamic size got a new least or greatest value, by that value and the symbol's rank."""
 
@@ -51,27 +44,16 @@ class _Enough(BaseException):
     """Ends an export early. The exporter catches every Exception."""
 
 
-@contextlib.contextmanager
-def _hooked(owner: Any, name: str, hook: Callable[..., Any]) -> Iterator[None]:
-    original, thread = getattr(owner, name), threading.get_ident()
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return hook(original, *args, **kwargs) if threading.get_ident() == thread else original(*args, **kwargs)
-
-    with mock.patch.object(owner, name, call):
-        yield
-
-
 def _stand_in(node: torch.fx.Node, values: dict[str, Any], graph: ir.Graph, opset: Any) -> None:
     """A node with the traced types, so that the ops after an untranslated one are still translated."""
-    traced: Any = node.meta.get("val")
-    results = traced if isinstance(traced, tuple | list) else [traced]
-    outputs = [_tensors.SymbolicTensor(opset, name=f"{node.name}__{i}") for i in range(len(results))]
+    value: Any = node.meta.get("val")
+    results = value if isinstance(value, tuple | list) else [value]
+    outputs = [private.SymbolicTensor(opset, name=f"{node.name}__{i}") for i in range(len(results))]
     for output, result in zip(outputs, results, strict=True):
-        _core._set_shape_type(output, result, complex_to_float=True)
-    inputs = tree_leaves([values.get(source.name) for source in node.all_input_nodes])
+        private.set_shape_type(output, result, complex_to_float=True)
+    inputs = private.tree_leaves([values.get(source.name) for source in node.all_input_nodes])
     graph.append(ir.Node(STAND_IN_DOMAIN, node.name, inputs, outputs=outputs))
-    values[node.name] = outputs if results is traced else outputs[0]
+    values[node.name] = outputs if results is value else outputs[0]
 
 
 class _Watcher:
@@ -100,32 +82,21 @@ class _Watcher:
             self.seen.bounds.setdefault((int(bound), list(sizes.var_to_sources).index(symbol)), stack[:inside][::-1])
 
     def decompose(self, original: Any, exported_program: Any, registry: Any) -> Any:
-        self.seen.traced = exported_program
+        self.seen.traced, self.seen.applied = exported_program, registry.faithful_ops.applied
         self.seen.decomposed = program = original(exported_program, registry)
         self.seen.graph = copy.deepcopy(program.graph)
         if not self.translates:
             raise _Enough
         return program
 
-    def lower(self, original: Any, program: Any, *args: Any) -> None:
-        rules = {target_of(kernel.op): kernel for kernel in catalogue() if kernel.on_tensors}
-        before = [(node, node.target) for module in program.graph_module.modules() for node in module.graph.nodes]
-        original(program, *args)
-        self.seen.replaced += [(node, rules[op]) for node, op in before if op in rules and node.target is not op]
-
     def translate(self, original: Any, model: Any, node: torch.fx.Node, values: Any, **context: Any) -> None:
         translator = context["registry"].faithful_ops
-        kernel = translator.kernel_for(node)
-        earlier, translator.overridden = translator.overridden, set()
         try:
             original(model, node, values, **context)
         except Exception as error:
-            cause = None if isinstance(error, _errors.DispatchError) else error.__cause__ or error
-            self.seen.untranslated.append((node, RefusedError(node.meta[REFUSAL]) if REFUSAL in node.meta else cause))
+            cause = None if isinstance(error, private.DispatchError) else error.__cause__ or error
+            self.seen.untranslated.append((node, translator.refusals.get(node, cause)))
             _stand_in(node, values, context["graph_like"], context["opset"])
-        if kernel and translator.overridden:
-            self.seen.replaced.append((node, kernel))
-        translator.overridden |= earlier
 
 
 def observe(
@@ -140,14 +111,16 @@ def observe(
 ) -> Observation:
     """Run the real export. With `forgiving`, it goes on past an op that it cannot translate."""
     watcher = _Watcher(translate)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(state.for_this_call(options, hooks.PATCHES))
-        stack.enter_context(_hooked(_capture_strategies.CaptureStrategy, "__call__", watcher.capture))
-        stack.enter_context(_hooked(_fx_passes, "decompose_with_registry", watcher.decompose))
-        if forgiving:
-            stack.enter_context(_hooked(ShapeEnv, "_update_var_to_range", watcher.narrow))
-            stack.enter_context(_hooked(hooks, "lower_complex", watcher.lower))
-            stack.enter_context(_hooked(_core, "_handle_call_function_node_with_lowering", watcher.translate))
+    patches = [
+        Patch("run_capture_strategy", watcher.capture),
+        Patch("decompose_with_registry", watcher.decompose, ("exported_program", "registry")),
+    ]
+    if forgiving:
+        patches += [
+            Patch("narrow_range", watcher.narrow, ("symbol",)),
+            Patch("translate_node", watcher.translate, ("model", "node", "graph_like", "registry", "opset")),
+        ]
+    with state.for_this_call(options, hooks.PATCHES), patched(patches, this_thread=True):
         try:
             watcher.seen.program = api.export(
                 model,
@@ -179,9 +152,9 @@ def dynamic_axes(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shap
             static = (None, torch.export.Dim.STATIC)
             axes[id(tensor)] = [i % tensor.ndim for i, dim in pairs if dim not in static and not isinstance(dim, int)]
 
-    named = shape_specs._combine_args(model, args, kwargs)
+    named = private.combine_args(model, args, kwargs)
     inputs = named if isinstance(shapes, dict) else type(shapes)(named.values())
-    shape_specs._tree_map_with_path(note, inputs, shapes, tree_name="inputs")
+    private.map_over_shapes(note, inputs, shapes, tree_name="inputs")
     return axes
 
 
@@ -201,6 +174,4 @@ def input_ranges(program: torch.export.ExportedProgram) -> list[list[tuple[float
 
 def draft(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.export.ExportedProgram:
     """A trace that takes the example's own path wherever the model branches on data."""
-    from torch.export._draft_export import draft_export
-
-    return draft_export(model, args, kwargs)
+    return private.draft_export(model, args, kwargs)

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from faithful_ops.kernels.catalogue import FAMILIES
+from faithful_ops.catalogue import FAMILIES
+from faithful_ops.context import Context
 
 REFERENCES = ("opmath", "cpu")
 
@@ -31,6 +32,11 @@ class Options:
         wanted = FAMILIES if only is None else _family_names("only", only)
         unwanted = () if skip is None else _family_names("skip", skip)
         return cls(tuple(name for name in FAMILIES if name in wanted and name not in unwanted), reference)
+
+    @property
+    def context(self) -> Context:
+        """What kernels, decompositions and passes get to know of these options."""
+        return Context(reference=self.reference)
 
     def __contains__(self, family: str) -> bool:
         return family in self.families

@@ -6,19 +6,13 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from onnxscript import OnnxFunction, evaluator
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from faithful_ops.kernels.graph import DOUBLE, FLOAT, HALF_TYPES, TORCH_TYPES, cast, const, op
+from faithful_ops import private
+from faithful_ops.ops.building.graph import DOUBLE, FLOAT, HALF_TYPES, cast, const, onnx_type, op
 from faithful_ops.passes.rounding import needs_no_widening
+from faithful_ops.targets import Target
 
 Translation = Callable[..., Any]
-
-_ONNX_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}
-
-
-def onnx_type(dtype: torch.dtype) -> ir.DataType | None:
-    """The element type that a tensor has in the graph, where a complex one is a pair."""
-    return _ONNX_TYPES.get(dtype.to_real())
 
 
 class _ExactScalars:
@@ -77,26 +71,21 @@ def _widened(args: Any, kwargs: dict[str, Any]) -> Any:
     if asked in HALF_TYPES and args and isinstance(first := args[0], ir.Value) and first.dtype in (FLOAT, DOUBLE):
         # As in `sum(x, dtype=half)`, which rounds x before it adds.
         args = (cast(cast(first, FLOAT), asked), *args[1:])
-    args, kwargs = tree_map_only(ir.Value, lambda x: cast(x, FLOAT) if _is_half(x) else x, (args, kwargs))
-    return tree_map_only(ir.DataType, lambda dtype: FLOAT if dtype in HALF_TYPES else dtype, (args, kwargs))
+    args, kwargs = private.tree_map_only(ir.Value, lambda x: cast(x, FLOAT) if _is_half(x) else x, (args, kwargs))
+    return private.tree_map_only(ir.DataType, lambda dtype: FLOAT if dtype in HALF_TYPES else dtype, (args, kwargs))
 
 
-def with_one_rounding(
-    translate: Translation, results: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]
-) -> Translation:
-    """Compute a half-precision op in float32, between explicit casts, unless it only moves data."""
-    result_types = [onnx_type(tensor.dtype) for tensor in results]
-    if not any(onnx_type(tensor.dtype) in HALF_TYPES for tensor in (*results, *inputs)):
+def _has_half(tensors: Sequence[torch.Tensor]) -> bool:
+    return any(onnx_type(tensor.dtype) in HALF_TYPES for tensor in tensors)
+
+
+def in_float32(translate: Translation, results: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]) -> Translation:
+    """Compute a half-precision op in float32, between explicit casts, so that it is rounded once."""
+    if not _has_half([*results, *inputs]):
         return translate
+    result_types = [onnx_type(tensor.dtype) for tensor in results]
 
     def rounded_once(*args: Any, **kwargs: Any) -> Any:
-        halves = [leaf for leaf in tree_leaves((args, kwargs)) if _is_half(leaf)]
-        if halves:
-            # The nodes of an attempt that is not kept have no consumer, and are removed later.
-            attempt = translate(*args, **kwargs)
-            half_results = [x for x, t in zip(tree_leaves(attempt), result_types, strict=False) if t in HALF_TYPES]
-            if needs_no_widening(halves, half_results):
-                return attempt
         args, kwargs = _widened(args, kwargs)
         result = translate(*args, **kwargs)
         values = list(result) if isinstance(result, Sequence) else [result]
@@ -108,6 +97,26 @@ def with_one_rounding(
         return values if isinstance(result, Sequence) else values[0]
 
     return rounded_once
+
+
+def with_one_rounding(
+    translate: Translation, results: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor], target: Target
+) -> Translation:
+    """`in_float32` for a stock translation, unless it only moves data. It has no entry to say so, so it is tried."""
+    if not _has_half([*results, *inputs]):
+        return translate
+    widened = in_float32(translate, results, inputs)
+
+    def as_needed(*args: Any, **kwargs: Any) -> Any:
+        if halves := [leaf for leaf in private.tree_leaves((args, kwargs)) if _is_half(leaf)]:
+            # The nodes of an attempt that is not kept have no consumer, and are removed later.
+            attempt = translate(*args, **kwargs)
+            pairs = zip(private.tree_leaves(attempt), results, strict=False)
+            if needs_no_widening(halves, [x for x, result in pairs if _has_half([result])], target):
+                return attempt
+        return widened(*args, **kwargs)
+
+    return as_needed
 
 
 def _is_sequence(x: ir.Value) -> bool:

@@ -1,33 +1,20 @@
-"""Which options are in force, and the patches on torch that stand for as long as any are."""
+"""Which options are in force. The patches on torch stand for as long as any are."""
 
 import contextlib
 import contextvars
 import functools
-import importlib
-import inspect
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import torch
 
+from faithful_ops import private
+from faithful_ops.catalogue import OWN_OPS, catalogue, overload_of
 from faithful_ops.exporter.options import Options
+from faithful_ops.exporter.patching import Patch, patched
 
-TESTED_TORCH = "2.7, 2.8, 2.13 and 2.16"
-
-
-@dataclass(frozen=True)
-class Patch:
-    """Calls of a function in torch go to `hook(original, *args, **kwargs)`."""
-
-    modules: tuple[str, ...]
-    """Where the function lives. The first of these that exists counts."""
-    name: str
-    hook: Callable[..., Any]
-    parameters: tuple[str, ...] = ()
-    """The parameter names that the hook relies on."""
-
+Value = TypeVar("Value")
 
 _lock = threading.RLock()
 # torch.export keeps global state, so exports take turns.
@@ -35,50 +22,51 @@ _export_lock = threading.RLock()
 _registered: Options | None = None
 _this_call: contextvars.ContextVar[Options | None] = contextvars.ContextVar("faithful_ops", default=None)
 _calls = 0
-_originals: list[tuple[Any, str, Any]] = []
+_installed: contextlib.ExitStack | None = None
 
 
 def active() -> Options | None:
     return _this_call.get() or _registered
 
 
-def _locate(patch: Patch) -> tuple[Any, str]:
-    *path, attribute = patch.name.split(".")
-    for module in patch.modules:
-        with contextlib.suppress(ImportError, AttributeError):
-            owner = functools.reduce(getattr, path, importlib.import_module(module))
-            if set(patch.parameters) <= set(inspect.signature(getattr(owner, attribute)).parameters):
-                return owner, attribute
-    raise RuntimeError(
-        f"faithful_ops cannot hook into torch {torch.__version__}: {patch.modules[0]}.{patch.name} has moved "
-        f"or changed. The tested versions of torch are {TESTED_TORCH}. Install one of those, or upgrade faithful_ops."
-    )
+@contextlib.contextmanager
+def holding(variable: contextvars.ContextVar[Value], value: Value) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
-def _hooked(original: Any, hook: Callable[..., Any]) -> Any:
-    if isinstance(original, classmethod):
-        return classmethod(_hooked(original.__func__, hook))
-
-    @functools.wraps(original)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return hook(original, *args, **kwargs)
-
-    return call
+@functools.cache
+def _define_own_ops() -> torch.library.Library:
+    """The cache keeps the library alive, and with it the ops: a traced program may outlive the registration."""
+    library = torch.library.Library("faithful_ops", "FRAGMENT")
+    for own in OWN_OPS:
+        name = library.define(own.schema)
+        library.impl(name, own.eager, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"faithful_ops::{name}", own.traced, lib=library)
+    for entry in catalogue():
+        if entry.op.startswith("faithful_ops::") and overload_of(entry.op) is None:
+            raise ValueError(f"{entry.function.__name__} is entered for {entry.op}, which no `own_op` declares.")
+    return library
 
 
 def _install(patches: Sequence[Patch]) -> None:
-    if _originals:
-        return
-    # All are found before any is changed, so that a failure leaves torch as it was.
-    for patch, (owner, attribute) in [(patch, _locate(patch)) for patch in patches]:
-        original = inspect.getattr_static(owner, attribute)
-        _originals.append((owner, attribute, original))
-        setattr(owner, attribute, _hooked(original, patch.hook))
+    global _installed
+    if _installed is None:
+        private.require_all()
+        _define_own_ops()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(patched(patches))
+            _installed = stack.pop_all()
 
 
 def _uninstall_if_idle() -> None:
-    while _originals and _registered is None and not _calls:
-        setattr(*_originals.pop())
+    global _installed
+    if _installed is not None and _registered is None and not _calls:
+        stack, _installed = _installed, None
+        stack.close()
 
 
 def set_registered(options: Options | None, patches: Sequence[Patch]) -> Options | None:
@@ -99,11 +87,10 @@ def for_this_call(options: Options, patches: Sequence[Patch]) -> Iterator[None]:
         with _lock:
             _install(patches)
             _calls += 1
-        token = _this_call.set(options)
         try:
-            yield
+            with holding(_this_call, options):
+                yield
         finally:
-            _this_call.reset(token)
             with _lock:
                 _calls -= 1
                 _uninstall_if_idle()

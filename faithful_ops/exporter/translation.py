@@ -1,109 +1,47 @@
 """Choosing and calling the translation of each FX node."""
 
+import contextlib
+import dataclasses
 import functools
-import importlib
 import inspect
 import operator
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import onnx_ir as ir
 import torch
-from torch.onnx._internal.exporter import _registration
-from torch.utils._pytree import tree_leaves
+from torch.fx import Node
 
+from faithful_ops import private
+from faithful_ops.catalogue import Entry, by_overload, named_arguments
+from faithful_ops.context import Context, RefusedError, using
+from faithful_ops.exporter.nodes import has_complex, source_line, tensors_in, traced
 from faithful_ops.exporter.options import Options
-from faithful_ops.exporter.precision import Translation, onnx_type, with_exact_scalars, with_one_rounding
-from faithful_ops.kernels.catalogue import Kernel, catalogue
-from faithful_ops.kernels.graph import op
+from faithful_ops.exporter.precision import Translation, in_float32, with_exact_scalars, with_one_rounding
+from faithful_ops.ops.building.graph import op
 
-
-class RefusedError(ValueError):
-    """A call that cannot be exported faithfully. The message names the op, the cause and the way out."""
-
-
-def target_of(op_name: str) -> Any:
-    """The FX target that a catalogue name stands for, or None if this torch has no such op."""
-    namespace, name, overload = re.split(r"::|\.", f"{op_name}.default")[:3]
-    if namespace in ("_operator", "math", "torch"):
-        return getattr(importlib.import_module(namespace), name, None)
-    return getattr(getattr(getattr(torch.ops, namespace), name, None), overload, None)
-
-
-def named_arguments(node: torch.fx.Node) -> dict[str, Any]:
-    """An ATen call's arguments in schema order, with the defaults filled in."""
-    target: Any = node.target
-    return {
-        argument.name: node.args[i] if i < len(node.args) else node.kwargs.get(argument.name, argument.default_value)
-        for i, argument in enumerate(target._schema.arguments)
-    }
-
-
-def tensors_in(arguments: Any) -> list[torch.Tensor]:
-    """The traced tensors of the FX nodes in `arguments`."""
-    values = (leaf.meta.get("val") for leaf in tree_leaves(arguments) if isinstance(leaf, torch.fx.Node))
-    return [value for value in tree_leaves(list(values)) if isinstance(value, torch.Tensor)]
-
-
-def source_line(node: torch.fx.Node) -> str | None:
-    """The last line outside torch that led to this node, as `path:12`."""
-    frames = re.findall(r'File "(.+?)", line (\d+)', node.meta.get("stack_trace") or "")
-    own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0])]
-    return ":".join((own or frames)[-1]) if frames else None
-
-
-def _has_complex(arguments: Any) -> bool:
-    return any(tensor.is_complex() for tensor in tensors_in(arguments))
+_CASTS = (torch.ops.aten._to_copy.default, torch.ops.prims.convert_element_type.default)
+"""A cast is itself the one rounding, so it needs no others around it."""
 
 
 def _computes_on_values(target: Any) -> bool:
     """Whether an op means the same in float32. A bit cast does not, and of a third party's op we cannot tell."""
-    known = getattr(target, "namespace", None) in ("aten", "prims", "torchvision")
+    known = getattr(target, "namespace", None) in ("aten", "prims", "torchvision", "faithful_ops")
     return known and target is not torch.ops.aten.view.dtype
 
 
-def _chosen_kernels(options: Options) -> Iterator[tuple[Any, Kernel]]:
-    for kernel in catalogue():
-        if kernel.family in options and not kernel.on_tensors and (target := target_of(kernel.op)) is not None:
-            yield target, kernel
-
-
-@functools.cache
-def _keywords(function: Translation) -> frozenset[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
-
-
-def _context(node: torch.fx.Node | None, options: Options, stock: Translation | None) -> dict[str, Callable[[], Any]]:
-    """What a kernel can ask for, by having a keyword-only parameter of that name."""
-    always = {"reference": lambda: options.reference, "stock": lambda: stock}
-    if node is None:
-        return always
-    return {
-        **always,
-        "result_type": lambda: onnx_type(tensors_in(node)[0].dtype),
-        "traced_on": lambda: tensors_in(node)[0].device.type,
-        "traced_input": lambda: tensors_in(node.args[0])[0],
-        "results_read": lambda: {user.args[1] for user in node.users if user.target is operator.getitem and user.users},
-        "complex_inputs": lambda: [name for name, value in named_arguments(node).items() if _has_complex(value)],
-    }
-
-
-def _call_kernel(
-    kernel: Kernel, options: Options, node: torch.fx.Node | None, stock: Translation | None, args: Any, kwargs: Any
-) -> Any:
-    asked = _keywords(kernel.function)
-    context = {name: get() for name, get in _context(node, options, stock).items() if name in asked}
+@contextlib.contextmanager
+def _naming_refusals(kernel: Entry, node: Node | None) -> Iterator[None]:
     try:
-        result = kernel.function(*args, **kwargs, **context)
-    except ValueError as error:
-        where = f" at {line}" if node is not None and (line := source_line(node)) else ""
-        raise RefusedError(f"faithful_ops cannot export {kernel.op}{where}: {error}") from None
-    if result is NotImplemented:
-        return result
+        yield
+    except RefusedError as refusal:
+        raise refusal.at(kernel.op, None if node is None else source_line(node)) from None
+
+
+def _run_kernel(kernel: Entry, *args: Any, **kwargs: Any) -> Any:
+    result = kernel.function(*args, **kwargs)
     # The exporter renames what it gets back, so that must not be an input, or be there twice.
-    taken = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, ir.Value)]
+    taken = [leaf for leaf in private.tree_leaves((args, kwargs)) if isinstance(leaf, ir.Value)]
     results = []
     for value in result if isinstance(result, tuple | list) else [result]:
         results.append(op.Identity(value) if any(value is other for other in taken) else value)
@@ -111,31 +49,45 @@ def _call_kernel(
     return results if isinstance(result, tuple | list) else results[0]
 
 
-def _entry(kernel: Kernel, options: Options, stock: Translation | None) -> Translation:
-    """A kernel in the form that torch's registry takes."""
+def _no_translation(op_name: str) -> RefusedError:
+    return RefusedError("there is no translation for these arguments", "write it with other ops").at(op_name, None)
 
-    def translate(*args: Any, **kwargs: Any) -> Any:
-        result = _call_kernel(kernel, options, None, stock, args, kwargs)
-        return stock(*args, **kwargs) if result is NotImplemented and stock else result
+
+class _Registered:
+    """The kernels of one op, in the form that torch's registry takes. Called so, they know nothing of the node."""
 
     # torch 2.7 and 2.8 match a function's parameters against the op's. Having none, it matches every call.
-    vars(translate).update(kernel=kernel, __signature__=inspect.Signature())
-    translate.__annotations__ = {}
-    translate.__name__ = kernel.function.__name__
-    return translate
+    __signature__ = inspect.Signature()
+
+    def __init__(self, kernels: Sequence[Entry], facts: Context) -> None:
+        self.kernels, self._facts = kernels, facts
+        self.__name__ = self.__qualname__ = kernels[0].function.__name__
+        self.__annotations__ = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with using(self._facts), _naming_refusals(self.kernels[0], None):
+            if kernel := next((kernel for kernel in self.kernels if kernel.applies(args, kwargs)), None):
+                return _run_kernel(kernel, *args, **kwargs)
+        if self._facts.stock is None:
+            raise _no_translation(self.kernels[0].op)
+        return self._facts.stock(*args, **kwargs)
 
 
 def _candidates(registry: Any, target: Any, is_complex: bool) -> list[Any]:
     return [entry for entry in registry.get_decomps(target) if entry.is_complex == is_complex]
 
 
+def _chosen_kernels(options: Options, inputs: str) -> Iterator[tuple[Any, list[Entry]]]:
+    for target, kernels in by_overload(on_tensors=False).items():
+        if chosen := [kernel for kernel in kernels if kernel.family in options and inputs in kernel.inputs]:
+            yield target, chosen
+
+
 def standalone_table(options: Options) -> dict[Any, Translation]:
-    registry = _registration.ONNXRegistry.from_torchlib()
-    table = {}
-    for target, kernel in _chosen_kernels(options):
-        if "real" in kernel.inputs:
-            stock = (entry.onnx_function for entry in _candidates(registry, target, False) if not entry.is_custom)
-            table[target] = _entry(kernel, options, next(stock, None))
+    registry, table = private.ONNXRegistry.from_torchlib(), dict[Any, Translation]()
+    for target, kernels in _chosen_kernels(options, "real"):
+        stock = (entry.onnx_function for entry in _candidates(registry, target, False) if not entry.is_custom)
+        table[target] = _Registered(kernels, dataclasses.replace(options.context, op=target, stock=next(stock, None)))
     return table
 
 
@@ -143,65 +95,94 @@ class Translator:
     """Our part in one export. It adds the kernels to the export's registry, under the user's own."""
 
     def __init__(self, options: Options, registry: Any) -> None:
-        self.options = options
-        self.registry = registry
-        self.overridden: set[str] = set()
-        self._stock = _registration.ONNXRegistry()
+        self.options, self.registry = options, registry
+        self.context = dataclasses.replace(options.context, opset=registry.opset_version)
+        self.applied: list[tuple[Node | None, Entry]] = []
+        """Each entry that has been used, with its node. One that ran inside a decomposition has none."""
+        self.refusals: dict[Node, RefusedError] = {}
+        """The nodes that a decomposition refused. They are reported when their turn to be translated comes."""
+        self.decompositions = by_overload(on_tensors=True)
+        self._stock = private.ONNXRegistry()
         self._stock.functions = {key: list(entries) for key, entries in registry.functions.items()}
-        self._entries: dict[Translation, Kernel] = {}
-        for target, kernel in _chosen_kernels(options):
-            entry = _entry(kernel, options, None)
-            self._entries[entry] = kernel
-            for inputs in kernel.inputs:
-                registry.register_op(target, entry, is_complex=inputs == "complex")
+        self._own: set[_Registered] = set()
+        for inputs in ("real", "complex"):
+            for target, kernels in _chosen_kernels(options, inputs):
+                self._own.add(function := _Registered(kernels, self.context))
+                registry.register_op(target, function, is_complex=inputs == "complex")
 
-    def _first(self, node: torch.fx.Node) -> Any:
+    def _first(self, node: Node) -> Any:
         if node.op != "call_function":
             return None
-        return next(iter(_candidates(self.registry, node.target, _has_complex((node.args, node.kwargs)))), None)
+        return next(iter(_candidates(self.registry, node.target, has_complex((node.args, node.kwargs)))), None)
 
-    def kernel_for(self, node: torch.fx.Node) -> Kernel | None:
-        """Our kernel for this node, unless the user's own translation wins."""
+    def kernels_for(self, node: Node) -> Sequence[Entry]:
+        """Our kernels for this node's op, unless the user's own translation wins."""
         first = self._first(node)
-        kernel = None if first is None else self._entries.get(first.onnx_function)
+        if first is None or first.onnx_function not in self._own:
+            return ()
         # As in `x * 1j`: without the complex family, the stock promotion makes x complex.
-        return None if kernel is not None and kernel.promotes and _has_complex(node) else kernel
+        return [kernel for kernel in first.onnx_function.kernels if not (kernel.promotes and has_complex(node))]
 
-    def is_users(self, node: torch.fx.Node) -> bool:
-        """Whether the user gave a translation for this node."""
+    def is_users(self, node: Node) -> bool:
+        """Whether the user gave a translation for this node. One from `translation_table` is ours."""
         first = self._first(node)
-        if first is None or not first.is_custom:
-            return False
-        return first.onnx_function not in self._entries and not hasattr(first.onnx_function, "kernel")
+        return first is not None and first.is_custom and not isinstance(first.onnx_function, _Registered)
 
-    def dispatch(self, node: torch.fx.Node, stock_dispatch: Callable[..., Any]) -> tuple[Translation | None, str]:
-        kernel = self.kernel_for(node)
-        if kernel is None:
-            function, message = stock_dispatch(node, self.registry)
-            if function is None or self.is_users(node) or not _computes_on_values(node.target):
-                return function, message
-            kernel = getattr(function, "kernel", None)
-        else:
-            function, message = self._bound(kernel, node, stock_dispatch), "faithful_ops"
-        if "arithmetic" in self.options:
-            function = with_exact_scalars(function, tensors_in((node, node.args, node.kwargs)))
-        if "rounding" in self.options and not (kernel and kernel.widens):
-            function = with_one_rounding(function, tensors_in(node), tensors_in((node.args, node.kwargs)))
-        return function, message
+    def skips_promotion(self, node: Node) -> bool:
+        return node in self.refusals or any(kernel.promotes for kernel in self.kernels_for(node))
 
-    def _bound(self, kernel: Kernel, node: torch.fx.Node, stock_dispatch: Callable[..., Any]) -> Translation:
+    def dispatch(self, node: Node, stock_dispatch: Callable[..., Any]) -> tuple[Translation | None, str]:
+        if node in self.refusals:
+            return None, str(self.refusals[node])
+        if kernels := self.kernels_for(node):
+            return self._bound(kernels, node, stock_dispatch), "faithful_ops"
+        function, message = stock_dispatch(node, self.registry)
+        if function is None or self.is_users(node) or not _computes_on_values(node.target):
+            return function, message
+        if isinstance(function, _Registered) and all(kernel.takes_half is True for kernel in function.kernels):
+            return self._exact(function, node), message
+        return self._precise_stock(function, node), message
+
+    def _exact(self, function: Translation, node: Node) -> Translation:
+        if "arithmetic" not in self.options:
+            return function
+        return with_exact_scalars(function, tensors_in((node, node.args, node.kwargs)))
+
+    def _precise_stock(self, function: Translation, node: Node) -> Translation:
+        function = self._exact(function, node)
+        if "rounding" not in self.options or node.target in _CASTS:
+            return function
+        return with_one_rounding(function, tensors_in(node), tensors_in((node.args, node.kwargs)), self.context.target)
+
+    def _context_of(self, node: Node, stock: Translation) -> Context:
+        has_schema = isinstance(node.target, private.OpOverload)
+        return dataclasses.replace(
+            self.context,
+            op=node.target,
+            stock=stock,
+            traced=named_arguments(node.target, traced(node.args), traced(node.kwargs)) if has_schema else {},
+            traced_results=lambda: tensors_in(node),
+            results_read={user.args[1] for user in node.users if user.target is operator.getitem and user.users},  # type: ignore[misc]
+        )
+
+    def _bound(self, kernels: Sequence[Entry], node: Node, stock_dispatch: Callable[..., Any]) -> Translation:
         def stock(*args: Any, **kwargs: Any) -> Any:
-            function, message = stock_dispatch(node, self._stock)
+            function, _ = stock_dispatch(node, self._stock)
             if function is None:
-                raise RefusedError(f"{kernel.op} has no translation for these arguments: {message}")
+                raise _no_translation(kernels[0].op)
             return function(*args, **kwargs)
 
         def translate(*args: Any, **kwargs: Any) -> Any:
-            result = _call_kernel(kernel, self.options, node, stock, args, kwargs)
-            if result is NotImplemented:
-                return stock(*args, **kwargs)
-            self.overridden.add(kernel.op)
+            with using(self._context_of(node, stock)), _naming_refusals(kernels[0], node):
+                kernel = next((kernel for kernel in kernels if kernel.applies(args, kwargs)), None)
+                if kernel is None:
+                    return self._precise_stock(stock, node)(*args, **kwargs)
+                function = self._exact(functools.partial(_run_kernel, kernel), node)
+                if "rounding" in self.options and not kernel.keeps_half(args, kwargs):
+                    function = in_float32(function, tensors_in(node), tensors_in((node.args, node.kwargs)))
+                result = function(*args, **kwargs)
+            self.applied.append((node, kernel))
             return result
 
-        translate.__qualname__ = kernel.function.__name__
+        translate.__qualname__ = kernels[0].function.__name__
         return translate

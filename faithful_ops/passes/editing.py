@@ -1,6 +1,7 @@
 """Reading and editing nodes, for all the passes."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,3 +63,18 @@ class Inserter:
         graph = self.anchor.graph
         assert graph is not None
         ir.convenience.replace_nodes_and_values(graph, self.anchor, [self.anchor], [], self.anchor.outputs, [result])
+
+
+def at_each(*op_types: str) -> Callable[[Callable[[ir.Node], None]], Callable[[ir.Model], None]]:
+    """Make a pass out of a function that edits one standard node of these types."""
+
+    def as_pass(edit: Callable[[ir.Node], None]) -> Callable[[ir.Model], None]:
+        @functools.wraps(edit, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
+        def run(model: ir.Model) -> None:
+            for node in all_nodes(model):
+                if node.domain == "" and node.op_type in op_types:
+                    edit(node)
+
+        return run
+
+    return as_pass

@@ -12,7 +12,7 @@ _OF_THIS_PROCESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)|(?<=<eval_with_key>)\.\d
 
 
 def name_values(model: ir.Model) -> None:
-    """NameFixPass lets a subgraph use a name that the graph around it defines later. ONNX Runtime rejects that."""
+    """NameFixPass lets a subgraph use a name that the graph around it defines later. Runtimes reject that."""
     NameFixPass()(model)
     nodes = list(all_nodes(model))
     taken = {value.name for node in nodes for value in node.outputs} | set(model.graph.initializers)

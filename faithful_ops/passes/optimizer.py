@@ -10,11 +10,10 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir.passes import common as ir_passes
 from onnxscript import rewriter
-from onnxscript.optimizer import _constant_folding as folding
 from onnxscript.rewriter import onnx_fusions
 from onnxscript.rewriter.rules import common as stock
-from onnxscript.rewriter.rules.common import _basic_rules, _materialize_reshape_shape, _redundant_scatter_nd
 
+from faithful_ops import private
 from faithful_ops.passes.editing import (
     HALF_TYPES,
     IDENTITIES,
@@ -93,18 +92,18 @@ def _safe_rules() -> list[Any]:
         stock.dropout_inference_rule,
         stock.collapse_slice_rule,
         stock.collapse_slice2_rule,
-        _guarded(_materialize_reshape_shape.MaterializeReshapeShape, _is_not_empty),
+        _guarded(private.MaterializeReshapeShape, _is_not_empty),
         stock.successive_relu_rule,
         stock.no_op_cast_rule,
         stock.no_op_expand_rule,
-        _guarded(_basic_rules.ReshapeReshape, _is_not_empty),
-        _guarded(_basic_rules.SlicesSplit, _halves_are_equal),
+        _guarded(private.ReshapeReshape, _is_not_empty),
+        _guarded(private.SlicesSplit, _halves_are_equal),
         stock.no_op_transpose_rule,
         stock.transpose_transpose_rule,
         stock.unsqueeze_unsqueeze_rule,
         stock.squeeze_reshape_1d_rule,
         stock.no_op_dynamic_scatter_nd_rule,
-        _guarded(_redundant_scatter_nd.ScatterAllStatic, _only_overwrites),
+        _guarded(private.ScatterAllStatic, _only_overwrites),
         stock.normalize_pad_format_conv_rule,
         stock.normalize_pad_format_conv_integer_rule,
         stock.fuse_pad_into_conv_rule,
@@ -135,7 +134,7 @@ def _should_fold(node: ir.Node) -> bool | None:
         return False
     if node.op_type in _EXACT_IN_NUMPY or not any(dtype.is_floating_point() for dtype in types):
         return None
-    # ONNX Runtime lacks many float64 kernels, so there a constant is better than a file that does not load.
+    # Runtimes lack many float64 kernels, so there a constant is better than a file that does not load.
     return None if ir.DataType.DOUBLE in types else False
 
 
@@ -144,30 +143,29 @@ def _is_weight(value: ir.Value | None) -> bool:
     return value is not None and "pkg.torch.onnx.original_node_name" in value.metadata_props
 
 
-class _SafeFolding(folding.FoldConstantsPass):
-    def process_node(self, node: ir.Node, *args: Any, **kwargs: Any) -> Any:
-        if node.op_type == "SplitToSequence" and len(node.inputs) > 1:
-            split = node.inputs[1]
-            # onnxscript crashes on a chunk size that is known only at run time.
-            if split is not None and split.const_value is None and split.shape == ir.Shape([]):
-                return None
-        if node.op_type == "Abs" and node.inputs[0] is not None:
-            source = node.inputs[0].producer()
-            # It takes a sum of sizes to be positive, though one of the terms may be a negative constant.
-            if source is not None and source.op_type != "Shape" and node.inputs[0].dtype == ir.DataType.INT64:
-                self._state.symbolic_value_map.pop(node.inputs[0], None)
-        return super().process_node(node, *args, **kwargs)
+def _safe_folding() -> Any:
+    class SafeFolding(private.FoldConstantsPass):
+        def process_node(self, node: ir.Node, *args: Any, **kwargs: Any) -> Any:
+            if node.op_type == "SplitToSequence" and len(node.inputs) > 1:
+                split = node.inputs[1]
+                # onnxscript crashes on a chunk size that is known only at run time.
+                if split is not None and split.const_value is None and split.shape == ir.Shape([]):
+                    return None
+            if node.op_type == "Abs" and node.inputs[0] is not None:
+                source = node.inputs[0].producer()
+                # It takes a sum of sizes to be positive, though one of the terms may be a negative constant.
+                if source is not None and source.op_type != "Shape" and node.inputs[0].dtype == ir.DataType.INT64:
+                    self._state.symbolic_value_map.pop(node.inputs[0], None)
+            return super().process_node(node, *args, **kwargs)
+
+    limits = {"input_size_limit": private.fold_input_limit, "output_size_limit": private.fold_output_limit}
+    return SafeFolding(shape_inference=True, should_fold=_should_fold, **limits)
 
 
 def optimize(model: ir.Model) -> None:
     simplify = ir.passes.PassManager(
         [
-            _SafeFolding(
-                shape_inference=True,
-                input_size_limit=folding.DEFAULT_CONSTANT_FOLD_INPUT_SIZE_LIMIT,
-                output_size_limit=folding.DEFAULT_CONSTANT_FOLD_OUTPUT_SIZE_LIMIT,
-                should_fold=_should_fold,
-            ),
+            _safe_folding(),
             _RemoveExactNoOps(),
             rewriter.RewritePass([only_at_its_op(rule) for rule in _safe_rules()]),
             ir_passes.RemoveUnusedNodesPass(),

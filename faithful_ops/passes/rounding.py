@@ -1,7 +1,7 @@
 """Which half-precision nodes may stay as they are, and how those keep their roundings.
 
-ONNX Runtime's CPU provider has almost no half kernels. For float16 it wraps a node in casts, and then
-cancels them against the casts next to them, so roundings vanish. For bfloat16 it refuses the model.
+A target with few half kernels wraps each float16 node in casts of its own. It then cancels them against the
+casts next to them, so roundings vanish.
 """
 
 from collections.abc import Sequence
@@ -9,34 +9,33 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.passes.editing import HALF_TYPES, Inserter, all_nodes
+from faithful_ops.targets import Target
 
 FLOAT, FLOAT16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
-# These only move data, and have a kernel for both half types.
+# These only move data, so they round nothing.
 _MOVES = frozenset({
-    "Compress", "Concat", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape",
-    "ScatterElements", "ScatterND", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze",
+    "Compress", "Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape",
+    "ScatterElements", "ScatterND", "Slice", "Split", "SplitToSequence", "Squeeze", "Transpose", "Unsqueeze",
 })  # fmt: skip
-_FLOAT16_MOVES = frozenset({"Expand", "SplitToSequence"})
 # These stay float16, so that a GPU can use its tensor cores. Each rounds once.
 _PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 
 
-def needs_no_widening(inputs: Sequence[ir.Value], results: Sequence[ir.Value]) -> bool:
-    """Whether the new nodes on one op's half `inputs` only move them, but for a single float16 product."""
-    float16 = all(value.dtype == FLOAT16 for value in inputs)
+def needs_no_widening(inputs: Sequence[ir.Value], results: Sequence[ir.Value], target: Target) -> bool:
+    """Whether the target has each new node on an op's half `inputs`, and all but one product only move data."""
+    types = {value.dtype for value in inputs}
     reached, todo, products = set(inputs), list(inputs), set()
     while todo:
         for node, index in todo.pop().uses():
             # A node that is in a graph already belongs to an earlier op.
             if node.graph is not None or node.op_type in ("Shape", "Size") or (node.op_type, index) == ("CastLike", 1):
                 continue
-            if node.op_type in _PRODUCTS and float16:
+            if not all(target.has(node.op_type, dtype) for dtype in types):
+                return False
+            if node.op_type in _PRODUCTS:
                 products.add(node)
-            elif (
-                not (node.op_type in _MOVES or (float16 and node.op_type in _FLOAT16_MOVES))
-                or node.attributes.get_string("reduction", "none") != "none"
-            ):
+            elif node.op_type not in _MOVES or node.attributes.get_string("reduction", "none") != "none":
                 return False
             todo.extend(value for value in node.outputs if value not in reached)
             reached.update(node.outputs)
@@ -46,14 +45,14 @@ def needs_no_widening(inputs: Sequence[ir.Value], results: Sequence[ir.Value]) -
 def _may_follow_a_cast(value: ir.Value | None) -> bool:
     """The runtime may take moves out from between two casts, so they are looked through."""
     while value is not None and (node := value.producer()) is not None:
-        if node.op_type not in _MOVES | _FLOAT16_MOVES or node.op_type == "Concat":
+        if node.op_type not in _MOVES or node.op_type == "Concat":
             return node.op_type != "Constant"
         value = node.inputs[0]
     return False
 
 
 def guard_products(model: ir.Model) -> None:
-    """Give each float16 product spare casts, for the CPU provider to cancel in place of the real ones.
+    """Give each float16 product spare casts, for the runtime to cancel in place of the real ones.
 
     A one-input Max, which no optimiser removes, keeps the spare cast after it apart from the real one.
     """
@@ -95,7 +94,7 @@ def _widened_from(value: ir.Value | None, dtype: ir.DataType) -> ir.Value | None
 def lean_arithmetic(model: ir.Model) -> None:
     """Take the casts off an op on two half tensors, unless the model casts its result.
 
-    A device with half kernels rounds the same either way. The CPU provider would drop that last rounding.
+    A device with half kernels rounds the same either way. One without them would drop that last rounding.
     """
     for last in all_nodes(model):
         if last.op_type != "Cast" or (dtype := last.attributes.get_int("to")) not in HALF_TYPES:

@@ -3,7 +3,6 @@
 import argparse
 import collections
 import contextlib
-import functools
 import gc
 import logging
 import multiprocessing
@@ -15,11 +14,10 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import torch
-import torch._export.utils
 from onnxscript import rewriter
 
 from faithful_ops.passes.optimizer import only_at_its_op
-from tools.quick_exports import cache_torchlib_signatures
+from tools.quick_exports import make_exports_quick
 from tools.sweep import results
 from tools.sweep.exports import BATCH, run_samples
 from tools.sweep.report import write_page
@@ -63,13 +61,10 @@ def _warm_up() -> None:
     """Do once what every export would do again, before any worker is forked."""
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
-    cache_torchlib_signatures()
-    for name in ("_materialize_cpp_cia_ops", "_is_preservable_cia_op"):
-        setattr(torch._export.utils, name, functools.cache(getattr(torch._export.utils, name)))
+    make_exports_quick()
     rewriter._DEFAULT_REWRITE_RULES = tuple(map(only_at_its_op, rewriter._DEFAULT_REWRITE_RULES))
     run_samples([Key("abs", torch.float32, 0)], stock=False)
     gc.freeze()
-    gc.set_threshold(100_000)
 
 
 def _sweep(worker: Worker, names: list[str], dtype_name: str, options: argparse.Namespace) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import torch
 from matplotlib.figure import Figure
 
-from tools.quick_exports import cache_torchlib_signatures
+from tools.quick_exports import make_exports_quick
 from tools.sweep.results import DOCS
 from tools.ulp.functions import FUNCTIONS, MENDED
 from tools.ulp.measure import Errors, measure
@@ -80,7 +80,7 @@ def _plot(found: Found) -> Figure:
 def main() -> None:
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
-    cache_torchlib_signatures()
+    make_exports_quick()
     found, page = _measure_all(), DOCS / "math.md"
     prose = page.read_text(encoding="utf-8").partition(MARK)[0]
     page.write_text("\n".join([f"{prose}{MARK}\n", *_tables(found), ""]), encoding="utf-8")

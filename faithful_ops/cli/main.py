@@ -1,0 +1,199 @@
+"""The `faithful-ops` command."""
+
+import argparse
+import contextlib
+import io
+import json
+import os
+import runpy
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from rich.console import Console
+
+import faithful_ops
+from faithful_ops.catalogue import FAMILIES
+from faithful_ops.diagnose import calls, files, places
+from faithful_ops.diagnose.progress import progress, quietly
+from faithful_ops.diagnose.report import outline, terminal
+from faithful_ops.exporter.inspection import observe
+from faithful_ops.exporter.options import REFERENCES, Options
+
+HOLDS, PROBLEMS, COULD_NOT_RUN = 0, 1, 2
+
+_EXIT_CODES = "Exit codes: 0 it holds, 1 problems were found, 2 it could not run."
+_RUNS_CODE = "Loading a model runs its code, from a .pt2 file too: use only files that you trust."
+
+
+def _families(text: str) -> list[str]:
+    return [] if text == "none" else text.replace(",", " ").split()
+
+
+def _options(given: argparse.Namespace) -> dict[str, Any]:
+    options = {"only": given.only, "skip": given.skip, "reference": given.reference}
+    Options.parse(**options)
+    return options
+
+
+def _show(renderable: Any) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a module's name may be outside the locale's encoding
+    Console(width=None if sys.stdout.isatty() else terminal.WIDTH).print(renderable)
+
+
+def _complain(message: str) -> None:
+    print(terminal.plain(f"faithful-ops: {message}").plain, file=sys.stderr)
+
+
+def _export(given: argparse.Namespace) -> int:
+    options = Options.parse(**_options(given))
+    source = Path(given.model if Path(given.model).exists() else given.model.rpartition(":")[0] or given.model)
+    target = files.writable(given.output or Path(f"{source.stem}.onnx"))
+    if target.exists() and source.exists() and target.samefile(source):
+        raise files.BadFileError(f"{target} is the model itself. Name another file with -o.")
+    loaded = files.read_model(given.model)
+    call = calls.example_call(loaded["model"], loaded.get("args", ()), loaded.get("kwargs"))
+    with progress() as show, quietly():
+        show("Exporting")
+        shapes = loaded.get("dynamic_shapes")
+        seen = observe(
+            loaded["model"], call.args, call.kwargs, options, dynamic_shapes=shapes, opset_version=given.opset
+        )
+    if seen.program is None:
+        cause = places.root_cause(seen.error or Exception())
+        _complain(f"the export fails ({places.summary(cause)}). `faithful-ops check` lists every blocker.")
+        return PROBLEMS
+    files.save_whole(seen.program, target)
+    print(f"Wrote {target}")
+    return HOLDS
+
+
+def _report(given: argparse.Namespace) -> int:
+    options = {**_options(given), "opset_version": given.opset}
+    for path in (given.json, given.html):
+        if path not in (None, Path("-")):
+            files.writable(path)
+    # What the model prints must not mix with the report.
+    with contextlib.redirect_stdout(sys.stderr):
+        if given.command == "check":
+            check, loaded = faithful_ops.check, files.read_model(given.model)
+            loaded.pop("more_inputs", None)
+            report: Any = check(**loaded, provider=given.provider, **options)
+        else:
+            options |= {name: getattr(given, name) for name in ("rtol", "atol", "compare_stock", "timing")}
+            verify, loaded = faithful_ops.verify, files.read_model(given.model)
+            report = verify(
+                **loaded, program=given.onnx, providers=given.provider, every_op=bool(given.html), **options
+            )
+    for path, render in ((given.json, report.to_json), (given.html, report.to_html)):
+        if path == Path("-"):
+            print(render())
+        elif path is not None:
+            path.write_text(render(), encoding="utf-8")
+    if Path("-") not in (given.json, given.html):
+        _show(report)
+    return HOLDS if report.ok else PROBLEMS
+
+
+def _kernels(given: argparse.Namespace) -> int:
+    options, columns = Options.parse(given.only, given.skip, "opmath"), ("op", "family", "fixes", "bound")
+    rows = [{name: getattr(k, name) for name in columns} for k in faithful_ops.kernels() if k.family in options]
+    if given.json:
+        print(json.dumps(rows, indent=2))
+    else:
+        _show(terminal.drawn(outline.Table("Kernels", columns, [outline.Row(list(row.values())) for row in rows])))
+    return HOLDS
+
+
+def _lift(given: argparse.Namespace) -> int:
+    from faithful_ops.cli.lift import lifted_module
+
+    print(lifted_module(given.op), end="")
+    return HOLDS
+
+
+def _run(options: dict[str, Any], script: str, *arguments: str) -> int:
+    """As `python script.py ARGS`: the script's exceptions and exit code are its own."""
+    faithful_ops.register(**options)
+    sys.argv, sys.path[0] = [script, *arguments], str(Path(script).resolve().parent)
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except Exception as error:
+        own = error.__traceback__
+        while own is not None and own.tb_frame.f_code.co_filename != script:
+            own = own.tb_next
+        sys.excepthook(type(error), error.with_traceback(own), own)
+        return 1
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(COULD_NOT_RUN, f"{self.prog}: {message}. See {self.prog} --help.\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    families = _Parser(add_help=False)
+    listed: dict[str, Any] = {"type": _families, "action": "extend", "metavar": "FAMILIES"}
+    families.add_argument("--only", **listed, help=f"a comma-separated list from: {', '.join(FAMILIES)}; or none")
+    families.add_argument("--skip", **listed, help="families to leave to the stock exporter")
+    overrides = _Parser(add_help=False, parents=[families])
+    overrides.add_argument("--reference", choices=REFERENCES, default="opmath", help="whose half-precision scalars")
+    model = _Parser(add_help=False, parents=[overrides])
+    model.add_argument(
+        "model", metavar="MODEL", help="a .pt2 from torch.export.save, or file.py:function, which returns (model, args)"
+    )
+    model.add_argument("--opset", type=int, help="the ONNX opset")
+    report = _Parser(add_help=False, parents=[model])
+    report.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON; - is standard output")
+    report.add_argument("--html", type=Path, metavar="FILE", help="write the report as one HTML page")
+
+    epilog = f"{_RUNS_CODE} {_EXIT_CODES}"
+    parser = _Parser(prog="faithful-ops", description=faithful_ops.__doc__, epilog=epilog)
+    parser.add_argument("--version", action="version", version=f"faithful-ops {faithful_ops.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, action: Any, text: str, *parents: _Parser, epilog: str | None = None) -> Any:
+        added = commands.add_parser(name, help=text, description=text, parents=parents, epilog=epilog)
+        added.set_defaults(action=action)
+        return added.add_argument
+
+    add = command("export", _export, "write a faithful ONNX file", model, epilog=epilog)
+    add("-o", "--output", type=Path, metavar="FILE", help="the default is the model's name with .onnx")
+    add = command("check", _report, "list everything that would block an export", report, epilog=epilog)
+    add("--provider", default="cpu", help="cpu (the default) or cuda, which needs no GPU")
+    add = command("verify", _report, "compare the exported file with PyTorch", report, epilog=epilog)
+    add("--onnx", type=Path, metavar="FILE", help="judge this file in place of a new export")
+    add("--provider", action="append", help="cpu (the default), cuda or a full name; may be repeated")
+    add("--rtol", type=float, help="a relative tolerance in place of the default verdict")
+    add("--atol", type=float, help="an absolute tolerance in place of the default verdict")
+    add("--compare-stock", action="store_true", help="also judge the stock exporter's file")
+    add("--timing", action="store_true", help="time eager, the stock file and this one")
+    add = command("kernels", _kernels, "list the ops that faithful_ops replaces", families)
+    add("--json", action="store_true", help="print the list as JSON")
+    add = command("run", None, "run a Python script with faithful_ops registered", overrides)
+    add("script", nargs=argparse.PARSER, metavar="SCRIPT", help="the script, then its own arguments")
+    add = command("lift", _lift, "print one kernel as a module in torchlib's form")
+    add("op", metavar="OP", help="an op from `faithful-ops kernels`, such as aten::add.Tensor")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    given = _parser().parse_args(argv)
+    try:
+        if given.command != "run":
+            return int(given.action(given))
+        options, script = _options(given), given.script[given.script[0] == "--" :]
+        files.existing(Path(script[0]))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return COULD_NOT_RUN
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        ours = type(error) in (files.BadFileError, ValueError, LookupError, ImportError, RuntimeError)
+        _complain(places.summary(error).partition(": ")[2] if ours else places.summary(error))
+        return COULD_NOT_RUN
+    return _run(options, *script)

@@ -1,0 +1,1 @@
+"""Decompositions: an ATen op becomes other ATen ops, written in torch."""

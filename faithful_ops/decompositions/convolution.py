@@ -1,0 +1,88 @@
+"""Convolutions that no Conv or ConvTranspose node of the target can compute."""
+
+import math
+import operator
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from faithful_ops.catalogue import Call, decomposition
+from faithful_ops.context import target_has
+
+aten = torch.ops.aten
+
+
+def _padded(x: Tensor, before: list[int], after: list[int]) -> Tensor:
+    return aten.constant_pad_nd(x, [n for ends in zip(before[::-1], after[::-1], strict=True) for n in ends])
+
+
+def _by_windows(x: Tensor, weight: Tensor, stride: list[int], dilation: list[int], groups: int) -> Tensor:
+    """An unpadded convolution as one matrix product."""
+    rank, taps = weight.ndim - 2, weight.shape[2:]
+    for axis in reversed(range(rank)):
+        count = (x.shape[2 + axis] - dilation[axis] * (taps[axis] - 1) - 1) // stride[axis] + 1
+        tap, start = (torch.arange(n, device=x.device) for n in (taps[axis], count))
+        places = tap.unsqueeze(1) * dilation[axis] + start * stride[axis]
+        x = x.index_select(2 + axis, places.reshape(-1)).unflatten(2 + axis, (taps[axis], count))
+    x = x.permute(0, 1, *range(2, x.ndim, 2), *range(3, x.ndim, 2))
+    batch, sizes, depth = x.shape[0], x.shape[2 + rank :], math.prod(weight.shape[1:])
+    product = weight.reshape(groups, -1, depth) @ x.reshape(batch, groups, depth, math.prod(sizes))
+    return product.reshape(batch, weight.shape[0], *sizes)
+
+
+def _transposed_by_windows(x: Tensor, weight: Tensor, stride: list[int], dilation: list[int], groups: int) -> Tensor:
+    """The plain convolution, with the taps reversed, of x with zeros between its samples."""
+    for axis, step in enumerate(stride, 2):
+        spread = aten.constant_pad_nd(x.unsqueeze(axis + 1), [0, 0] * (x.ndim - 1 - axis) + [0, step - 1])
+        x = spread.flatten(axis, axis + 1).narrow(axis, 0, (x.shape[axis] - 1) * step + 1)
+    reach = [gap * (taps - 1) for gap, taps in zip(dilation, weight.shape[2:], strict=True)]
+    weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(list(range(2, weight.ndim)))
+    return _by_windows(_padded(x, reach, reach), weight, [1] * len(stride), dilation, groups)
+
+
+def _per_axis(option: list[int], weight: Tensor) -> list[int]:
+    return list(option) * ((weight.ndim - 2) // len(option))
+
+
+def _by_products(x: Tensor) -> bool:
+    return x.dtype == torch.float64 and not target_has("Conv", ir.DataType.DOUBLE)
+
+
+def _is_beyond_conv(call: Call) -> bool:
+    extra, stride = (_per_axis(option, call.weight) for option in (call.output_padding, call.stride))
+    return _by_products(call.input) or (call.transposed and any(map(operator.ge, extra, stride)))
+
+
+def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else y + bias.reshape(-1, *[1] * (y.ndim - 2))
+
+
+@decomposition(
+    "aten::convolution",
+    family="arguments",
+    fixes="float64 does not load, nor does an `output_padding` as large as the stride",
+    bound="that of the matrix product",
+    when=_is_beyond_conv,
+)
+def real_convolution(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+) -> Tensor:
+    stride, padding, dilation, extra = (_per_axis(x, weight) for x in (stride, padding, dilation, output_padding))
+    if not transposed:
+        return with_bias(_by_windows(_padded(input, padding, padding), weight, stride, dilation, groups), bias)
+    nothing = [0] * len(stride)
+    if _by_products(input):
+        y = _transposed_by_windows(input, weight, stride, dilation, groups)
+    else:
+        y = aten.convolution(input, weight, None, stride, nothing, dilation, True, nothing, groups)
+    # The whole result is computed first. Then `output_padding` lengthens it, and `padding` crops both ends.
+    return with_bias(_padded(_padded(y, nothing, extra), *[[-n for n in padding]] * 2), bias)

@@ -1,0 +1,1 @@
+"""`check`: what would block an export."""

@@ -1,0 +1,230 @@
+"""`check`: everything that would block an export, in one pass."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from onnx_ir.passes.common import ShapeInferencePass
+
+from faithful_ops import private
+from faithful_ops.context import RefusedError
+from faithful_ops.diagnose import calls, eager, places, runtime
+from faithful_ops.diagnose.calls import Call, Model
+from faithful_ops.diagnose.check import placement
+from faithful_ops.diagnose.progress import progress, quietly
+from faithful_ops.diagnose.report.records import Finding, Kind, Place
+from faithful_ops.diagnose.report.reports import CheckReport
+from faithful_ops.exporter import inspection
+from faithful_ops.exporter.inspection import Observation
+from faithful_ops.exporter.nodes import tensors_in
+from faithful_ops.exporter.options import Families, Options
+from faithful_ops.targets import cuda_kernels
+
+
+def _one(kind: Kind, op: str, message: str, advice: str, place: Place) -> Finding:
+    return Finding(kind, op, message, advice, 1, (place,) if place != Place() else ())
+
+
+def _grouped(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    groups: dict[tuple[Kind, str, str, str], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.kind, finding.op, finding.message, finding.advice), []).append(finding)
+    return tuple(
+        Finding(*key, len(group), tuple(dict.fromkeys(place for finding in group for place in finding.places)))
+        for key, group in groups.items()
+    )
+
+
+def _untraceable(error: BaseException, model: Model) -> Finding:
+    if "DataDependent" in type(error).__name__ or "data-dependent" in str(error):
+        message = "torch.export cannot trace a branch or a size that depends on a tensor's values"
+        advice = "Use torch.where or torch.cond for a branch, and torch._check to state what is known of a size."
+    else:
+        message = f"torch.export cannot trace the model: {places.summary(error)}"
+        advice = "Make sure that the model runs on these inputs, and that it does tensor work with torch alone."
+        if "dynamic_shapes" in str(error):
+            advice = "Give dynamic_shapes the structure of the inputs, with None for those that are static."
+    return _one("trace", "", message, advice, places.of_error(error, model))
+
+
+def _untranslated(seen: Observation, options: Options) -> Iterator[Finding]:
+    for node, error in seen.untranslated:
+        op = places.op_name(node.target)
+        if op == "with_effects":  # wraps an op that only raises or prints
+            op, error = places.op_name(node.args[1]), None
+        advice = "Write it with other ops, or give it a function in custom_translation_table."
+        if isinstance(error, RefusedError):
+            message, advice = error.cause, f"{error.way_out[0].upper()}{error.way_out[1:]}."
+        elif error is not None:
+            message = f"its translation fails: {places.summary(places.root_cause(error))}"
+        elif any(tensor.is_complex() for tensor in tensors_in((node.args, node.kwargs))):
+            message = "no translation for complex inputs"
+            advice = "Compute it on .real and .imag." if "complex" in options else 'Turn the "complex" family on.'
+        else:
+            message = "no translation to ONNX"
+        yield _one("translation", op, message, advice, places.of_node(node))
+
+
+def _sizes(seen: Observation, model: Model, call: Call, dynamic_shapes: Any) -> tuple[list[Finding], list[str]]:
+    """The dynamic sizes that tracing fixed, and notes on those that the model's code only limited."""
+    program = seen.decomposed or seen.traced
+    if program is None or seen.trace_error or not dynamic_shapes or not isinstance(model, torch.nn.Module):
+        return [], []
+    asked = inspection.dynamic_axes(model, call.args, call.kwargs, dynamic_shapes)
+    keys, findings, notes = sorted(seen.bounds), [], []
+
+    def place_of(bound: float) -> Place | None:
+        # Symbols are made in the order of the inputs. The last one with a bound also stands for its equals.
+        same = [key for key in keys if key[0] == bound]
+        if len(same) > 1:
+            keys.remove(same[0])
+        return places.of_stack(seen.bounds[same[0]], model) if same else None
+
+    for (name, tensor), ranges in zip(call.leaves(model).items(), inspection.input_ranges(program), strict=False):
+        for axis in asked.get(id(tensor), ()):
+            (least, most), what = ranges[axis], f"{name} axis {axis}"
+            if least == most:
+                place = place_of(most)
+                advice = "Avoid int(), len(), Python loops and constants of that size there, or leave the axis static."
+                if most < 2 and place is None:
+                    advice = "Use an example of size 2 or more: tracing takes 0 and 1 for constants."
+                message = f"tracing fixed this dynamic size at {most:.0f}"
+                findings.append(_one("fixed_size", what, message, advice, place or Place()))
+                continue
+            for word, bound in (("least", least), ("most", most)):
+                if bound > 2 and (place := place_of(bound)) is not None:
+                    where = f" ({place})" * bool(str(place))
+                    notes.append(f"The trace holds only where {what} is at {word} {bound:.0f}{where}.")
+    return findings, notes
+
+
+def _without_kernel(program: "torch.onnx.ONNXProgram", provider: str, complete: bool) -> Iterator[Finding]:
+    model, failure = program.model, None
+    if complete:
+        with tempfile.TemporaryDirectory() as folder:
+            program.save(path := Path(folder, "model.onnx"), external_data=True)
+            try:
+                runtime.Runner(path, threads=1)
+            except Exception as error:
+                failure = places.summary(error).replace(str(path), "the file")
+    loads = complete and failure is None
+    if loads and provider == runtime.CPU:
+        return
+    with contextlib.suppress(Exception):  # the exporter has recorded most types already
+        ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    loader, data, reported = placement.Loader(model), placement.on_data(model), set()
+    for node in placement.standard_nodes(model):
+        op, place = places.of_onnx_node(node.metadata_props)
+        op, what = op or node.op_type, placement.signature(node)
+        on_cpu = loads or loader.loads(node)
+        failure = failure if on_cpu else None
+        if provider == runtime.CUDA and placement.runs_on_cuda(node, model.opset_imports[""], on_cpu):
+            continue
+        # One call may hold several such nodes.
+        key = what, node.metadata_props.get("namespace") or node
+        if key in reported:
+            continue
+        if not on_cpu:
+            reported.add(key)
+            lacking = "the CPU provider has no" if provider == runtime.CPU else "neither provider has a"
+            advice = "Cast to another type, such as float32, around this op."
+            yield _one("kernel", op, f"{lacking} kernel for {what}, so the file will not load", advice, place)
+        elif provider == runtime.CUDA and node in data:
+            reported.add(key)
+            advice = "It costs a copy each way. If that matters, use another type or other ops, or static sizes."
+            yield _one("cpu_fallback", op, f"CUDA has no kernel for {what}, so it will run on the CPU", advice, place)
+    if failure:
+        advice = "faithful_ops.verify names the op."
+        yield _one("export", "", f"ONNX Runtime does not load the file: {failure}", advice, Place())
+
+
+def _lenient(dim: Any) -> Any:
+    return dim if dim is None or dim is torch.export.Dim.STATIC or isinstance(dim, int) else torch.export.Dim.AUTO
+
+
+def _observed(
+    model: Model, call: Call, options: Options, dynamic_shapes: Any, export_options: dict[str, Any]
+) -> tuple[Observation, BaseException | None]:
+    """The export that gets furthest, and why the one that was asked for does not trace."""
+
+    def attempt(model: Model, shapes: Any) -> Observation:
+        with eager.standing_in(model, eager.for_tracing):
+            return inspection.observe(
+                model, call.args, call.kwargs, options, forgiving=True, dynamic_shapes=shapes, **export_options
+            )
+
+    seen = attempt(model, dynamic_shapes)
+    error = seen.trace_error
+    if error is not None and dynamic_shapes:
+        seen = attempt(model, private.tree_map(_lenient, dynamic_shapes))
+    if seen.traced is None:
+        with contextlib.suppress(Exception), eager.standing_in(model, eager.cloned):
+            example = call.cloned()
+            seen = attempt(inspection.draft(model, example.args, example.kwargs), None)
+            seen.trace_error = error
+    return seen, error
+
+
+def check(
+    model: Model,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    provider: str = "cpu",
+    only: Families = None,
+    skip: Families = None,
+    reference: str = "opmath",
+    **export_options: Any,
+) -> CheckReport:
+    """List everything that would block an export, and the ops that faithful_ops replaces. Nothing is run.
+
+    Args:
+        model: A module, or an ExportedProgram, whose own example inputs are the default.
+        args: The example's positional arguments.
+        kwargs: The example's keyword arguments.
+        dynamic_shapes: As for `torch.onnx.export`.
+        provider: "cpu" or "cuda". Checking for "cuda" needs no GPU.
+        only: As for `register`. `only=[]` is the stock exporter.
+        skip: As for `register`.
+        reference: As for `register`.
+        export_options: Passed to `torch.onnx.export`, such as `opset_version` or `custom_translation_table`.
+    """
+    options, name = Options.parse(only, skip, reference), runtime.provider_name(provider)
+    if name not in (runtime.CPU, runtime.CUDA):
+        raise ValueError(f'Unknown provider {provider!r}. check knows "cpu" and "cuda".')
+    call = calls.example_call(model, args, kwargs)
+    dynamic_shapes = calls.plain_shapes(dynamic_shapes, model, call)
+    call = call.cloned()
+    with progress() as show, quietly():
+        show("Exporting")
+        seen, trace_error = _observed(model, call, options, dynamic_shapes, export_options)
+        problems, notes = _sizes(seen, model, call, dynamic_shapes)
+        if seen.trace_error or (trace_error and not problems):
+            problems.append(_untraceable(seen.trace_error or trace_error or Exception(), model))
+        if seen.trace_error:
+            found = "follows the example's own path through the model" if seen.traced else "can be checked once it does"
+            notes.append(f"The model does not trace. The rest {found}.")
+        problems += _untranslated(seen, options)
+        if seen.error is not None and seen.traced is not None:
+            cause = places.root_cause(seen.error)
+            advice = "Write the line with other ops. torch.onnx.export(..., report=True) gives the whole error."
+            problems.append(
+                _one(
+                    "export", "", f"the exporter fails: {places.summary(cause)}", advice, places.of_error(cause, model)
+                )
+            )
+        if seen.program is not None:
+            show("Looking for kernels")
+            problems += _without_kernel(seen.program, name, complete=not seen.untranslated)
+    if name == runtime.CUDA:
+        notes.append(f"CUDA's kernels are those of onnxruntime-gpu {cuda_kernels.VERSION}.")
+    replaced = (
+        _one("replaced", kernel.op, kernel.fixes, f'skip=["{kernel.family}"] leaves it stock.', places.of_node(node))
+        for node, kernel in seen.applied
+        if node is not None
+    )
+    return CheckReport(type(model).__name__, not problems, tuple(notes), name, _grouped(problems), _grouped(replaced))

@@ -1,0 +1,1 @@
+"""What `check` and `verify` return, and how it is shown."""

@@ -1,0 +1,1 @@
+"""`verify`: how close an exported file is to PyTorch."""

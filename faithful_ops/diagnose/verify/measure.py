@@ -1,0 +1,154 @@
+"""How far one tensor is from another, and whether that is more than PyTorch's own rounding noise."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from faithful_ops.diagnose.report.records import Errors
+
+ALLOWED = 10.0
+"""How many times PyTorch's own error a file may have. docs/check-and-verify.md gives the measured margins."""
+SUSPICIOUS = 3.0
+"""Above this, the ops are asked too."""
+
+_CHUNK = 1 << 18
+_BINADES = 2100
+# Cancellation gives a small value the noise of large ones, but a mask's -1e9 says nothing about a logit.
+_REACH = 10
+
+
+def _chunks(*tensors: torch.Tensor) -> Iterator[list[torch.Tensor]]:
+    """In float64, a piece at a time, so that a comparison needs little memory."""
+    flat = [tensor.reshape(-1) for tensor in tensors]
+    for start in range(0, flat[0].numel(), _CHUNK):
+        yield [tensor[start : start + _CHUNK].double() for tensor in flat]
+
+
+def _same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return (a == b) | (a.isnan() & b.isnan())
+
+
+def _gap(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """|a - b|, or 0 where either is not finite."""
+    return (a - b).abs_().nan_to_num_(0.0, 0.0)
+
+
+def _ulp(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    info = torch.finfo(dtype)
+    exponents = torch.frexp(values.abs().nan_to_num_(0.0, 0.0).clamp_min_(info.tiny)).exponent
+    return torch.exp2(exponents.double() - 1) * info.eps
+
+
+def identical(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a.shape == b.shape and (torch.equal(a, b) or bool(_same(a, b).all()))
+
+
+def errors(got: torch.Tensor, want: torch.Tensor) -> Errors:
+    """Relative errors leave out the values that should be zero."""
+    if not want.is_floating_point():
+        differ = got != want
+        gaps, sizes = (got[differ].double() - want[differ].double()).abs().clamp_min(1), want[differ].double().abs()
+        largest = _largest(gaps)
+        return Errors(largest, _largest((gaps / sizes)[sizes > 0]), largest, len(gaps) / max(want.numel(), 1), 0, 0)
+    absolute = relative = ulps = 0.0
+    differing = nans = infinities = 0
+    for g, w in _chunks(got, want):
+        gap, other = _gap(g, w), ~_same(g, w)
+        absolute = max(absolute, _largest(gap))
+        relative = max(relative, _largest((gap / w.abs()).nan_to_num_(0.0, 0.0)))
+        ulps = max(ulps, _largest(gap / _ulp(w, want.dtype)))
+        nan = g.isnan() != w.isnan()
+        differing, nans = differing + int(other.sum()), nans + int(nan.sum())
+        infinities += int((other & ~nan & (g.isinf() | w.isinf())).sum())
+    return Errors(absolute, relative, ulps, differing / max(want.numel(), 1), nans, infinities)
+
+
+def _largest(values: torch.Tensor) -> float:
+    return values.max().item() if values.numel() else 0.0
+
+
+def distance(a: torch.Tensor, b: torch.Tensor) -> float:
+    """The largest difference as a share of b's largest value. Infinite if a shape, NaN or infinity differs."""
+    if a.shape != b.shape:
+        return math.inf
+    gap = size = 0.0
+    for x, y in _chunks(a, b):
+        if not (_same(x, y) | (x.isfinite() & y.isfinite())).all():
+            return math.inf
+        gap, size = max(gap, _largest(_gap(x, y))), max(size, _largest(y.abs().nan_to_num_(0.0, 0.0)))
+    return gap / (size or gap or 1.0)
+
+
+def _binade(values: torch.Tensor) -> torch.Tensor:
+    return torch.where(values == 0, 0, torch.frexp(values.nan_to_num(0.0, 0.0, 0.0)).exponent.long() + 1075)
+
+
+class Noise:
+    """PyTorch's own error in one tensor, by the size of the value. `exact` is the float64 run's result."""
+
+    def __init__(self, eager: torch.Tensor, exact: torch.Tensor) -> None:
+        self.eager, self.exact = eager, exact
+        self.flips = 0
+        """For integers: in how many places eager is not the float64 run."""
+        self._largest = torch.zeros(_BINADES + _REACH, dtype=torch.float64)
+        self._counts = torch.zeros(_BINADES, dtype=torch.int64)
+        self.add(eager, exact)
+
+    def add(self, eager: torch.Tensor, exact: torch.Tensor) -> None:
+        """Take in one more sample of the noise."""
+        if eager.shape != exact.shape:
+            return
+        if not eager.is_floating_point():
+            self.flips = max(self.flips, int((eager != exact).sum()))
+            return
+        for e, x in _chunks(eager, exact):
+            binades = _binade(x)
+            self._largest.scatter_reduce_(0, binades, _gap(e, x), "amax")
+            self._counts += torch.bincount(binades, minlength=_BINADES)
+
+    def _levels(self) -> torch.Tensor:
+        """For each binade, the worst noise up to `_REACH` binades above it, and at least up to the median value."""
+        totals = self._counts[1:].cumsum(0)
+        median = int(torch.searchsorted(totals, (totals[-1] + 1) // 2)) + 1
+        return self._largest.cummax(0).values[torch.arange(_BINADES).clamp_min(median) + _REACH]
+
+    def excess(self, got: torch.Tensor) -> float:
+        """The file's worst error, in units of the noise. A value is judged by the nearer of eager and float64."""
+        if got.shape != self.eager.shape:
+            return math.inf
+        if not got.is_floating_point():
+            wrong = int(((got != self.eager) & (got != self.exact)).sum())
+            return wrong / self.flips if self.flips else math.inf if wrong else 0.0
+        levels, info, worst = self._levels(), torch.finfo(self.eager.dtype), 0.0
+        for g, e, x in _chunks(got, self.eager, self.exact):
+            error = torch.fmin((g - e).abs_(), (g - x).abs_()).nan_to_num_(math.inf, math.inf)
+            # Where eager overflows and float64 does not, the file must overflow too.
+            error.masked_fill_(~(e.isfinite() & g.isfinite()), math.inf).masked_fill_(_same(g, e), 0.0)
+            rounding = x.abs().nan_to_num_(0.0, 0.0).clamp_min_(info.tiny).mul_(info.eps / 2).clamp_min_(5e-324)
+            worst = max(worst, _largest(error.div_(torch.maximum(levels[_binade(x)], rounding))))
+        return worst
+
+    def is_coarse(self) -> bool:
+        """Whether there is enough noise to hide a real fault, as there always is in half precision."""
+        if not self.eager.is_floating_point():
+            return self.flips > 0
+        return torch.finfo(self.eager.dtype).eps > 1e-4 or distance(self.eager, self.exact) > 1e-4
+
+
+def misrounded(got: torch.Tensor, exact: torch.Tensor, excused: Sequence[torch.Tensor] = ()) -> float:
+    """The share of half-precision values that rounding a float32 result cannot explain."""
+    count = 0
+    for g, x, *others in _chunks(got, exact, *excused):
+        slack = 2.0**-18 * _largest(x.abs().nan_to_num_(0.0, 0.0))
+        wrong = _gap(g, x) > _ulp(x, got.dtype) / 2 + slack
+        for other in others:
+            wrong &= g != other
+        count += int(wrong.sum())
+    return count / max(got.numel(), 1)
+
+
+def outside_tolerance(got: torch.Tensor, want: torch.Tensor, rtol: float, atol: float) -> int:
+    if not want.is_floating_point():
+        return int((got != want).sum())
+    return sum(int((~torch.isclose(g, w, rtol, atol, equal_nan=True)).sum()) for g, w in _chunks(got, want))

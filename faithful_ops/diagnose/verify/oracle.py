@@ -1,0 +1,116 @@
+"""The verdict on a file's outputs for one input."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from faithful_ops.diagnose import eager
+from faithful_ops.diagnose.calls import Call, as_real, flat_results
+from faithful_ops.diagnose.places import summary
+from faithful_ops.diagnose.report.records import Errors, Output
+from faithful_ops.diagnose.verify import measure
+from faithful_ops.diagnose.verify.measure import ALLOWED, Noise
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float
+    atol: float
+
+
+def _samples_needed(excess: float, size: int) -> int:
+    return 2 if excess > 10 * ALLOWED and size >= 256 else 5
+
+
+def _type_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+class Oracle:
+    """Eager's results for one input, and how much noise they hold."""
+
+    def __init__(self, module: torch.nn.Module, call: Call, opmath: bool, tolerance: Tolerance | None) -> None:
+        self.module, self.call, self.opmath, self.tolerance = module, call, opmath, tolerance
+        self.notes: list[str] = []
+        mode = eager.Opmath() if opmath else None
+        result, drew = eager.run(module, call, mode=mode)
+        self.results = flat_results(result)
+        if mode and mode.mattered:
+            self.notes.append(
+                'Eager ran half-precision sums and powers in float32, as reference="opmath" and CUDA do. '
+                'To follow CPU eager, pass reference="cpu".'
+            )
+        exact: dict[str, Any] = {}
+        if drew:
+            self.notes.append("The model draws random numbers, which no file repeats. Is it in eval() mode?")
+        else:
+            try:
+                exact = flat_results(eager.run_in_float64(module, call))
+            except Exception as error:
+                self.notes.append(f"No float64 run ({summary(error)}). The noise is eager's answer to moved inputs.")
+        self.is_random, self._has_float64, self._samples = drew, bool(exact), 1
+        self._noise = {
+            name: self._first_sample(value, exact.get(name))
+            for name, value in self.results.items()
+            if isinstance(value, torch.Tensor | int | float)
+        }
+
+    @staticmethod
+    def _first_sample(value: Any, exact: Any) -> Noise:
+        want = as_real(value)
+        usable = exact is not None and as_real(exact).shape == want.shape
+        return Noise(want, as_real(exact) if usable else want)
+
+    def _resample(self) -> None:
+        """One sample of a few values can be tiny by luck, so a failure is confirmed against more."""
+        self._samples = seed = self._samples + 1
+        # Without a wider run to compare with, the noise is what one more rounding of each input does.
+        widest = [name for name, x in self._noise.items() if not self._has_float64 or x.eager.dtype == torch.float64]
+        ulps, mode = 1 if widest else 16, eager.Opmath() if self.opmath else None
+        # Moved weights or inputs may be outside what the model accepts.
+        with contextlib.suppress(Exception):
+            moved = flat_results(eager.run(self.module, self.call, eager.jitter(seed, ulps), mode)[0])
+            for name in widest:
+                self._noise[name].add(as_real(moved[name]), self._noise[name].eager)
+            if len(widest) < len(self._noise):
+                exact = flat_results(eager.run_in_float64(self.module, self.call, eager.jitter(seed, ulps)))
+                for name, noise in self._noise.items():
+                    noise.add(as_real(moved[name]), as_real(exact[name]))
+
+    def _problem(self, noise: Noise, got: torch.Tensor, errors: Errors, excess: float) -> str | None:
+        if errors.nan_mismatches or errors.inf_mismatches:
+            return "NaN or infinity in other places than eager's"
+        if self.tolerance is not None:
+            count = measure.outside_tolerance(got, noise.eager, self.tolerance.rtol, self.tolerance.atol)
+            return f"{count} of {got.numel()} values outside rtol and atol" if count else None
+        if excess <= ALLOWED:
+            return None
+        return f"error {excess:.3g} times PyTorch's own" if got.is_floating_point() else "other values than eager's"
+
+    def judge(self, name: str, got: torch.Tensor) -> Output:
+        noise, value = self._noise[name], self.results[name]
+        want, is_tensor = noise.eager, isinstance(value, torch.Tensor)
+        shape, dtype = (tuple(value.shape), _type_name(value.dtype)) if is_tensor else ((), type(value).__name__)
+        if got.shape != want.shape:
+            problem: str | None = f"shape {list(got.shape)} in the file, {list(want.shape)} in eager"
+            return Output(name, shape, dtype, None, None, None, problem, False)
+        if is_tensor and got.dtype != want.dtype:
+            problem = f"{_type_name(got.dtype)} in the file, {_type_name(want.dtype)} in eager"
+            return Output(name, shape, dtype, measure.errors(got, want), None, None, problem, False)
+        got = got.to(want.dtype)
+        errors, excess = measure.errors(got, want), noise.excess(got)
+        could_be_noise = not (errors.nan_mismatches or errors.inf_mismatches or self.tolerance or self.is_random)
+        while could_be_noise and excess > ALLOWED and self._samples < _samples_needed(excess, got.numel()):
+            self._resample()
+            excess = noise.excess(got)
+        problem = self._problem(noise, got, errors, excess)
+        own = measure.errors(want, noise.exact).max_abs
+        return Output(name, shape, dtype, errors, own, excess, problem, problem is None)
+
+    def in_doubt(self, output: Output) -> bool:
+        """Whether an output that passed differs from eager by so much that only the single ops can tell why."""
+        if self.tolerance is not None or output.errors is None or not output.errors.differing:
+            return False
+        return (output.excess or 0) > measure.SUSPICIOUS or self._noise[output.name].is_coarse()

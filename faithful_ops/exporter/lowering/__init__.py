@@ -1,0 +1,1 @@
+"""What changes in the traced graph before its nodes are translated to ONNX."""

@@ -1,0 +1,1 @@
+"""What changes while torch.export traces the model's Python code."""

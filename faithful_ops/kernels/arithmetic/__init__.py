@@ -1,1 +1,0 @@
-"""Arithmetic with alpha and Python scalars. The rules are in docs/numerics.md."""

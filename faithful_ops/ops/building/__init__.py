@@ -1,0 +1,1 @@
+"""The pieces that kernels build graphs from. No kernel lives here."""

@@ -1,0 +1,191 @@
+"""Small pieces for building graphs, shared by all kernels.
+
+A kernel's arguments have a dtype and a shape. The values that it makes have neither until it returns,
+so a float constant must always be given its type: onnxscript would make it float32.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import torch
+from onnxscript import evaluator
+from onnxscript.onnx_opset import opset18
+
+from faithful_ops.context import context
+
+# onnxscript's annotations describe script mode, not the tracing that kernels run under.
+op: Any = opset18
+
+Size: TypeAlias = int | ir.Value
+"""A size: an int when it is static, else an INT64 tensor of one element."""
+
+BOOL = ir.DataType.BOOL
+INT32 = ir.DataType.INT32
+INT64 = ir.DataType.INT64
+FLOAT = ir.DataType.FLOAT
+DOUBLE = ir.DataType.DOUBLE
+HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+TORCH_TYPES = {
+    ir.DataType.BOOL: torch.bool,
+    ir.DataType.UINT8: torch.uint8,
+    ir.DataType.UINT16: torch.uint16,
+    ir.DataType.UINT32: torch.uint32,
+    ir.DataType.UINT64: torch.uint64,
+    ir.DataType.INT8: torch.int8,
+    ir.DataType.INT16: torch.int16,
+    ir.DataType.INT32: torch.int32,
+    ir.DataType.INT64: torch.int64,
+    ir.DataType.FLOAT16: torch.float16,
+    ir.DataType.BFLOAT16: torch.bfloat16,
+    ir.DataType.FLOAT: torch.float32,
+    ir.DataType.DOUBLE: torch.float64,
+}
+END = 2**63 - 1
+"""A Slice end that means "all the rest"."""
+
+
+def dtype_of(x: ir.Value) -> ir.DataType:
+    assert x.dtype is not None
+    return x.dtype
+
+
+def shape_of(x: ir.Value) -> ir.Shape:
+    assert x.shape is not None
+    return x.shape
+
+
+def rank_of(x: ir.Value) -> int:
+    return len(shape_of(x))
+
+
+def opmath(dtype: ir.DataType) -> ir.DataType:
+    """The type that PyTorch computes in."""
+    return FLOAT if dtype in HALF_TYPES else dtype
+
+
+def const(value: Any, dtype: ir.DataType = INT64) -> ir.Value:
+    with np.errstate(over="ignore"):
+        array = np.asarray(value).astype(dtype.numpy(), order="C")
+    result = op.Constant(value=ir.Tensor(array, dtype=dtype))
+    result.dtype, result.shape = dtype, ir.Shape(array.shape)
+    return result
+
+
+def cast(x: ir.Value, dtype: ir.DataType) -> ir.Value:
+    if x.dtype == dtype:
+        return x
+    result = op.Cast(x, to=dtype)
+    result.dtype, result.shape = dtype, x.shape
+    return result
+
+
+def narrow_to(x: ir.Value, dtype: ir.DataType) -> ir.Value:
+    """Round a result that was computed in `opmath(dtype)`."""
+    return op.Cast(x, to=dtype) if dtype in HALF_TYPES else x
+
+
+def size(x: ir.Value, axis: int) -> Size:
+    if x.shape is not None and isinstance(static := x.shape[axis], int):
+        return static
+    return op.Shape(x, start=axis, end=axis + 1 or END)
+
+
+def ints(*items: Size) -> ir.Value:
+    """A 1-D INT64 tensor, from static and dynamic sizes or whole shapes."""
+    if all(isinstance(item, int) for item in items):
+        return const(items)
+    parts = [const([item]) if isinstance(item, int) else op.Reshape(item, [-1]) for item in items]
+    return op.Concat(*parts, axis=0) if len(parts) > 1 else parts[0]
+
+
+def scalar(count: Size) -> ir.Value:
+    return const(count) if isinstance(count, int) else op.Reshape(count, const([]))
+
+
+def arange(count: Size) -> ir.Value:
+    return op.Range(const(0), scalar(count), const(1))
+
+
+def reshape(x: ir.Value, *sizes: Size) -> ir.Value:
+    """Reshape to sizes that are all given; any may be zero."""
+    return op.Reshape(x, ints(*sizes), allowzero=1)
+
+
+def cut(x: ir.Value, axis: int, start: Size, end: Size = END) -> ir.Value:
+    return op.Slice(x, ints(start), ints(end), [axis])
+
+
+def pad_end(x: ir.Value, axis: int, count: Size) -> ir.Value:
+    """Append zeros to a floating tensor."""
+    if isinstance(count, int) and count == 0:
+        return x
+    return op.Pad(x, ints(0, count), None, [axis])
+
+
+def require(ok: ir.Value, rule: str) -> ir.Value:
+    """A scalar INT64 zero whose computation fails, naming `rule`, unless all of `ok` is true.
+
+    ONNX has no assertion, but it makes a Gather out of range an error, and most runtimes report that.
+    The check runs only if the result depends on the zero.
+    """
+    broken = op.Concat(op.Reshape(op.Cast(op.Not(ok), to=INT32), [-1]), const([0], INT32), axis=0)
+    zero = op.Gather(const([0]), op.ReduceMax(broken, keepdims=0))
+    zero.producer().name = rule
+    return zero
+
+
+class _SubgraphRecorder:
+    """An onnxscript evaluator that collects nodes. Python ints and lists of them become INT64 constants."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.nodes: list[ir.Node] = []
+
+    def eval(self, schema: onnx.defs.OpSchema, args: Sequence[Any], kwargs: dict[str, Any]) -> ir.Value:
+        inputs = [arg if arg is None or isinstance(arg, ir.Value) else const(arg) for arg in args]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        attributes = {name: value for name, value in kwargs.items() if value is not None}
+        # Named here because a subgraph must not reuse a name of the graphs around it.
+        name = f"{self.name}_{len(self.nodes)}"
+        node = ir.node(schema.name, inputs, attributes, version=schema.since_version, name=name)
+        node.outputs[0].name = name
+        self.nodes.append(node)
+        return node.outputs[0]
+
+
+def subgraph(name: str, body: Callable[..., Sequence[ir.Value]], *inputs: ir.Value) -> ir.Graph:
+    """The graph that `body(*inputs)` makes, for an If or a Loop. It may use the values around it."""
+    recorder: Any = _SubgraphRecorder(name)
+    with evaluator.default_as(recorder):
+        outputs = body(*inputs)
+    return ir.Graph(inputs, outputs, nodes=recorder.nodes, name=name)
+
+
+def choose(
+    name: str, test: ir.Value, then: Callable[[], ir.Value], otherwise: Callable[[], ir.Value], dtype: ir.DataType
+) -> ir.Value:
+    """An If: only the branch that `test` selects is run."""
+    branches = {
+        "then_branch": subgraph(f"{name}_then", lambda: [then()]),
+        "else_branch": subgraph(f"{name}_else", lambda: [otherwise()]),
+    }
+    for branch in branches.values():
+        branch.outputs[0].dtype = dtype
+    return op.If(test, **branches)
+
+
+_ONNX_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}
+
+
+def onnx_type(dtype: torch.dtype) -> ir.DataType | None:
+    """The element type that a tensor has in the graph, where a complex one is a pair."""
+    return _ONNX_TYPES.get(dtype.to_real())
+
+
+def eager_type() -> ir.DataType | None:
+    """The element type of the result of the call that is being translated, if that call was traced."""
+    return next((onnx_type(result.dtype) for result in context().traced_results()), None)

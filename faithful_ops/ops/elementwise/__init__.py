@@ -1,0 +1,1 @@
+"""Ops that compute each result from the inputs at the same position."""

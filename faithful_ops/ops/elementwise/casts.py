@@ -1,0 +1,65 @@
+"""Conversions from one element type to another."""
+
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from faithful_ops.catalogue import Call, kernel
+from faithful_ops.ops.building.graph import DOUBLE, FLOAT, HALF_TYPES, TORCH_TYPES, cast, const, op
+from faithful_ops.ops.building.real import Real
+
+
+def _eager_rounds_once(half: ir.DataType) -> bool:
+    """torch 2.13 takes float64 through float32, and so rounds just past a tie down. torch 2.16 does not."""
+    past_a_tie = 1 + torch.finfo(TORCH_TYPES[half]).eps / 2 + 2.0**-40
+    return torch.tensor([past_a_tie], dtype=torch.float64, device="cpu").to(TORCH_TYPES[half]).item() > 1
+
+
+def _nearest_half(x: ir.Value, half: ir.DataType) -> ir.Value:
+    """Going through float32 errs only by landing on a tie, so the next float32 toward x is tried too."""
+    near = cast(cast(x, FLOAT), DOUBLE)
+    step = op.Max(op.Mul(op.Abs(near), const(1.125 * 2.0**-24, DOUBLE)), const(2.0**-149, DOUBLE))
+    beside = op.Add(near, op.Mul(op.Sign(op.Sub(x, near)), step))
+    first, second = (cast(cast(cast(y, FLOAT), half), FLOAT) for y in (x, beside))
+    errors = [op.Abs(op.Sub(x, cast(y, DOUBLE))) for y in (first, second)]
+    return op.Cast(op.Where(op.Less(errors[1], errors[0]), second, first), to=half)
+
+
+@kernel(
+    "aten::_to_copy",
+    "prims::convert_element_type",
+    family="rounding",
+    fixes="float64 goes to a half type in one rounding or two, as the runtime or the optimiser likes",
+    bound="eager's bits",
+    takes_half=True,
+    when=lambda call: call.dtype in HALF_TYPES and call.self.dtype not in (call.dtype, FLOAT),
+)
+def aten__to_copy(self: ir.Value, dtype: int = -1, **placement: Any) -> ir.Value:
+    """_to_copy(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, ...) -> Tensor"""
+    half = ir.DataType(dtype)
+    if self.dtype == DOUBLE and _eager_rounds_once(half):
+        return _nearest_half(self, half)
+    return op.Cast(cast(self, FLOAT), to=half)
+
+
+def _narrows_the_range(call: Call) -> bool:
+    stored = ir.DataType(call.dtype)
+    return stored.is_integer() and (call.quant_min > stored.min or call.quant_max < stored.max)
+
+
+@kernel(
+    "quantized_decomposed::quantize_per_tensor",
+    family="arguments",
+    fixes="`quant_min` and `quant_max` are dropped",
+    bound="that of QuantizeLinear",
+    when=_narrows_the_range,
+)
+def quantized_decomposed_quantize_per_tensor(
+    input: ir.Value, scale: float, zero_point: int, quant_min: int, quant_max: int, dtype: int
+) -> ir.Value:
+    """quantize_per_tensor(Tensor input, float scale, int zero_point, int quant_min, int quant_max, ScalarType dtype)"""
+    stored = ir.DataType(dtype)
+    # Clipping comes first, so that a runtime still finds QuantizeLinear next to its DequantizeLinear.
+    inside = Real.of(input, FLOAT).apply("Clip", (quant_min - zero_point) * scale, (quant_max - zero_point) * scale)
+    return op.QuantizeLinear(inside.value, const(scale, FLOAT), const(zero_point, stored))

@@ -1,0 +1,140 @@
+"""Exponentials and logarithms, without cancellation near zero and without early overflow."""
+
+import math
+
+import onnx_ir as ir
+
+from faithful_ops.catalogue import kernel
+from faithful_ops.ops.building.graph import DOUBLE, op
+from faithful_ops.ops.building.real import Real, evaluate
+
+
+def stable_log1p(x: Real) -> Real:
+    """log(1 + x), plus the first-order effect of rounding that sum."""
+    # Outside these bounds the sum is exact or its rounding does not show, and the correction could be 0 / 0.
+    inner = x.apply("Clip", -0.5, 2.0**20)
+    rounded = inner + 1
+    return x.unless(abs(x) > 0, (x + 1).apply("Log") + (inner - (rounded - 1)) / rounded)
+
+
+def stable_expm1(x: Real) -> Real:
+    terms = 15 if x.dtype == DOUBLE else 8
+    series = x * x.polynomial([1 / math.factorial(k + 1) for k in range(terms)])
+    return series.unless(abs(x) > 0.5, x.apply("Exp") - 1)
+
+
+def stable_softplus(x: Real) -> Real:
+    """log(1 + exp(x))."""
+    small = (-abs(x)).apply("Exp")
+    rounded = small + 1
+    return x.apply("Relu") + (rounded.apply("Log") + (small - (rounded - 1)) / rounded)
+
+
+def stable_logaddexp(a: Real, b: Real, log_of_base: float = 1.0) -> Real:
+    # Equal infinities have no difference.
+    gap = (-abs(a - b)).unless(a.equals(b), 0)
+    return a.apply("Max", b) + stable_softplus(gap * log_of_base) / log_of_base
+
+
+def _log_to_base(x: Real, base: int) -> Real:
+    """The nearest whole power is taken out first, so that an exact power gives a whole number."""
+    most = math.floor(1022 / math.log2(base))
+    whole = (x.apply("Log") / math.log(base)).apply("Round").apply("Clip", -most, most)
+    return whole + (x / Real.of(base, x.dtype).apply("Pow", whole)).apply("Log") / math.log(base)
+
+
+def _logarithm(x: ir.Value, base: int) -> ir.Value:
+    if x.dtype == DOUBLE:
+        return evaluate(lambda x: _log_to_base(x, base), x)
+    return evaluate(lambda x: x.apply("Log") / math.log(base), x, in_float64=True)
+
+
+@kernel("aten::log1p", family="math", fixes="log(1 + x) is 0 for a tiny x", bound="4 ULP")
+def aten_log1p(self: ir.Value) -> ir.Value:
+    """log1p(Tensor self) -> Tensor"""
+    return evaluate(stable_log1p, self)
+
+
+@kernel("aten::expm1", "aten::special_expm1", family="math", fixes="exp(x) - 1 is 0 for a tiny x", bound="4 ULP")
+def aten_expm1(self: ir.Value) -> ir.Value:
+    """expm1(Tensor self) -> Tensor"""
+    return evaluate(stable_expm1, self)
+
+
+@kernel(
+    "aten::log2",
+    family="math",
+    fixes="a power of 2 may miss its whole number, and float64 uses a float32 constant",
+    bound="4 ULP, and exact at powers of 2",
+)
+def aten_log2(self: ir.Value) -> ir.Value:
+    """log2(Tensor self) -> Tensor"""
+    return _logarithm(self, 2)
+
+
+@kernel(
+    "aten::log10",
+    family="math",
+    fixes="a power of 10 may miss its whole number, and float64 uses a float32 constant",
+    bound="4 ULP, and exact at powers of 10",
+)
+def aten_log10(self: ir.Value) -> ir.Value:
+    """log10(Tensor self) -> Tensor"""
+    return _logarithm(self, 10)
+
+
+@kernel("aten::log_sigmoid", family="math", fixes="it is -inf far below zero, and 0 far above", bound="4 ULP")
+def aten_log_sigmoid(self: ir.Value) -> ir.Value:
+    """log_sigmoid(Tensor self) -> Tensor"""
+    return evaluate(lambda x: 0 - stable_softplus(-x), self)
+
+
+_OF_THE_TERMS = "4 ULP of the result or the larger operand; float64, like eager, also rounds the operands' difference"
+
+
+@kernel("aten::logaddexp", family="math", fixes="the exponentials overflow and underflow", bound=_OF_THE_TERMS)
+def aten_logaddexp(self: ir.Value, other: ir.Value) -> ir.Value:
+    """logaddexp(Tensor self, Tensor other) -> Tensor"""
+    return evaluate(stable_logaddexp, self, other, in_float64=True)
+
+
+@kernel("aten::logaddexp2", family="math", fixes="the powers overflow and underflow", bound=_OF_THE_TERMS)
+def aten_logaddexp2(self: ir.Value, other: ir.Value) -> ir.Value:
+    """logaddexp2(Tensor self, Tensor other) -> Tensor"""
+
+    def formula(a: Real, b: Real) -> Real:
+        small = Real.of(2, DOUBLE).apply("Pow", (-abs(a - b)).unless(a.equals(b), 0))
+        return a.apply("Max", b) + stable_log1p(small) / math.log(2)
+
+    return evaluate(formula, self, other, in_float64=True)
+
+
+@kernel("aten::logit", family="math", fixes="it cancels near 0.5, and `eps` turns NaN into a number", bound="4 ULP")
+def aten_logit(self: ir.Value, eps: float | None = None) -> ir.Value:
+    """logit(Tensor self, float? eps=None) -> Tensor"""
+
+    def formula(x: Real) -> Real:
+        if eps is not None and eps >= 0:
+            low = Real.of(eps, x.dtype)
+            x = x.unless(x > 1 - low, 1 - low).unless(x < low, low)
+        x = x.to(DOUBLE)
+        return (x / (1 - x)).apply("Log").unless(abs(x - 0.5) < 0.25, stable_log1p((2 * x - 1) / (1 - x)))
+
+    return evaluate(formula, self)
+
+
+@kernel(
+    "aten::xlogy.Tensor",
+    "aten::xlogy.Scalar_Self",
+    "aten::xlogy.Scalar_Other",
+    family="math",
+    fixes="xlogy(0, NaN) is 0",
+    bound="4 ULP",
+)
+def aten_xlogy(self: ir.Value | float, other: ir.Value | float) -> ir.Value:
+    """xlogy.Tensor(Tensor self, Tensor other) -> Tensor"""
+
+    def formula(x: Real, y: Real) -> Real:
+        return (x * y.apply("Log")).unless(op.And(x.equals(0), y.equals(y)), 0)
+
+    return evaluate(formula, self, other, in_float64=True)

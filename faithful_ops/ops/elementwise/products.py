@@ -1,0 +1,175 @@
+"""mul, div in all its rounding modes, the remainders, and pow."""
+
+import math
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from faithful_ops.catalogue import kernel
+from faithful_ops.context import context, target_has, target_suffers
+from faithful_ops.ops.building.graph import BOOL, INT64, cast, const, op
+from faithful_ops.ops.building.operands import Arithmetic, Operand, is_scalar
+from faithful_ops.ops.elementwise.sums import OWN_TYPES, SCALARS
+from faithful_ops.targets import Fault
+
+_EXACT = "eager's bits"
+
+
+@kernel(
+    "aten::mul.Tensor",
+    "aten::mul.Scalar",
+    "aten::multiply.Tensor",
+    "aten::multiply.Scalar",
+    fixes=f"{SCALARS}; the rounding is lost",
+    bound=_EXACT,
+    **OWN_TYPES,
+)
+def aten_mul(self: Operand, other: Operand) -> ir.Value:
+    """mul.Tensor(Tensor self, Tensor other) -> Tensor"""
+    types = Arithmetic.of(self, other)
+    a, b = types.operand(self, context().reference == "opmath"), types.operand(other, True)
+    return op.And(a, b) if types.result == BOOL else types.finish(op.Mul(a, b))
+
+
+def _has_other_sign(rest: ir.Value, b: ir.Value, dtype: ir.DataType) -> ir.Value:
+    """Where a truncating remainder is not zero, and its sign is not the divisor's."""
+    zero = const(0, dtype)
+    return op.And(op.Not(op.Equal(rest, zero)), op.Xor(op.Less(rest, zero), op.Less(b, zero)))
+
+
+def _integer_fmod(a: ir.Value, b: ir.Value) -> ir.Value:
+    if not target_suffers(Fault.INTEGERS_THROUGH_FLOAT64):
+        return op.Mod(a, b, fmod=1)
+    return op.Sub(a, op.Mul(op.Div(a, b), b))
+
+
+def _floor_quotient(a: ir.Value, b: ir.Value, dtype: ir.DataType, step: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    """Python's `//`, which agrees with `%` even where a / b rounds to a whole number."""
+    rest, zero, plain = op.Mod(a, b, fmod=1), const(0, dtype), op.Div(a, b)
+    near = step(op.Div(step(op.Sub(a, rest)), b))
+    near = step(op.Sub(near, cast(_has_other_sign(rest, b, dtype), dtype)))
+    whole = op.Floor(near)
+    whole = op.Add(whole, cast(op.Greater(step(op.Sub(near, whole)), const(0.5, dtype)), dtype))
+    # The signed zero is the second choice, because of Fault.WHERE_DROPS_ZERO_SIGN.
+    whole = op.Where(op.Greater(op.Abs(near), zero), whole, op.Mul(plain, zero))
+    return op.Where(op.Equal(b, zero), plain, whole)
+
+
+@kernel(
+    "aten::div.Tensor",
+    "aten::div.Scalar",
+    "aten::div.Tensor_mode",
+    "aten::div.Scalar_mode",
+    "aten::divide.Tensor",
+    "aten::divide.Scalar",
+    "aten::true_divide.Tensor",
+    "aten::true_divide.Scalar",
+    fixes=f"{SCALARS}; floor is off by one near a whole quotient",
+    bound=_EXACT,
+    **OWN_TYPES,
+)
+def aten_div(
+    self: Operand,
+    other: Operand,
+    rounding_mode: str | None = None,
+) -> ir.Value:
+    """div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor"""
+    types = Arithmetic.of(self, other, to_float=rounding_mode is None)
+    a = types.operand(self, context().reference == "opmath" and rounding_mode is None)
+    b, dtype = types.operand(other, True), types.wide
+    if dtype.is_integer() and dtype.is_signed() and rounding_mode == "floor":
+        return op.Sub(op.Div(a, b), cast(_has_other_sign(_integer_fmod(a, b), b, dtype), dtype))
+    if rounding_mode is None or dtype.is_integer():
+        return types.finish(op.Div(a, b))
+    if rounding_mode == "floor":
+        rounds_each_step = context().reference == "cpu" and not is_scalar(other)
+        return types.finish(_floor_quotient(a, b, dtype, types.rounded if rounds_each_step else lambda x: x))
+    quotient = op.Div(a, b) if is_scalar(other) else types.rounded(op.Div(a, b))
+    return types.finish(op.Where(op.Greater(quotient, const(0, dtype)), op.Floor(quotient), op.Ceil(quotient)))
+
+
+@kernel("aten::floor_divide", fixes=f"{SCALARS}; off by one near a whole quotient", bound=_EXACT, **OWN_TYPES)
+def aten_floor_divide(self: Operand, other: Operand) -> ir.Value:
+    """floor_divide(Tensor self, Tensor other) -> Tensor"""
+    return aten_div(self, other, "floor")
+
+
+@kernel(
+    "aten::fmod.Tensor",
+    "aten::fmod.Scalar",
+    fixes="large integers lose their low bits; float64 scalars are rounded to float32",
+    bound=_EXACT,
+    **OWN_TYPES,
+)
+def aten_fmod(self: Operand, other: Operand) -> ir.Value:
+    """fmod.Tensor(Tensor self, Tensor other) -> Tensor"""
+    types = Arithmetic.of(self, other)
+    a, b = types.operand(self), types.operand(other)
+    return _integer_fmod(a, b) if types.wide.is_integer() else types.finish(op.Mod(a, b, fmod=1))
+
+
+@kernel(
+    "aten::remainder.Tensor",
+    "aten::remainder.Scalar",
+    "aten::remainder.Scalar_Tensor",
+    fixes="a - floor(a / b) * b loses the answer when the quotient is large or nearly whole",
+    bound=_EXACT,
+    **OWN_TYPES,
+)
+def aten_remainder(self: Operand, other: Operand) -> ir.Value:
+    """remainder.Tensor(Tensor self, Tensor other) -> Tensor"""
+    types = Arithmetic.of(self, other)
+    a, b = types.operand(self), types.operand(other)
+    if types.wide.is_integer():
+        if target_has("Mod", types.wide):
+            return op.Mod(a, b)
+        return cast(op.Mod(cast(a, INT64), cast(b, INT64)), types.wide)
+    rest = op.Mod(a, b, fmod=1)
+    return types.finish(op.Where(_has_other_sign(rest, b, types.wide), op.Add(rest, b), rest))
+
+
+def _integer_power(base: ir.Value, exponent: Operand) -> ir.Value:
+    """A power in INT64, by repeated squaring. Pow may go through float64, which loses the low bits."""
+    one, two = const(1), const(2)
+    if not isinstance(exponent, ir.Value):
+        result = op.Expand(one, op.Shape(base)) if exponent == 0 else base
+        for bit in bin(int(exponent))[3:]:
+            result = op.Mul(op.Mul(result, result), base) if bit == "1" else op.Mul(result, result)
+        return result
+    # Past 63 only bases 0, 1 and -1 do not overflow, and for those the parity is enough.
+    exponent = cast(exponent, INT64)
+    bits = op.Min(op.Abs(exponent), op.Add(const(62), op.Mod(exponent, two)))
+    result = cast(op.Or(op.GreaterOrEqual(exponent, const(0)), op.Equal(op.Abs(base), one)), INT64)
+    for _ in range(6):
+        result = op.Mul(result, op.Where(op.Equal(op.Mod(bits, two), one), base, one))
+        base, bits = op.Mul(base, base), op.Div(bits, two)
+    return result
+
+
+@kernel(
+    "aten::pow.Tensor_Tensor",
+    "aten::pow.Tensor_Scalar",
+    "aten::pow.Scalar",
+    fixes="mixed types are not promoted; large integers lose their low bits; a float64 base is rounded",
+    bound="integers are exact, unless a tensor's exponent past 63 overflows; floats are within 1 ULP of eager",
+    **OWN_TYPES,
+)
+def aten_pow(self: Operand, exponent: Operand) -> ir.Value:
+    """pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor"""
+    types = Arithmetic.of(self, exponent)
+    base = types.operand(self)
+    if not types.wide.is_floating_point():
+        return op.Cast(_integer_power(cast(base, INT64), exponent), to=types.result)
+    special = math.nan if isinstance(exponent, ir.Value) else exponent
+    one, on_cpu = const(1, types.wide), types.result if context().reference == "cpu" else None
+    # Eager's square root differs from pow at -0 and -inf. Its CPU float16 kernel has no such case.
+    if abs(special) == 0.5 and on_cpu != ir.DataType.FLOAT16:
+        return types.finish(op.Sqrt(base) if special > 0 else op.Reciprocal(op.Sqrt(base)))
+    if special in (3, -2) and on_cpu == ir.DataType.BFLOAT16:
+        square = types.rounded(op.Mul(base, base))
+        return types.finish(op.Mul(square, base) if special > 0 else op.Div(one, square))
+    if special == 0:
+        return types.finish(op.Expand(one, op.Shape(base)))
+    if special in (-1, -2):
+        return types.finish(op.Reciprocal(base if special == -1 else op.Mul(base, base)))
+    return types.finish(op.Pow(base, types.operand(exponent)))

@@ -1,0 +1,97 @@
+"""Python's arithmetic on symbolic sizes.
+
+The exporter records a symbolic float as float32, where Python has a float64. So each such value
+carries its float64 twin in `meta["exact"]`, and the kernels that take scalars read that.
+"""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from faithful_ops.catalogue import Call, Condition, kernel
+from faithful_ops.context import target_suffers
+from faithful_ops.ops.building.graph import DOUBLE, FLOAT, INT64, cast, const, op
+from faithful_ops.ops.building.operands import Operand, as_double, is_float, is_number
+from faithful_ops.targets import Fault
+
+
+def _symbolic_float(formula: Callable[..., ir.Value], *operands: Operand) -> ir.Value:
+    exact = formula(*map(as_double, operands))
+    exact.dtype, exact.shape = DOUBLE, ir.Shape([])
+    result = cast(exact, FLOAT)
+    result.meta["exact"] = exact
+    return result
+
+
+def _has_a_float(call: Call) -> bool:
+    return any(map(is_float, vars(call).values()))
+
+
+def _on_sizes(*ops: str, when: Condition | None = None) -> Callable[[Callable[..., ir.Value]], Callable[..., ir.Value]]:
+    fixes = "arithmetic on symbolic sizes is done in float32, and `//` rounds toward zero"
+    return kernel(*ops, family="arithmetic", fixes=fixes, bound="Python's own result", when=when, takes_half=True)
+
+
+@_on_sizes("torch::sym_float")
+def sym_float(self: Operand) -> ir.Value:
+    return _symbolic_float(op.Identity, self)
+
+
+@_on_sizes("torch::_sym_sqrt")
+def sym_sqrt(self: Operand) -> ir.Value:
+    return _symbolic_float(op.Sqrt, self)
+
+
+@_on_sizes("_operator::truediv")
+def operator_truediv(self: Operand, other: Operand) -> ir.Value:
+    if is_number(self, 1) and target_suffers(Fault.FUSES_RECIPROCAL):
+        return _symbolic_float(op.Reciprocal, other)
+    return _symbolic_float(op.Div, self, other)
+
+
+@_on_sizes("_operator::add", when=_has_a_float)
+def operator_add(self: Operand, other: Operand) -> ir.Value:
+    return _symbolic_float(op.Add, self, other)
+
+
+@_on_sizes("_operator::sub", when=_has_a_float)
+def operator_sub(self: Operand, other: Operand) -> ir.Value:
+    return _symbolic_float(op.Sub, self, other)
+
+
+@_on_sizes("_operator::mul", when=_has_a_float)
+def operator_mul(self: Operand, other: Operand) -> ir.Value:
+    return _symbolic_float(op.Mul, self, other)
+
+
+@_on_sizes("_operator::pow", when=_has_a_float)
+def operator_pow(self: Operand, other: Operand) -> ir.Value:
+    return _symbolic_float(op.Pow, self, other)
+
+
+@_on_sizes("_operator::neg", when=_has_a_float)
+def operator_neg(self: Operand) -> ir.Value:
+    return _symbolic_float(op.Neg, self)
+
+
+@_on_sizes("_operator::floordiv")
+def operator_floordiv(self: Operand, other: Operand) -> ir.Value:
+    if is_float(self) or is_float(other):
+        return _symbolic_float(lambda a, b: op.Floor(op.Div(a, b)), self, other)
+    a, b = (x if isinstance(x, ir.Value) else const(x) for x in (self, other))
+    return op.Div(op.Sub(a, op.Mod(a, b)), b)
+
+
+@_on_sizes("math::floor")
+def python_math_floor(self: Operand) -> ir.Value:
+    return op.Cast(op.Floor(as_double(self)), to=INT64)
+
+
+@_on_sizes("math::ceil")
+def python_math_ceil(self: Operand) -> ir.Value:
+    return op.Cast(op.Ceil(as_double(self)), to=INT64)
+
+
+@_on_sizes("math::trunc")
+def python_math_trunc(self: Operand) -> ir.Value:
+    return op.Cast(as_double(self), to=INT64)

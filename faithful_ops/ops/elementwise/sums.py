@@ -1,0 +1,126 @@
+"""add, sub and the ops that scale one term of a sum."""
+
+from typing import Any
+
+import onnx_ir as ir
+
+from faithful_ops.catalogue import kernel
+from faithful_ops.context import context
+from faithful_ops.ops.building.graph import BOOL, const, op
+from faithful_ops.ops.building.operands import Arithmetic, Operand, is_number, is_scalar, product_is_exact
+
+SCALARS = "scalars and alpha are rounded to a half tensor's type, or to float32 for a float64 one"
+FUSED = (
+    "half types: eager's bits, unless an addend under 2^-29 of the product breaks a tie; "
+    "float32 and float64: one rounding more than eager's fused multiply-add"
+)
+OWN_TYPES: dict[str, Any] = {"family": "arithmetic", "promotes": True, "takes_half": True}
+
+
+def _add_scaled(a: Operand, b: Operand, alpha: Operand, subtract: bool) -> ir.Value:
+    types, keep = Arithmetic.of(a, b), context().reference == "opmath"
+    x, y = types.operand(a, keep), types.operand(b, keep)
+    if types.result == BOOL:
+        return op.Or(x, y if is_number(alpha, 1) else op.And(y, types.operand(alpha)))
+    combine = op.Sub if subtract else op.Add
+    if is_number(alpha, 1):
+        return types.finish(combine(x, y))
+    factor = types.operand(alpha, keep)
+    short_factors = not keep or (product_is_exact(alpha) and not is_scalar(b))
+    # A bfloat16 product can be too large for float32 where the sum is not.
+    if not types.is_half or (short_factors and types.result == ir.DataType.FLOAT16):
+        return types.finish(combine(x, op.Mul(y, factor)))
+    return types.finish(types.multiply_add(y, op.Neg(factor) if subtract else factor, x))
+
+
+@kernel("aten::add.Tensor", "aten::add.Scalar", fixes=SCALARS, bound=FUSED, **OWN_TYPES)
+def aten_add(
+    self: Operand,
+    other: Operand,
+    alpha: Operand = 1,
+) -> ir.Value:
+    """add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
+    return _add_scaled(self, other, alpha, False)
+
+
+@kernel(
+    "aten::sub.Tensor",
+    "aten::sub.Scalar",
+    "aten::subtract.Tensor",
+    "aten::subtract.Scalar",
+    fixes=SCALARS,
+    bound=FUSED,
+    **OWN_TYPES,
+)
+def aten_sub(
+    self: Operand,
+    other: Operand,
+    alpha: Operand = 1,
+) -> ir.Value:
+    """sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
+    return _add_scaled(self, other, alpha, True)
+
+
+@kernel(
+    "aten::rsub.Tensor",
+    "aten::rsub.Scalar",
+    fixes=f"{SCALARS}; `1.0 - integers` fails",
+    bound=FUSED,
+    **OWN_TYPES,
+)
+def aten_rsub(
+    self: Operand,
+    other: Operand,
+    alpha: Operand = 1,
+) -> ir.Value:
+    """rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
+    return _add_scaled(other, self, alpha, True)
+
+
+@kernel("aten::addcmul", fixes=f"{SCALARS}; each step is rounded", bound=FUSED, **OWN_TYPES)
+def aten_addcmul(
+    self: ir.Value,
+    tensor1: ir.Value,
+    tensor2: ir.Value,
+    value: Operand = 1,
+) -> ir.Value:
+    """addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
+    types = Arithmetic.of(self, tensor1)
+    x, y, z = map(types.operand, (self, tensor1, tensor2))
+    if is_number(value, 1):
+        return types.finish(op.Add(x, op.Mul(y, z)))
+    return types.finish(types.multiply_add(op.Mul(y, types.operand(value, True)), z, x))
+
+
+@kernel("aten::addcdiv", fixes=f"{SCALARS}; each step is rounded", bound="eager's bits", **OWN_TYPES)
+def aten_addcdiv(
+    self: ir.Value,
+    tensor1: ir.Value,
+    tensor2: ir.Value,
+    value: Operand = 1,
+) -> ir.Value:
+    """addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
+    types = Arithmetic.of(self, tensor1, to_float=True)
+    x, y, z = map(types.operand, (self, tensor1, tensor2))
+    y = y if is_number(value, 1) else op.Mul(y, types.operand(value, True))
+    return types.finish(op.Add(x, op.Div(y, z)))
+
+
+@kernel("aten::lerp.Tensor", "aten::lerp.Scalar", fixes=f"{SCALARS}; each step is rounded", bound=FUSED, **OWN_TYPES)
+def aten_lerp(
+    self: ir.Value,
+    end: ir.Value,
+    weight: Operand,
+) -> ir.Value:
+    """lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor"""
+    types = Arithmetic.of(self, end)
+    a, b = types.operand(self), types.operand(end)
+    w = types.operand(weight, context().reference == "opmath" or not isinstance(weight, ir.Value))
+    # Starting from the nearer end makes weights 0 and 1 exact.
+    from_end = op.Sub(w, const(1, types.wide))
+    if isinstance(weight, ir.Value):
+        far = op.GreaterOrEqual(op.Abs(w), const(0.5, types.wide))
+        base, step = op.Where(far, b, a), op.Where(far, from_end, w)
+    else:
+        base, step = (a, w) if abs(types.number(weight, True)) < 0.5 else (b, from_end)
+    return types.finish(types.multiply_add(step, op.Sub(b, a), base))

@@ -1,0 +1,1 @@
+"""Ops that pick, order or move items."""

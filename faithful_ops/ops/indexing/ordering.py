@@ -1,0 +1,106 @@
+"""Sorting, distinct items, and runs of equal ones."""
+
+import math
+
+import onnx_ir as ir
+
+from faithful_ops.catalogue import kernel
+from faithful_ops.context import target_has, target_suffers
+from faithful_ops.ops.building.conditions import is_floating
+from faithful_ops.ops.building.graph import (
+    BOOL,
+    END,
+    INT32,
+    INT64,
+    cast,
+    const,
+    dtype_of,
+    ints,
+    op,
+    rank_of,
+    reshape,
+    shape_of,
+    size,
+)
+from faithful_ops.targets import Fault
+
+
+def _has_nothing_to_sort(x: ir.Value) -> bool:
+    return not rank_of(x) or 0 in shape_of(x)
+
+
+@kernel(
+    "aten::sort.stable",
+    family="arguments",
+    fixes="`stable` does not export",
+    bound="exact",
+    takes_half=lambda call: _has_nothing_to_sort(call.self),
+)
+def aten_sort_stable(
+    self: ir.Value, stable: bool | None = None, dim: int = -1, descending: bool = False
+) -> tuple[ir.Value, ir.Value]:
+    """sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False) -> (Tensor, Tensor)"""
+    if _has_nothing_to_sort(self):
+        return self, op.Expand(const(0), op.Shape(self))
+    dtype = dtype_of(self)
+    # TopK is stable by its definition.
+    keys = self if target_has("TopK", dtype) else cast(self, INT32)
+    values, places = op.TopK(keys, ints(size(self, dim % rank_of(self))), axis=dim, largest=descending)
+    return values if keys is self else op.Cast(values, to=dtype), places
+
+
+def _runs_of(items: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """Where each run starts, each item's run, and each run's length."""
+    first = op.Expand(const(True, BOOL), op.Min(op.Shape(items), const([1])))
+    is_new = op.Concat(first, op.Not(op.Equal(op.Slice(items, [1], [END]), op.Slice(items, [0], [-1]))), axis=0)
+    starts = op.Reshape(op.NonZero(is_new), [-1])
+    runs = op.Sub(op.CumSum(op.Cast(is_new, to=INT64), const(0)), const(1))
+    ends = op.Slice(op.Concat(starts, op.Shape(is_new), axis=0), [1], [END])
+    return starts, runs, op.Sub(ends, starts)
+
+
+@kernel(
+    "aten::unique_consecutive",
+    family="arguments",
+    fixes="a leading 2**31 - 1 is dropped, the inverse is flat, and floats do not export",
+    bound="exact",
+    when=lambda call: call.dim is None or rank_of(call.self) == 1,
+)
+def aten_unique_consecutive(
+    self: ir.Value, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> list[ir.Value]:
+    """unique_consecutive(Tensor self, bool return_inverse=False, bool return_counts=False, int? dim=None)"""
+    items = op.Reshape(self if dtype_of(self).is_floating_point() else cast(self, INT64), [-1])
+    starts, runs, counts = _runs_of(items)
+    return [
+        op.Gather(op.Reshape(self, [-1]), starts),
+        reshape(runs, op.Shape(self)) if return_inverse else const([]),
+        counts if return_counts else const([]),
+    ]
+
+
+@kernel(
+    "aten::_unique2",
+    family="arguments",
+    fixes="a NaN is taken to equal any number, and it does not run on a GPU",
+    bound="exact",
+    when=lambda call: is_floating(call) and target_suffers(Fault.UNIQUE_MISREADS_NAN),
+)
+def aten__unique2(
+    self: ir.Value, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> list[ir.Value]:
+    """_unique2(Tensor self, bool sorted=True, bool return_inverse=False, bool return_counts=False)"""
+    dtype = dtype_of(self)
+    items = op.Reshape(self, [-1])
+    # Each NaN is a value of its own, and they come last. TopK is stable, so it keeps them in order behind any inf.
+    is_nan = op.IsNaN(items)
+    behind = op.Concat(*(op.Reshape(op.NonZero(flags), [-1]) for flags in (op.Not(is_nan), is_nan)), axis=0)
+    keys = op.Gather(op.Where(is_nan, const(math.inf, dtype), items), behind)
+    order = op.Gather(behind, op.TopK(keys, op.Shape(items), largest=0)[1])
+    ordered = op.Gather(items, order)
+    starts, runs, counts = _runs_of(ordered)
+    return [
+        op.Gather(ordered, starts),
+        reshape(op.ScatterElements(runs, order, runs), op.Shape(self)) if return_inverse else const([]),
+        counts if return_counts else const([]),
+    ]

@@ -1,0 +1,191 @@
+"""Views, copies and indexing whose stock translations pick other items or give another shape."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from faithful_ops.catalogue import Call, kernel
+from faithful_ops.context import RefusedError, context, target_has
+from faithful_ops.ops.building.graph import (
+    BOOL,
+    INT64,
+    Size,
+    arange,
+    cast,
+    const,
+    dtype_of,
+    ints,
+    op,
+    rank_of,
+    reshape,
+    scalar,
+    shape_of,
+    size,
+)
+
+
+@kernel(
+    "aten::copy",
+    family="arguments",
+    fixes="`src` is not broadcast to the destination's shape",
+    bound="exact",
+    when=lambda call: isinstance(call.src, ir.Value) and call.self.shape != call.src.shape,
+    takes_half=lambda call: call.src.dtype == call.self.dtype and target_has("Expand", call.src.dtype),
+)
+def aten_copy(self: ir.Value, src: ir.Value, non_blocking: bool = False) -> ir.Value:
+    """copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor"""
+    result, spare = cast(src, dtype_of(self)), rank_of(src) - rank_of(self)
+    return op.Expand(op.Squeeze(result, list(range(spare))) if spare > 0 else result, op.Shape(self))
+
+
+@kernel(
+    "aten::view_copy",
+    family="arguments",
+    fixes="a size of 0 is read as the input's own size",
+    bound="exact",
+    when=lambda call: 0 in call.size,
+    takes_half=True,
+)
+def aten_view_copy(self: ir.Value, size: Sequence[Size]) -> ir.Value:
+    """view_copy(Tensor self, SymInt[] size) -> Tensor"""
+    return reshape(self, *size)
+
+
+def _axis_stays(call: Call) -> bool:
+    length = shape_of(call.self)[call.dim] if rank_of(call.self) else 1
+    return isinstance(length, int) and length != 1
+
+
+@kernel(
+    "aten::squeeze.dim",
+    family="arguments",
+    fixes="an axis that is not of length 1 does not load",
+    bound="exact",
+    when=_axis_stays,
+    takes_half=True,
+)
+def aten_squeeze_dim(self: ir.Value, dim: int) -> ir.Value:
+    """squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)"""
+    return self
+
+
+@kernel(
+    "aten::nonzero",
+    family="arguments",
+    fixes="a scalar's result has one column, not none",
+    bound="exact",
+    when=lambda call: rank_of(call.self) == 0,
+)
+def aten_nonzero(self: ir.Value) -> ir.Value:
+    """nonzero(Tensor self) -> Tensor"""
+    return op.Expand(const(0), ints(op.Cast(cast(self, BOOL), to=INT64), 0))
+
+
+@kernel(
+    "aten::diagonal",
+    "aten::diagonal_copy",
+    family="arguments",
+    fixes="it sums under a mask, which lets in a NaN from off the diagonal, and rounds a large integer",
+    bound="exact",
+    takes_half=True,
+)
+def aten_diagonal(self: ir.Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> ir.Value:
+    """diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)"""
+    rank = rank_of(self)
+    pair = [dim1 % rank, dim2 % rank]
+    others = [axis for axis in range(rank) if axis not in pair]
+    rows, columns = (ints(size(self, axis)) for axis in pair)
+    down, right = const([max(-offset, 0)]), const([max(offset, 0)])
+    count = op.Max(op.Min(op.Sub(rows, down), op.Sub(columns, right)), const([0]))
+    places = op.Add(op.Mul(arange(count), op.Add(columns, const(1))), op.Add(op.Mul(down, columns), right))
+    matrices = op.Transpose(self, perm=others + pair)
+    return op.Gather(reshape(matrices, *(size(self, axis) for axis in others), op.Mul(rows, columns)), places, axis=-1)
+
+
+@kernel(
+    "aten::repeat_interleave.self_int",
+    family="arguments",
+    fixes="a symbolic `repeats` is applied to the wrong axis",
+    bound="exact",
+    when=lambda call: not isinstance(call.repeats, int),
+    takes_half=True,
+)
+def aten_repeat_interleave_self_int(self: ir.Value, repeats: Size, dim: int | None = None, **hint: Any) -> ir.Value:
+    """repeat_interleave.self_int(Tensor self, SymInt repeats, int? dim=None, *, SymInt? output_size=None) -> Tensor"""
+    source, axis = (op.Reshape(self, [-1]), 0) if dim is None else (self, dim % rank_of(self))
+    items = op.Expand(op.Unsqueeze(arange(size(source, axis)), [1]), ints(1, repeats))
+    return op.Gather(source, op.Reshape(items, [-1]), axis=axis)
+
+
+def _mixes_a_mask(call: Call) -> bool:
+    given = [index for index in call.indices if index is not None]
+    return len(given) > 1 and any(index.dtype == BOOL for index in given)
+
+
+@kernel(
+    "aten::index.Tensor",
+    family="arguments",
+    fixes="beside a mask, an integer index is read as a mask too, or dropped",
+    bound="exact",
+    when=_mixes_a_mask,
+    takes_half=True,
+)
+def aten_index(self: ir.Value, indices: Sequence[ir.Value | None]) -> ir.Value:
+    """index.Tensor(Tensor self, Tensor?[] indices) -> Tensor"""
+    given = [index for index in indices if index is not None]
+    by_axis: list[ir.Value | None] = []
+    for index in indices:
+        if index is None or index.dtype != BOOL:
+            by_axis.append(None if index is None else cast(index, INT64))
+        else:
+            by_axis += [op.Gather(op.NonZero(index), const(axis)) for axis in range(rank_of(index))]
+    picked = [axis for axis, index in enumerate(by_axis) if index is not None]
+    others = [axis for axis in range(rank_of(self)) if axis not in picked]
+    shape = op.Shape(op.Max(*(by_axis[axis] for axis in picked)))
+    places = op.Concat(*(op.Unsqueeze(op.Expand(by_axis[axis], shape), [-1]) for axis in picked), axis=-1)
+    result = op.GatherND(op.Transpose(self, perm=picked + others), places)
+    # The indices' axes go where the indexed ones were, if those are adjacent, and otherwise first.
+    ahead = picked[0] if picked[-1] - picked[0] < len(picked) else 0
+    new = max(1 if index.dtype == BOOL else rank_of(index) for index in given)
+    return op.Transpose(result, perm=[*range(new, new + ahead), *range(new), *range(new + ahead, new + len(others))])
+
+
+def _own_offset(storage_offset: Size | None) -> Any:
+    """Where `self` starts in its storage. Without a `storage_offset`, the new view starts there too."""
+    return 0 if storage_offset is None else context().traced["self"].storage_offset()
+
+
+def _differs_from_its_storage(call: Call) -> bool:
+    traced = context().traced.get("self")
+    return traced is not None and not (traced.is_contiguous() and _own_offset(call.storage_offset) == 0)
+
+
+@kernel(
+    "aten::as_strided",
+    family="arguments",
+    fixes="the strides are applied to the items in their logical order, not to the storage",
+    bound="exact",
+    when=_differs_from_its_storage,
+    takes_half=True,
+)
+def aten_as_strided(
+    self: ir.Value,
+    size: Sequence[Size],
+    stride: Sequence[Size],
+    storage_offset: Size | None = None,
+) -> ir.Value:
+    """as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> Tensor(a)"""
+    traced_input, own_offset = context().traced["self"], _own_offset(storage_offset)
+    order = sorted(range(traced_input.ndim), key=lambda axis: -traced_input.stride()[axis])
+    if not traced_input.permute(order).is_contiguous() or not isinstance(own_offset, int):
+        raise RefusedError(
+            "`self` is a view with gaps or repeats, and the file does not have its storage",
+            "call as_strided on the tensor that it is a view of, or on `self.contiguous()`",
+        )
+    places = op.Sub(scalar(storage_offset or 0), const(own_offset))
+    for length, step in zip(size, stride, strict=True):
+        places = op.Add(op.Unsqueeze(places, [-1]), op.Mul(arange(length), scalar(step)))
+    # A place before the view's start would wrap around. Past its end, Gather fails.
+    places = op.Where(op.Less(places, const(0)), op.Size(self), places)
+    return op.Gather(op.Reshape(op.Transpose(self, perm=order) if order else self, [-1]), places)

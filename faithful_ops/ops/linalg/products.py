@@ -1,0 +1,114 @@
+"""Matrix products with a bias, an `alpha` or a `beta`."""
+
+import onnx_ir as ir
+
+from faithful_ops.catalogue import Call, kernel
+from faithful_ops.context import target_has
+from faithful_ops.ops.building.conditions import is_float64
+from faithful_ops.ops.building.graph import DOUBLE, cast, const, dtype_of, op, rank_of, reshape, shape_of, size
+from faithful_ops.ops.building.operands import Arithmetic, Operand, is_number, product_is_exact
+
+
+def _adds_bias_after_rounding(call: Call) -> bool:
+    """The stock translation takes a Gemm only for a 2-D input. For the others it is a MatMul and an Add."""
+    if call.input.dtype != ir.DataType.FLOAT16 or call.bias is None or rank_of(call.input) == 2:
+        return False
+    return rank_of(call.bias) <= 1 and rank_of(call.weight) == 2 and shape_of(call.weight)[1] != 0
+
+
+@kernel(
+    "aten::linear",
+    family="rounding",
+    fixes="in float16, the product is rounded before the bias is added",
+    bound="that of the matrix product, and one rounding",
+    when=_adds_bias_after_rounding,
+    takes_half=True,
+)
+def aten_linear(input: ir.Value, weight: ir.Value, bias: ir.Value | None = None) -> ir.Value:
+    """linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor"""
+    rows = op.Gemm(op.Flatten(input, axis=-1), weight, bias, transB=1)
+    return reshape(rows, op.Shape(input, end=-1), size(weight, 0))
+
+
+def _scaled_product(bias: ir.Value, a: ir.Value, b: ir.Value, beta: Operand, alpha: Operand) -> ir.Value:
+    types = Arithmetic(dtype_of(a), False)
+    product = op.MatMul(a, b)
+    if not is_number(alpha, 1):
+        product = op.Mul(product, types.operand(alpha))
+    # With beta zero, eager does not read the bias, so a NaN in it is lost.
+    if is_number(beta, 0):
+        return product
+    bias = cast(bias, types.result)
+    return op.Add(product, bias if is_number(beta, 1) else op.Mul(bias, types.operand(beta)))
+
+
+_PRODUCT_FIXES = "alpha and beta pass through float32; NaN in the input survives beta=0"
+
+
+def _is_one_gemm(call: Call) -> bool:
+    """A single node rounds once, so it can stay in half precision."""
+    return target_has("Gemm", call.mat1.dtype) and not any(isinstance(x, ir.Value) for x in (call.alpha, call.beta))
+
+
+def _is_one_matmul(call: Call) -> bool:
+    return target_has("MatMul", call.batch1.dtype) and is_number(call.alpha, 1) and is_number(call.beta, 0)
+
+
+@kernel(
+    "aten::addmm",
+    family="arithmetic",
+    fixes=_PRODUCT_FIXES,
+    bound="that of the matrix product",
+    takes_half=_is_one_gemm,
+)
+def aten_addmm(self: ir.Value, mat1: ir.Value, mat2: ir.Value, beta: Operand = 1, alpha: Operand = 1) -> ir.Value:
+    """addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor"""
+    inexact = mat1.dtype == DOUBLE and not (product_is_exact(alpha) and product_is_exact(beta))
+    if isinstance(alpha, ir.Value) or isinstance(beta, ir.Value) or inexact or dtype_of(mat1).is_integer():
+        return _scaled_product(self, mat1, mat2, beta, alpha)
+    return op.Gemm(mat1, mat2, self if beta else None, alpha=float(alpha), beta=float(beta))
+
+
+@kernel(
+    "aten::baddbmm",
+    family="arithmetic",
+    fixes=_PRODUCT_FIXES,
+    bound="that of the matrix product",
+    takes_half=_is_one_matmul,
+)
+def aten_baddbmm(self: ir.Value, batch1: ir.Value, batch2: ir.Value, beta: Operand = 1, alpha: Operand = 1) -> ir.Value:
+    """baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor"""
+    return _scaled_product(self, batch1, batch2, beta, alpha)
+
+
+def _scaled_sum(self: ir.Value, product: ir.Value, beta: float, alpha: float) -> ir.Value:
+    dtype = dtype_of(self)
+    result = op.Mul(product, const(alpha, dtype))
+    return result if beta == 0 else op.Add(op.Mul(self, const(beta, dtype)), result)
+
+
+_BETA = "with `beta=0`, a NaN in `self` gets through; in float64, `alpha` is a float32"
+
+
+@kernel(
+    "aten::addmv",
+    family="arguments",
+    fixes=_BETA,
+    bound="that of the matrix product, and two roundings",
+    when=lambda call: call.beta == 0 or is_float64(call),
+)
+def aten_addmv(self: ir.Value, mat: ir.Value, vec: ir.Value, beta: float = 1, alpha: float = 1) -> ir.Value:
+    """addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor"""
+    return _scaled_sum(self, op.MatMul(mat, vec), beta, alpha)
+
+
+@kernel(
+    "aten::addbmm",
+    family="arguments",
+    fixes=_BETA,
+    bound="that of the matrix product, and two roundings",
+    when=lambda call: call.beta == 0 or is_float64(call),
+)
+def aten_addbmm(self: ir.Value, batch1: ir.Value, batch2: ir.Value, beta: float = 1, alpha: float = 1) -> ir.Value:
+    """addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor"""
+    return _scaled_sum(self, op.ReduceSum(op.MatMul(batch1, batch2), [0], keepdims=0), beta, alpha)

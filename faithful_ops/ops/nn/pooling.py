@@ -1,0 +1,106 @@
+"""Average pooling where the divisor is not the size of the window."""
+
+import math
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from faithful_ops.catalogue import Call, Condition, kernel
+from faithful_ops.context import target_suffers
+from faithful_ops.ops.building.graph import const, dtype_of, ints, op, rank_of, shape_of
+from faithful_ops.targets import Fault
+
+_OVERHANG = "some runtimes count what `ceil_mode` adds as padding"
+_FIXES, _BOUND = f"`divisor_override` is dropped; {_OVERHANG}", "that of the sum, and two roundings"
+
+
+def _per_axis(option: int | Sequence[int], axes: int) -> list[int]:
+    items = [option] if isinstance(option, int) else list(option)
+    return items * (axes // len(items))
+
+
+def _has_another_divisor(axes: int) -> Condition:
+    def condition(call: Call) -> bool:
+        if getattr(call, "divisor_override", None) is not None:
+            return True
+        options = (_per_axis(x, axes) for x in (call.kernel_size, call.stride or call.kernel_size, call.padding))
+        ends_evenly = all(
+            s == 1 or (isinstance(n, int) and (n + 2 * p - k) % s == 0)
+            for n, k, s, p in zip(shape_of(call.self)[-axes:], *options, strict=True)
+        )
+        counts_overhang = call.ceil_mode and call.count_include_pad and not ends_evenly
+        return counts_overhang and target_suffers(Fault.CEIL_POOL_COUNTS_OVERHANG)
+
+    return condition
+
+
+def _average_pool(
+    x: ir.Value,
+    axes: int,
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None,
+) -> ir.Value:
+    window, strides, before = (_per_axis(option, axes) for option in (kernel_size, stride or kernel_size, padding))
+    # Zeros make every window whole. In ceil mode the last may overhang, but must start inside the input.
+    after = [min(p + s - 1, k - 1) if ceil_mode else p for k, s, p in zip(window, strides, before, strict=True)]
+    dtype, unbatched = dtype_of(x), rank_of(x) == axes + 1
+
+    def padded_mean(y: ir.Value, left: list[int], right: list[int]) -> ir.Value:
+        y = op.Pad(y, [0, 0, *left, 0, 0, *right]) if any(right) else y
+        return op.AveragePool(y, kernel_shape=window, strides=strides, count_include_pad=1)
+
+    x = op.Unsqueeze(x, [0]) if unbatched else x
+    if divisor is not None:
+        result = op.Mul(padded_mean(x, before, after), const(math.prod(window) / divisor, dtype))
+    elif any(before):
+        counted = op.Expand(const(1, dtype), ints(1, 1, op.Add(op.Shape(x, start=2), [2 * p for p in before])))
+        overhang = [a - p for a, p in zip(after, before, strict=True)]
+        result = op.Div(padded_mean(x, before, after), padded_mean(counted, [0] * axes, overhang))
+    else:
+        result = op.AveragePool(x, kernel_shape=window, strides=strides, ceil_mode=1, count_include_pad=0)
+    return op.Squeeze(result, [0]) if unbatched else result
+
+
+@kernel("aten::avg_pool1d", family="arguments", fixes=_OVERHANG, bound=_BOUND, when=_has_another_divisor(1))
+def aten_avg_pool1d(
+    self: ir.Value,
+    kernel_size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> ir.Value:
+    """avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=0, ...) -> Tensor"""
+    return _average_pool(self, 1, kernel_size, stride, padding, ceil_mode, count_include_pad, None)
+
+
+@kernel("aten::avg_pool2d", family="arguments", fixes=_FIXES, bound=_BOUND, when=_has_another_divisor(2))
+def aten_avg_pool2d(
+    self: ir.Value,
+    kernel_size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> ir.Value:
+    """avg_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, ...) -> Tensor"""
+    return _average_pool(self, 2, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+
+
+@kernel("aten::avg_pool3d", family="arguments", fixes=_FIXES, bound=_BOUND, when=_has_another_divisor(3))
+def aten_avg_pool3d(
+    self: ir.Value,
+    kernel_size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> ir.Value:
+    """avg_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, ...) -> Tensor"""
+    return _average_pool(self, 3, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)

@@ -1,0 +1,1 @@
+"""Ops that combine the items along an axis."""

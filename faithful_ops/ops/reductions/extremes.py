@@ -1,0 +1,105 @@
+"""Maxima and minima that see a NaN, as eager's do."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from faithful_ops.catalogue import kernel
+from faithful_ops.context import target_suffers
+from faithful_ops.ops.building.conditions import is_floating
+from faithful_ops.ops.building.graph import FLOAT, cast, const, dtype_of, narrow_to, op, opmath, rank_of
+from faithful_ops.ops.reductions.axes import reduction_axes
+from faithful_ops.targets import Fault
+
+_DROPS_NAN = "a NaN is skipped"
+
+
+def extreme_value(reduce: Any, x: ir.Value, dim: int | Sequence[int] | None, keepdim: bool) -> ir.Value:
+    dtype, axes = dtype_of(x), reduction_axes(x, dim)
+    if dtype == ir.DataType.BOOL:
+        return op.Cast(reduce(op.Cast(x, to=ir.DataType.INT32), axes, keepdims=keepdim), to=dtype)
+    if not dtype.is_floating_point() or not target_suffers(Fault.REDUCTIONS_SKIP_NAN):
+        return reduce(x, axes, keepdims=keepdim)
+    x = cast(x, opmath(dtype))
+    # A sum of squares is NaN only if a term is, and needs no tensor of the input's size.
+    has_nan = op.IsNaN(op.ReduceSumSquare(x, axes, keepdims=keepdim))
+    return narrow_to(op.Where(has_nan, const(math.nan, opmath(dtype)), reduce(x, axes, keepdims=keepdim)), dtype)
+
+
+def _extreme_index(find: Any, x: ir.Value, dim: int | None, keepdim: bool) -> ir.Value:
+    dtype, rank = dtype_of(x), rank_of(x)
+    x = cast(x, opmath(dtype))
+    if whole := dim is None or not rank:
+        x = op.Reshape(x, [-1])
+    along = {"axis": 0 if whole else dim, "keepdims": keepdim and not whole}
+    index = find(x, **along)
+    if dtype.is_floating_point() and target_suffers(Fault.REDUCTIONS_SKIP_NAN):
+        nans = op.Cast(op.IsNaN(x), to=FLOAT)
+        has_nan = op.Cast(op.ReduceMax(nans, [along["axis"]], keepdims=along["keepdims"]), to=ir.DataType.BOOL)
+        index = op.Where(has_nan, op.ArgMax(nans, **along), index)
+    return op.Reshape(index, [1] * rank) if whole and keepdim and rank else index
+
+
+@kernel("aten::amax", "aten::max", family="math", fixes=_DROPS_NAN, bound="exact")
+def aten_amax(self: ir.Value, dim: Sequence[int] = (), keepdim: bool = False) -> ir.Value:
+    """amax(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor"""
+    return extreme_value(op.ReduceMax, self, dim, keepdim)
+
+
+@kernel("aten::amin", "aten::min", family="math", fixes=_DROPS_NAN, bound="exact")
+def aten_amin(self: ir.Value, dim: Sequence[int] = (), keepdim: bool = False) -> ir.Value:
+    """amin(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor"""
+    return extreme_value(op.ReduceMin, self, dim, keepdim)
+
+
+@kernel(
+    "aten::max.dim",
+    family="math",
+    fixes=_DROPS_NAN,
+    bound="exact",
+    when=lambda call: is_floating(call) and rank_of(call.self),
+)
+def aten_max_dim(self: ir.Value, dim: int, keepdim: bool = False) -> tuple[ir.Value, ir.Value]:
+    """max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
+    return extreme_value(op.ReduceMax, self, dim, keepdim), _extreme_index(op.ArgMax, self, dim, keepdim)
+
+
+@kernel(
+    "aten::min.dim",
+    family="math",
+    fixes=_DROPS_NAN,
+    bound="exact",
+    when=lambda call: is_floating(call) and rank_of(call.self),
+)
+def aten_min_dim(self: ir.Value, dim: int, keepdim: bool = False) -> tuple[ir.Value, ir.Value]:
+    """min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
+    return extreme_value(op.ReduceMin, self, dim, keepdim), _extreme_index(op.ArgMin, self, dim, keepdim)
+
+
+_DROPS_KEEPDIM = f"{_DROPS_NAN}, and `keepdim` is dropped without `dim`"
+
+
+@kernel(
+    "aten::argmax",
+    family="math",
+    fixes=_DROPS_KEEPDIM,
+    bound="exact",
+    when=lambda call: is_floating(call) or (call.dim is None and call.keepdim),
+)
+def aten_argmax(self: ir.Value, dim: int | None = None, keepdim: bool = False) -> ir.Value:
+    """argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor"""
+    return _extreme_index(op.ArgMax, self, dim, keepdim)
+
+
+@kernel(
+    "aten::argmin",
+    family="math",
+    fixes=_DROPS_KEEPDIM,
+    bound="exact",
+    when=lambda call: is_floating(call) or (call.dim is None and call.keepdim),
+)
+def aten_argmin(self: ir.Value, dim: int | None = None, keepdim: bool = False) -> ir.Value:
+    """argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor"""
+    return _extreme_index(op.ArgMin, self, dim, keepdim)

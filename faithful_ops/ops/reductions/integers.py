@@ -1,0 +1,91 @@
+"""Exact sums and products of integers."""
+
+import math
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from faithful_ops.catalogue import Call, kernel
+from faithful_ops.context import target_suffers
+from faithful_ops.ops.building.graph import BOOL, INT64, cast, const, dtype_of, ints, op, rank_of, shape_of, size
+from faithful_ops.ops.building.loops import running_totals
+from faithful_ops.targets import Fault
+
+_LONGEST = 2**31
+"""Stands in for a dynamic number of terms."""
+
+
+def _significant_bits(x: ir.Value) -> int:
+    """Type promotion has made every term an int64. Most were narrower before."""
+    node = x.producer()
+    source = node.inputs[0] if node is not None and node.op_type == "Cast" else x
+    dtype = source.dtype if source is not None and source.dtype is not None else INT64
+    return 1 if dtype == BOOL else dtype.bitwidth if dtype.is_integer() else 64
+
+
+def _digit_width(x: ir.Value, dim: Sequence[int] | None) -> int:
+    """How many bits each term may have, for float64 to hold their sum exactly."""
+    lengths = [shape_of(x)[axis] for axis in dim or range(rank_of(x))]
+    count = math.prod(n if isinstance(n, int) else _LONGEST for n in lengths)
+    return 53 - (min(count, _LONGEST) - 1).bit_length()
+
+
+def _type_of_total(x: ir.Value, dtype: int) -> ir.DataType:
+    return ir.DataType(dtype) if dtype > 0 else dtype_of(x) if dtype_of(x).is_floating_point() else INT64
+
+
+def _sum_may_be_inexact(call: Call) -> bool:
+    x, result = call.self, _type_of_total(call.self, call.dtype)
+    if not (rank_of(x) and dtype_of(x).is_integer() and result.is_integer()):
+        return False
+    too_wide = _significant_bits(x) > _digit_width(x, call.dim) and target_suffers(Fault.INTEGERS_THROUGH_FLOAT64)
+    return too_wide or result != INT64
+
+
+@kernel(
+    "aten::sum",
+    "aten::sum.dim_IntList",
+    family="arguments",
+    fixes="the runtime adds integers in float64, which loses the low bits past 2^53, and does not wrap around",
+    bound="exact",
+    when=_sum_may_be_inexact,
+)
+def aten_sum(self: ir.Value, dim: Sequence[int] | None = None, keepdim: bool = False, dtype: int = -1) -> ir.Value:
+    """sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
+    result, width, bits = _type_of_total(self, dtype), _digit_width(self, dim), _significant_bits(self)
+
+    def total(x: ir.Value, bits: int) -> ir.Value:
+        """Summed as digits of `width` bits, whose own sums float64 holds."""
+        if bits <= width:
+            return op.ReduceSum(x, const(dim) if dim else None, keepdims=keepdim)
+        base = const(2**width)
+        high = op.Div(x, base)
+        return op.Add(op.Mul(total(high, bits - width), base), total(op.Sub(x, op.Mul(high, base)), width))
+
+    return cast(total(cast(self, INT64), bits), result)
+
+
+@kernel(
+    "aten::prod",
+    "aten::prod.dim_int",
+    family="arguments",
+    fixes="the runtime multiplies integers in float64, and not on a GPU",
+    bound="exact",
+    when=lambda call: not rank_of(call.self) or _type_of_total(call.self, call.dtype).is_integer(),
+)
+def aten_prod(self: ir.Value, dim: int | None = None, keepdim: bool = False, dtype: int = -1) -> ir.Value:
+    """prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
+    result = _type_of_total(self, dtype)
+    if not rank_of(self):
+        return cast(self, result)
+    x = cast(self, INT64)
+    if dim is None:
+        x, axis, ones = op.Reshape(x, [-1]), 0, const([1])
+        length = math.prod(shape_of(self).numpy()) if shape_of(self).is_static() else op.Shape(x)
+    else:
+        axis, length = dim % rank_of(self), size(self, dim % rank_of(self))
+        ones = op.Expand(const(1), ints(*(1 if i == axis else size(self, i) for i in range(rank_of(self)))))
+    x = running_totals("prod", op.Mul, x, axis, length, INT64)
+    if not isinstance(length, int) or not length:
+        x = op.Concat(ones, x, axis=axis)
+    return cast(op.Gather(x, const([-1] if keepdim else -1), axis=axis), result)

@@ -1,0 +1,93 @@
+"""Every pass over the whole ONNX graph: when it runs, which families turn it on, and why it is there."""
+
+import enum
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from faithful_ops.catalogue import FAMILIES
+from faithful_ops.context import Context, using
+from faithful_ops.passes.attention import mask_with_infinity
+from faithful_ops.passes.constants import share_constants
+from faithful_ops.passes.fusions import cast_before_transpose, shield_constants
+from faithful_ops.passes.names import name_values, steady_metadata
+from faithful_ops.passes.optimizer import optimize
+from faithful_ops.passes.rounding import guard_products, lean_arithmetic
+from faithful_ops.passes.runtime_faults import infinite_clip_bounds, serial_scatters
+from faithful_ops.targets import Fault, Target
+
+
+class Stage(enum.Enum):
+    TRANSLATED = "right after translation, while the graph still has the opset that it was written in"
+    OPTIMIZE = "when the export optimises, or the user calls `program.optimize()`"
+    FINAL = "last of all, so after the optimiser if that runs"
+
+
+@dataclass(frozen=True)
+class Pass:
+    run: Callable[[ir.Model], object]
+    stage: Stage
+    families: tuple[str, ...]
+    """It runs if any of these is on."""
+    reason: str
+    fault: Fault | None = None
+    """It runs only for a target with this fault."""
+    unless: str | None = None
+    """It does not run if this family is on."""
+
+    def is_on(self, families: Collection[str], target: Target) -> bool:
+        chosen = any(family in families for family in self.families) and self.unless not in families
+        return chosen and (self.fault is None or self.fault in target.faults)
+
+
+def _remove_dead_nodes(model: ir.Model) -> None:
+    RemoveUnusedNodesPass()(model)
+
+
+_FAULTS = ("optimizer", "rounding")
+
+# fmt: off
+PASSES = (
+    Pass(_remove_dead_nodes, Stage.TRANSLATED, FAMILIES,
+         "Kernels build results that the model never reads, and later passes count a value's readers."),
+    Pass(lean_arithmetic, Stage.TRANSLATED, ("arithmetic",),
+         "Without the rounding family, an op on two half tensors needs no casts.", unless="rounding"),
+    Pass(serial_scatters, Stage.TRANSLATED, _FAULTS,
+         "An accumulating index_put would lose updates.", Fault.SCATTER_ND_RACES),
+    Pass(infinite_clip_bounds, Stage.TRANSLATED, _FAULTS,
+         "A clamp on one side would make an infinity finite.", Fault.CLIP_BOUNDS_ARE_FINITE),
+    Pass(shield_constants, Stage.TRANSLATED, _FAULTS,
+         "Adding a tiny constant, or multiplying by one near 1, would do nothing.", Fault.DROPS_NEAR_IDENTITIES),
+    Pass(mask_with_infinity, Stage.TRANSLATED, ("arguments",),
+         "A query whose keys are all masked must give 0, and the attention kernel leaves boolean masks to this pass."),
+    Pass(share_constants, Stage.TRANSLATED, ("fft",),
+         "Two transforms of one length would store the same matrices twice."),
+    Pass(name_values, Stage.TRANSLATED, FAMILIES,
+         "The opset converter needs a valid graph, in which no subgraph reuses a name."),
+
+    Pass(optimize, Stage.OPTIMIZE, ("optimizer",),
+         "Some of the stock optimiser's rewrites change results."),
+
+    Pass(guard_products, Stage.FINAL, ("rounding",),
+         "The roundings before and after a float16 product would vanish.", Fault.CANCELS_HALF_CASTS),
+    Pass(cast_before_transpose, Stage.FINAL, _FAULTS,
+         "Loading the file would crash the runtime.", Fault.TRANSPOSE_CAST_MATMUL_CRASHES),
+    Pass(shield_constants, Stage.FINAL, _FAULTS,
+         "Folding can make more constants that are nearly 0 or 1.", Fault.DROPS_NEAR_IDENTITIES),
+    Pass(_remove_dead_nodes, Stage.FINAL, FAMILIES,
+         "The passes above leave behind the nodes that they replaced."),
+    Pass(name_values, Stage.FINAL, FAMILIES,
+         "The passes above add values that have no names yet."),
+    Pass(steady_metadata, Stage.FINAL, FAMILIES,
+         "Two exports of one model must have the same bytes."),
+)
+# fmt: on
+
+
+def run_passes(model: ir.Model, stage: Stage, families: Collection[str], facts: Context) -> None:
+    with using(facts):
+        for entry in PASSES:
+            if entry.stage is stage and entry.is_on(families, facts.target):
+                entry.run(model)

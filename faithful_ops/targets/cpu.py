@@ -1,0 +1,42 @@
+"""The default file: shaped for ONNX Runtime's CPU provider, and made only of ops that its CUDA provider has too."""
+
+import onnx_ir as ir
+
+from faithful_ops.targets.record import Fault, Target
+
+_FLOAT64, _BFLOAT16 = (ir.DataType.DOUBLE,), (ir.DataType.BFLOAT16,)
+_FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+_SHORT_INTEGERS = (ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16)
+
+CPU = Target(
+    name="cpu",
+    missing={
+        # The CPU provider has these in float32 only. Cos came to float64 in ONNX Runtime 1.29.
+        **dict.fromkeys(("Acos", "Acosh", "Asin", "Asinh", "Atanh", "Cos", "Erf", "Resize"), _FLOAT64),
+        "Atan": _FLOAT64,
+        # It refuses a file that computes in bfloat16, and has nearly all the ops that only move data.
+        **dict.fromkeys(("Expand", "SplitToSequence", "Gemm", "MatMul"), _BFLOAT16),
+        **dict.fromkeys(("Conv", "ConvTranspose"), _FLOAT64 + _BFLOAT16),
+        "TopK": _SHORT_INTEGERS,
+        # The CUDA provider lacks these.
+        **dict.fromkeys(("Cosh", "Sinh"), _FLOATS),
+        "Mod": _SHORT_INTEGERS,
+    },
+    faults={
+        Fault.CANCELS_HALF_CASTS,
+        Fault.CEIL_POOL_COUNTS_OVERHANG,  # in ONNX Runtime 1.23
+        Fault.CLIP_BOUNDS_ARE_FINITE,
+        Fault.DROPS_DROPOUT,
+        Fault.DROPS_NEAR_IDENTITIES,
+        Fault.FLOAT32_DFT_IS_INEXACT,
+        Fault.FUSES_FLOAT64_TRANSPOSE,  # in ONNX Runtime 1.23
+        Fault.FUSES_RECIPROCAL,
+        Fault.INTEGERS_THROUGH_FLOAT64,
+        Fault.REDUCTIONS_SKIP_NAN,
+        Fault.RESIZE_ROUNDS_BYTES,
+        Fault.SCATTER_ND_RACES,
+        Fault.TRANSPOSE_CAST_MATMUL_CRASHES,
+        Fault.UNIQUE_MISREADS_NAN,
+        Fault.WHERE_DROPS_ZERO_SIGN,
+    },
+)

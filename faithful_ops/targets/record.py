@@ -1,0 +1,45 @@
+"""The form in which a runtime is described: what it lacks, and what it gets wrong."""
+
+import enum
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+
+class Fault(enum.Enum):
+    """A way in which a runtime departs from ONNX's definition, or from eager. Kernels and passes ask by these names."""
+
+    CANCELS_HALF_CASTS = "it computes a float16 op between casts of its own, and cancels those against their neighbours"
+    CEIL_POOL_COUNTS_OVERHANG = "AveragePool counts what `ceil_mode` adds as padding"
+    CLIP_BOUNDS_ARE_FINITE = "a Clip's missing bound is the largest finite number, which clamps an infinity"
+    DROPS_DROPOUT = "it deletes a Dropout in training mode, unless the mask is read"
+    DROPS_NEAR_IDENTITIES = "it deletes `x + c` and `x * c` if c, as a float32, equals 0 or 1"
+    FLOAT32_DFT_IS_INEXACT = "a float32 DFT is off by 1e-3 at 16,000 points"
+    FUSES_FLOAT64_TRANSPOSE = "it fuses a float64 Transpose and MatMul into an op that it lacks in float64"
+    FUSES_RECIPROCAL = "it turns `x * (1 / y)` into `x / y`"
+    INTEGERS_THROUGH_FLOAT64 = "integer ReduceSum, ReduceProd, Pow and fmod go through float64, and lose low bits"
+    REDUCTIONS_SKIP_NAN = "ReduceMax, ReduceMin, ArgMax and ArgMin skip a NaN that does not come first"
+    RESIZE_ROUNDS_BYTES = "Resize rounds a uint8 result otherwise than eager"
+    SCATTER_ND_RACES = "a reducing ScatterND loses updates to one row when it runs on several threads"
+    TRANSPOSE_CAST_MATMUL_CRASHES = "loading a Transpose of the batch axis, a Cast and a MatMul ends the process"
+    UNIQUE_MISREADS_NAN = "Unique takes a NaN to equal any number"
+    WHERE_DROPS_ZERO_SIGN = "Where turns -0 into 0 in its first choice, and swaps the two choices after a Not"
+
+
+@dataclass(frozen=True)
+class Target:
+    """Who will run the file."""
+
+    name: str
+    missing: Mapping[str, Collection[ir.DataType]]
+    """For an ONNX op, the element types in which the file must not hold it. Only ops that are asked about are here."""
+    faults: Collection[Fault]
+    missing_types: Collection[ir.DataType] = ()
+    """The element types in which the runtime has no op at all."""
+
+    def has_type(self, dtype: ir.DataType | None) -> bool:
+        return dtype not in self.missing_types
+
+    def has(self, op_type: str, dtype: ir.DataType | None) -> bool:
+        return self.has_type(dtype) and dtype not in self.missing.get(op_type, ())

@@ -1,0 +1,130 @@
+import functools
+
+import onnxruntime
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import fft, randn
+
+from faithful_ops.diagnose.runtime import Runner
+from faithful_ops.ops.fft.plan import LARGEST_LENGTH, MOST_STAGES
+from tests.cases.fft import CPU_ONLY, NORMS, crandn
+from tests.harness import ANY, accurate, assert_matches, check, export, nodes
+
+ONE_AXIS = (fft.fft, fft.ifft, fft.rfft, fft.irfft, fft.hfft, fft.ihfft)
+MANY_AXES = (fft.fftn, fft.ifftn, fft.rfftn, fft.irfftn, fft.hfftn, fft.ihfftn)
+TAKE_REAL = (fft.rfft, fft.ihfft, fft.rfftn, fft.ihfftn)
+BOUND = {torch.float32: 1e-6, torch.float64: 1e-13}
+
+
+def three_ways(x):
+    n = x.shape[-1]
+    z = torch.complex(x, x.flip(-1))
+    return fft.rfft(x), fft.irfft(z[..., : n // 2 + 1], n), fft.fft(z)
+
+
+@settings(max_examples=30)
+@given(
+    transform=st.sampled_from(ONE_AXIS),
+    length=st.integers(1, 20) | st.integers(1, 3000),
+    n=st.none() | st.integers(1, 3000),
+    dim=st.integers(-3, 2),
+    norm=st.sampled_from(NORMS),
+    dtype=st.sampled_from(list(BOUND)),
+)
+def test_one_axis(provider, transform, length, n, dim, norm, dtype):
+    shape = [2, 3, 1]
+    shape[dim] = length + 1
+    x = randn(shape, dtype=dtype if transform in TAKE_REAL else dtype.to_complex())
+    check(accurate("", None, lambda x: transform(x, n, dim, norm), x, tol=BOUND[dtype], forbid=CPU_ONLY), provider)
+
+
+@settings(max_examples=12)
+@given(
+    transform=st.sampled_from(MANY_AXES),
+    dims=st.lists(st.integers(0, 3), min_size=1, max_size=3, unique=True),
+    sizes=st.lists(st.integers(1, 14), min_size=3, max_size=3),
+    norm=st.sampled_from(NORMS),
+)
+def test_many_axes(provider, transform, dims, sizes, norm):
+    x = randn(5, 8, 3, 6) if transform in TAKE_REAL else crandn(5, 8, 3, 6)
+    check(accurate("", None, lambda x: transform(x, sizes[: len(dims)], dims, norm), x, forbid=CPU_ONLY), provider)
+
+
+@pytest.mark.parametrize("n", [127 * 127, 2 * 3**10, 131_071, 2**20])
+def test_long_static_lengths(n):
+    assert_accurate(Runner(export(three_ways, (randn(1, n),))), n)
+
+
+@functools.cache
+def any_length():
+    return Runner(export(three_ways, (randn(1, 100),), ({1: ANY},)))
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 16_001, 2**16, 131_071])
+def test_dynamic_lengths(n):
+    assert_accurate(any_length(), n)
+
+
+def assert_accurate(run, n):
+    x = randn(1, n)
+    want = [t.to(torch.complex64 if t.is_complex() else torch.float32) for t in three_ways(x.double())]
+    assert_matches(run([x]), want, 1e-6)
+
+
+def constant_bytes(model):
+    attributes = (a.t for node in nodes(model.graph) for a in node.attribute)
+    return sum(tensor.ByteSize() for tensor in (*model.graph.initializer, *attributes))
+
+
+@pytest.mark.parametrize("dtype", BOUND)
+@pytest.mark.parametrize("n", [2048, 8192, 16_000, 16_381, 16_384])
+def test_constants_are_small_and_shared(n, dtype):
+    x = randn(2, n, dtype=dtype)
+    once = constant_bytes(export(three_ways, (x,)))
+    assert once < 2_000_000
+    if dtype == torch.float32:
+        assert constant_bytes(export(lambda x: (three_ways(x), three_ways(x[:1] * 2)), (x,))) < once + 2000
+
+
+def test_a_length_past_the_limit_is_refused():
+    with pytest.raises(
+        torch.onnx.OnnxExporterError, match=rf"_fft_r2c at .*py:\d+: .* limit of {LARGEST_LENGTH}; make"
+    ):
+        export(lambda x: fft.rfft(x, LARGEST_LENGTH + 1), (randn(4),))
+
+
+def round_trip(n, hop):
+    def fn(x):
+        window = torch.hann_window(n)
+        return torch.istft(torch.stft(x, n, hop, window=window, return_complex=True), n, hop, window=window)
+
+    return fn
+
+
+def test_the_graph_does_not_grow_with_n_fft():
+    """A longer transform may have more stages, of two nodes each. There are at most four, each way."""
+    small, large = (len(export(round_trip(n, 64), (randn(2, 9000),)).graph.node) for n in (256, 4096))
+    assert large <= small + 2 * 2 * MOST_STAGES < 100
+
+
+def test_a_window_that_leaves_gaps_fails_the_run():
+    fn = round_trip(16, 16)
+    with pytest.raises(RuntimeError, match="window overlap add"):
+        fn(randn(64))
+    # This check is on constants, and ONNX Runtime 1.23 does not name a node that fails while it loads.
+    message = "out of data bounds" if onnxruntime.__version__ < "1.24" else "must not add up to zero"
+    with pytest.raises(Exception, match=message):
+        Runner(export(fn, (randn(64),)))([randn(64)])
+
+
+def test_a_signal_shorter_than_n_fft_fails_the_run():
+    model = export(lambda x: torch.stft(x, 16, center=False, return_complex=True), (randn(64),), ({0: ANY},))
+    with pytest.raises(Exception, match="at least n_fft long"):
+        Runner(model)([randn(15)])
+
+
+def test_an_empty_batch_gives_an_empty_result(provider):
+    model = export(lambda x: fft.irfft(fft.rfft(x)), (randn(2, 400),), ({0: ANY},))
+    assert Runner(model, provider)([randn(0, 400)])[0].shape == (0, 400)
