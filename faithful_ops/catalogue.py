@@ -16,7 +16,19 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 
-FAMILIES = ("embedding_bag", "fft", "complex", "arithmetic", "rounding", "optimizer", "math", "arguments")
+FAMILIES = (
+    "embedding_bag",
+    "fft",
+    "complex",
+    "arithmetic",
+    "rounding",
+    "optimizer",
+    "math",
+    "arguments",
+    "guards",
+    "linalg",
+    "missing",
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Call: TypeAlias = SimpleNamespace

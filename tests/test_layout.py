@@ -11,8 +11,8 @@ import faithful_ops
 
 ROOT = Path(faithful_ops.__file__).parent
 FORBIDDEN = {
-    "kernels": ("faithful_ops.passes", "faithful_ops.exporter", "faithful_ops.diagnose", "torch.onnx", "onnxruntime"),
-    "passes": ("faithful_ops.kernels", "faithful_ops.exporter", "faithful_ops.diagnose", "torch", "onnxruntime"),
+    "ops": ("faithful_ops.passes", "faithful_ops.exporter", "faithful_ops.diagnose", "torch.onnx", "onnxruntime"),
+    "passes": ("faithful_ops.ops", "faithful_ops.exporter", "faithful_ops.diagnose", "torch", "onnxruntime"),
     "exporter": ("faithful_ops.diagnose", "onnxruntime"),
     "diagnose": ("torch.onnx._",),
 }

@@ -29,7 +29,9 @@ class Registration:
         state.set_registered(self._before, hooks.PATCHES)
 
 
-def register(*, only: Families = None, skip: Families = None, reference: str = "opmath") -> Registration:
+def register(
+    *, only: Families = None, skip: Families = None, reference: str = "opmath", target: str = "cpu"
+) -> Registration:
     """Make every later `torch.onnx.export(..., dynamo=True)` in this process faithful.
 
     Args:
@@ -37,10 +39,11 @@ def register(*, only: Families = None, skip: Families = None, reference: str = "
         skip: The families to leave off.
         reference: Whose half-precision scalars to follow where PyTorch's devices differ:
             "opmath" (the documented rule, and CUDA's) or "cpu".
+        target: Who will run the file: "cpu", "cuda", "webgpu" or "openvino". docs/targets.md compares them.
 
     A later call replaces the options of an earlier one.
     """
-    return Registration(state.set_registered(Options.parse(only, skip, reference), hooks.PATCHES))
+    return Registration(state.set_registered(Options.parse(only, skip, reference, target), hooks.PATCHES))
 
 
 def unregister() -> None:
@@ -56,12 +59,13 @@ def export(
     only: Families = None,
     skip: Families = None,
     reference: str = "opmath",
+    target: str = "cpu",
     **kwargs: Any,
 ) -> "torch.onnx.ONNXProgram":
     """`torch.onnx.export(..., dynamo=True)`, with the overrides on for this call and this thread."""
     if not kwargs.pop("dynamo", True):
         raise ValueError("faithful_ops reaches only the dynamo exporter; leave out dynamo=False.")
-    with state.for_this_call(Options.parse(only, skip, reference), hooks.PATCHES):
+    with state.for_this_call(Options.parse(only, skip, reference, target), hooks.PATCHES):
         program = torch.onnx.export(model, args, f, dynamo=True, **kwargs)
     assert program is not None
     return program
@@ -101,6 +105,7 @@ def dynamo_export(model: Any, /, *args: Any, export_options: Any = None, **kwarg
         (*args, {}) if args and isinstance(args[-1], dict) and not kwargs else args,
         only=options.families,
         reference=options.reference,
+        target=options.target,
         kwargs=kwargs,
         dynamic_shapes=None if shapes is None else shapes.dynamic_shapes(model, args, kwargs),
         verbose=False,
@@ -108,13 +113,13 @@ def dynamo_export(model: Any, /, *args: Any, export_options: Any = None, **kwarg
 
 
 def translation_table(
-    *, only: Families = None, skip: Families = None, reference: str = "opmath"
+    *, only: Families = None, skip: Families = None, reference: str = "opmath", target: str = "cpu"
 ) -> dict[Callable[..., Any], Callable[..., Any]]:
     """The kernels as a dict for `torch.onnx.export(..., custom_translation_table=)`.
 
     That hook reaches real-valued ops only, and no whole-graph work: see docs/api.md.
     """
-    return standalone_table(Options.parse(only, skip, reference))
+    return standalone_table(Options.parse(only, skip, reference, target))
 
 
 def kernels() -> tuple[Entry, ...]:

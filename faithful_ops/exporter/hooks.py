@@ -134,6 +134,7 @@ def _to_onnx_program(original: Original, exported_program: Any, *, registry: Any
                 "faithful_ops.version": __version__,
                 "faithful_ops.families": ",".join(options.families),
                 "faithful_ops.reference": options.reference,
+                "faithful_ops.target": options.target,
                 "faithful_ops.overridden": ",".join(sorted({entry.op for _, entry in translator.applied})),
             }
         )

@@ -128,6 +128,7 @@ def observe(
                 (*args, {}) if args and isinstance(args[-1], dict) and not kwargs else args,
                 only=options.families,
                 reference=options.reference,
+                target=options.target,
                 kwargs=kwargs,
                 **{"verbose": False, **export_options},
             )

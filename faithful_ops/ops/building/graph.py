@@ -4,14 +4,11 @@ A kernel's arguments have a dtype and a shape. The values that it makes have nei
 so a float constant must always be given its type: onnxscript would make it float32.
 """
 
-from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 import torch
-from onnxscript import evaluator
 from onnxscript.onnx_opset import opset18
 
 from faithful_ops.context import context
@@ -135,47 +132,6 @@ def require(ok: ir.Value, rule: str) -> ir.Value:
     zero = op.Gather(const([0]), op.ReduceMax(broken, keepdims=0))
     zero.producer().name = rule
     return zero
-
-
-class _SubgraphRecorder:
-    """An onnxscript evaluator that collects nodes. Python ints and lists of them become INT64 constants."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.nodes: list[ir.Node] = []
-
-    def eval(self, schema: onnx.defs.OpSchema, args: Sequence[Any], kwargs: dict[str, Any]) -> ir.Value:
-        inputs = [arg if arg is None or isinstance(arg, ir.Value) else const(arg) for arg in args]
-        while inputs and inputs[-1] is None:
-            inputs.pop()
-        attributes = {name: value for name, value in kwargs.items() if value is not None}
-        # Named here because a subgraph must not reuse a name of the graphs around it.
-        name = f"{self.name}_{len(self.nodes)}"
-        node = ir.node(schema.name, inputs, attributes, version=schema.since_version, name=name)
-        node.outputs[0].name = name
-        self.nodes.append(node)
-        return node.outputs[0]
-
-
-def subgraph(name: str, body: Callable[..., Sequence[ir.Value]], *inputs: ir.Value) -> ir.Graph:
-    """The graph that `body(*inputs)` makes, for an If or a Loop. It may use the values around it."""
-    recorder: Any = _SubgraphRecorder(name)
-    with evaluator.default_as(recorder):
-        outputs = body(*inputs)
-    return ir.Graph(inputs, outputs, nodes=recorder.nodes, name=name)
-
-
-def choose(
-    name: str, test: ir.Value, then: Callable[[], ir.Value], otherwise: Callable[[], ir.Value], dtype: ir.DataType
-) -> ir.Value:
-    """An If: only the branch that `test` selects is run."""
-    branches = {
-        "then_branch": subgraph(f"{name}_then", lambda: [then()]),
-        "else_branch": subgraph(f"{name}_else", lambda: [otherwise()]),
-    }
-    for branch in branches.values():
-        branch.outputs[0].dtype = dtype
-    return op.If(test, **branches)
 
 
 _ONNX_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}

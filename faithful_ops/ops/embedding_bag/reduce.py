@@ -4,20 +4,8 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.graph import (
-    INT64,
-    Size,
-    arange,
-    cast,
-    choose,
-    const,
-    cut,
-    ints,
-    op,
-    reshape,
-    scalar,
-    size,
-)
+from faithful_ops.ops.building.control_flow import choose
+from faithful_ops.ops.building.graph import INT64, Size, arange, cast, const, cut, ints, op, reshape, scalar, size
 from faithful_ops.ops.embedding_bag.table import Table
 from faithful_ops.ops.embedding_bag.tiles import Bags, Tile, reduce_in_tiles, take
 

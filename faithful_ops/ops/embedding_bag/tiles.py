@@ -5,21 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.graph import (
-    BOOL,
-    INT64,
-    Size,
-    arange,
-    const,
-    cut,
-    ints,
-    op,
-    reshape,
-    scalar,
-    size,
-    subgraph,
-)
-from faithful_ops.ops.building.loops import loop
+from faithful_ops.ops.building.control_flow import loop, subgraph
+from faithful_ops.ops.building.graph import BOOL, INT64, Size, arange, const, cut, ints, op, reshape, scalar, size
 
 # A tile of this many values stays in cache between the Gather and the reduction.
 TILE_VALUES = 2**18

@@ -5,8 +5,8 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
+from faithful_ops.ops.building.control_flow import repeat
 from faithful_ops.ops.building.graph import DOUBLE, arange, const, op, rank_of, scalar, shape_of, size
-from faithful_ops.ops.building.loops import repeat
 from faithful_ops.ops.building.real import Real, evaluate
 
 

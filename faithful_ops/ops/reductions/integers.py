@@ -8,7 +8,7 @@ import onnx_ir as ir
 from faithful_ops.catalogue import Call, kernel
 from faithful_ops.context import target_suffers
 from faithful_ops.ops.building.graph import BOOL, INT64, cast, const, dtype_of, ints, op, rank_of, shape_of, size
-from faithful_ops.ops.building.loops import running_totals
+from faithful_ops.ops.building.scans import running_totals
 from faithful_ops.targets import Fault
 
 _LONGEST = 2**31

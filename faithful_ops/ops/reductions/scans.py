@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
 from faithful_ops.ops.building.graph import DOUBLE, rank_of, size
-from faithful_ops.ops.building.loops import running_totals
 from faithful_ops.ops.building.real import Real, evaluate
+from faithful_ops.ops.building.scans import running_totals
 from faithful_ops.ops.elementwise.exponentials import stable_logaddexp
 
 

@@ -1,0 +1,102 @@
+"""Ifs and Loops, whose bodies are written as Python functions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+from onnxscript import evaluator
+
+from faithful_ops.ops.building.graph import BOOL, INT64, const, op, shape_of
+
+
+class _SubgraphRecorder:
+    """An onnxscript evaluator that collects nodes. Python ints and lists of them become INT64 constants."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.nodes: list[ir.Node] = []
+
+    def eval(self, schema: onnx.defs.OpSchema, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        inputs = [arg if arg is None or isinstance(arg, ir.Value) else const(arg) for arg in args]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        attributes = {name: value for name, value in kwargs.items() if value is not None}
+        # Named here because a subgraph must not reuse a name of the graphs around it.
+        name = f"{self.name}_{len(self.nodes)}"
+        count = attributes.get("num_outputs", len(schema.outputs))
+        if schema.name == "Split" and len(inputs) > 1:
+            count = shape_of(inputs[1])[0]  # type: ignore[arg-type]
+        node = ir.node(schema.name, inputs, attributes, num_outputs=count, version=schema.since_version, name=name)
+        for index, output in enumerate(node.outputs):
+            output.name = f"{name}_{index}" if index else name
+        self.nodes.append(node)
+        return node.outputs[0] if count == 1 else node.outputs
+
+
+def subgraph(name: str, body: Callable[..., Sequence[ir.Value]], *inputs: ir.Value) -> ir.Graph:
+    """The graph that `body(*inputs)` makes, for an If or a Loop. It may use the values around it."""
+    recorder: Any = _SubgraphRecorder(name)
+    with evaluator.default_as(recorder):
+        outputs = body(*inputs)
+    return ir.Graph(inputs, outputs, nodes=recorder.nodes, name=name)
+
+
+def choose(
+    name: str, test: ir.Value, then: Callable[[], ir.Value], otherwise: Callable[[], ir.Value], dtype: ir.DataType
+) -> ir.Value:
+    """An If: only the branch that `test` selects is run."""
+    branches = {
+        "then_branch": subgraph(f"{name}_then", lambda: [then()]),
+        "else_branch": subgraph(f"{name}_else", lambda: [otherwise()]),
+    }
+    for branch in branches.values():
+        branch.outputs[0].dtype = dtype
+    return op.If(test, **branches)
+
+
+def loop(count: ir.Value, states: Sequence[ir.Value], body: ir.Graph) -> list[ir.Value]:
+    """A Loop of at most `count` passes. `body` maps (turn, go_on, *states) to (go_on, *states)."""
+    node = op.Loop(count, const(True, BOOL), *states, body=body).producer()
+    # torch's tracer repeats the first two inputs in front of the variadic ones, and makes one output only.
+    for index, state in enumerate(states, 2):
+        node.replace_input_with(index, state)
+    node.resize_inputs(2 + len(states))
+    node.resize_outputs(len(states))
+    return list(node.outputs)
+
+
+def iterate(
+    name: str, most: ir.Value, step: Callable[..., Sequence[ir.Value | None]], *states: tuple[ir.Value, ir.DataType]
+) -> list[ir.Value]:
+    """`go_on, *states = step(turn, *states)`, at most `most` times. Each state comes with its type.
+
+    The loop ends after a pass whose `go_on`, a scalar, is false. None stands for true.
+    """
+    types = [BOOL, *(dtype for _, dtype in states)]
+
+    def body(turn: ir.Value, go_on: ir.Value, *carried: ir.Value) -> Sequence[ir.Value]:
+        results: list[ir.Value] = []
+        for x, dtype in zip(step(turn, *carried), types, strict=True):
+            # Each output of a body must be a new value of that body.
+            is_new = x is not None and (node := x.producer()) is not None and str(node.name).startswith(f"{name}_")
+            results.append(
+                x
+                if x is not None and is_new and x not in results
+                else op.And(go_on, go_on)
+                if x is None
+                else op.Identity(x)
+            )
+            results[-1].dtype = dtype
+        return results
+
+    carried = (ir.val(f"{name}_state_{index}", dtype) for index, dtype in enumerate(types[1:]))
+    graph = subgraph(name, body, ir.val(f"{name}_turn", INT64, []), ir.val(f"{name}_go_on", BOOL, []), *carried)
+    return loop(most, [value for value, _ in states], graph)
+
+
+def repeat(
+    name: str, count: ir.Value, step: Callable[[ir.Value, ir.Value], ir.Value], state: ir.Value, dtype: ir.DataType
+) -> ir.Value:
+    """`state = step(turn, state)`, `count` times."""
+    return iterate(name, count, lambda turn, x: (None, step(turn, x)), (state, dtype))[0]

@@ -1,0 +1,30 @@
+"""Running totals along an axis of any length."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+from faithful_ops.ops.building.control_flow import repeat
+from faithful_ops.ops.building.graph import INT64, Size, const, cut, ints, op
+from faithful_ops.scans import Scan
+
+Binary: TypeAlias = Callable[[ir.Value, ir.Value], ir.Value]
+
+
+class _GraphScan(Scan[ir.Value]):
+    def split(self, x: ir.Value, distance: Size) -> tuple[ir.Value, ir.Value, ir.Value]:
+        return cut(x, self.axis, 0, distance), cut(x, self.axis, 0, op.Neg(ints(distance))), cut(x, self.axis, distance)
+
+    def join(self, head: ir.Value, tail: ir.Value) -> ir.Value:
+        return op.Concat(head, tail, axis=self.axis)
+
+
+def running_totals(name: str, combine: Binary, x: ir.Value, axis: int, length: Size, dtype: ir.DataType) -> ir.Value:
+    """The total of each prefix under `combine(later, earlier)`. A dynamic length takes a Loop of log2(n) passes."""
+    scan = _GraphScan(lambda earlier, later: combine(later, earlier), axis)
+    if isinstance(length, int):
+        return scan.unrolled(x, length)
+    distances = const([2**turn for turn in range(62)])
+    turns = op.ReduceSum(op.Cast(op.Less(distances, length), to=INT64), keepdims=0)
+    return repeat(name, turns, lambda turn, totals: scan.take_in(totals, op.Gather(distances, turn)), x, dtype)
