@@ -1,0 +1,73 @@
+"""A model of the CUDA provider's arithmetic with its default settings, on `onnx.reference`. It is not a CUDA result.
+
+Each half-precision node computes in float32 and rounds once, and float32 products round their factors to TF32.
+"""
+
+import numpy as np
+import onnx
+import torch
+from onnx.reference import ReferenceEvaluator, ops
+from torch.utils._pytree import tree_leaves
+
+from tests.harness import as_outputs, assert_matches, export, right_value
+
+BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
+PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+# NumPy would round inside these, where a CUDA kernel keeps float32.
+_OF_SEVERAL_STEPS = (
+    "AveragePool", "InstanceNormalization", "LayerNormalization", "LogSoftmax", "ReduceL1", "ReduceL2",
+    "ReduceMean", "ReduceSum", "Sigmoid", "Softmax", "Softplus",
+)  # fmt: skip
+
+
+def in_tf32(x):
+    """float32 with 11 significant bits, rounded to nearest."""
+    if x.dtype != np.float32:
+        return x
+    bits = (np.ascontiguousarray(x).view(np.uint32) + np.uint32(1 << 12)) >> 13 << 13
+    return np.where(np.isfinite(x), bits.view(np.float32).reshape(x.shape), x)
+
+
+def _as_on_cuda(name, opset):
+    base = ops.load_op("", name, opset)
+
+    def run(self, *inputs, **attributes):
+        dtype = inputs[0].dtype
+        if name in PRODUCTS:
+            inputs = (*map(in_tf32, inputs[:2]), *inputs[2:])
+        if dtype not in (np.float16, BFLOAT16):
+            return base._run(self, *inputs, **attributes)
+        wide = (x.astype(np.float32) if x is not None and x.dtype == dtype else x for x in inputs)
+        result, *others = base._run(self, *wide, **attributes)
+        return (result.astype(dtype), *others)
+
+    return type(name, (base,), {"op_domain": "", "_run": run})
+
+
+def cuda_model(model):
+    """A function from the model's inputs to its outputs, as torch tensors."""
+    opset = next(entry.version for entry in model.opset_import if not entry.domain)
+    names = [name for name in (*PRODUCTS, *_OF_SEVERAL_STEPS) if onnx.defs.has(name, opset)]
+    evaluator = ReferenceEvaluator(model, new_ops=[_as_on_cuda(name, opset) for name in names])
+
+    def to_array(t):
+        return t.float().numpy().astype(BFLOAT16) if t.dtype == torch.bfloat16 else t.numpy()
+
+    def to_tensor(a):
+        return torch.tensor(a.astype("f4")).bfloat16() if a.dtype == BFLOAT16 else torch.tensor(a.copy())
+
+    def run(inputs):
+        with np.errstate(all="ignore"):
+            feeds = dict(zip(evaluator.input_names, map(to_array, as_outputs(inputs)), strict=True))
+            return [to_tensor(a) for a in evaluator.run(None, feeds)]
+
+    return run
+
+
+def check_modelled(case):
+    """Export a row for CUDA, and hold the modelled result to the row's own bound. Returns the file."""
+    model = export(case.fn, case.args, case.dynamic, **case.options | {"target": "cuda"})
+    run = cuda_model(model)
+    for args in (case.args, *case.more):
+        assert_matches(run(tree_leaves(args)), right_value(case, args), case.tol)
+    return model
