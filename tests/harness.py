@@ -15,11 +15,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
+from faithful_ops.exporter.patching import Patch, patched
 from tests.placement import behind_a_layer, misplaced
 from tools.cuda_assignments import nodes_on_cpu
 
 ANY = torch.export.Dim.DYNAMIC
 REFERENCE = "onnx.reference"
+USED = "tests.functions"
 NO_SPINNING = {"session.intra_op.allow_spinning": "0"}  # the tests use more threads than CI has cores
 # Unit roundoff: one rounding moves a value by at most this share of itself.
 U = {torch.float64: 2.0**-53, torch.float32: 2.0**-24, torch.float16: 2.0**-11, torch.bfloat16: 2.0**-8}
@@ -117,9 +119,26 @@ def export(fn, args, dynamic=None, stock=False, optimize=True, opset=None, **opt
         ).model_proto
 
 
+@contextlib.contextmanager
+def _noting_entries():
+    """Gives a list that fills with the catalogue's entries that the export in the block applies."""
+    entries = []
+
+    def note(original, program, *, registry, **options):
+        result = original(program, registry=registry, **options)
+        entries.extend(entry for _, entry in registry.faithful_ops.applied)
+        return result
+
+    with patched([Patch("to_onnx_program", note)]):
+        yield entries
+
+
 @functools.lru_cache(maxsize=4)
 def exported(case):
-    model = export(case.fn, case.args, case.dynamic, **case.options)
+    # Registered first, so that the patches come off in the reverse of the order in which they went on.
+    with faithful_ops.register(), _noting_entries() as entries:
+        model = export(case.fn, case.args, case.dynamic, **case.options)
+    model.metadata_props.add(key=USED, value=",".join(sorted({entry.function.__name__ for entry in entries})))
     onnx.checker.check_model(model, full_check=True)
     return model
 
@@ -141,9 +160,8 @@ def metadata(model):
 
 
 def kernels_used(model):
-    """The names of the catalogue's functions that made this model."""
-    used = metadata(model)["faithful_ops.overridden"].split(",")
-    return {kernel.function.__name__ for kernel in faithful_ops.kernels() if kernel.op in used}
+    """The catalogue's functions that ran for a model from `exported`. Its ops do not tell: one can have several."""
+    return set(metadata(model)[USED].split(","))
 
 
 def as_outputs(result):

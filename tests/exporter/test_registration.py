@@ -59,7 +59,12 @@ def test_blocks_bring_back_the_state_before_them():
 
 @pytest.mark.parametrize(
     ("options", "listed"),
-    [({"only": ["ftt"]}, "embedding_bag, fft"), ({"skip": "all"}, "rounding"), ({"reference": "cuda"}, "opmath, cpu")],
+    [
+        ({"only": ["ftt"]}, "embedding_bag, fft"),
+        ({"skip": "all"}, "rounding"),
+        ({"reference": "cuda"}, "opmath, cpu"),
+        ({"target": "gpu"}, "cpu, cuda"),
+    ],
 )
 def test_a_wrong_option_lists_the_right_ones(options, listed):
     for call in (
@@ -93,6 +98,7 @@ def test_metadata_names_the_version_the_options_and_the_ops():
         "embedding_bag,complex,arithmetic,rounding,optimizer,arguments,guards,linalg,missing"
     )
     assert found["faithful_ops.reference"] == "cpu"
+    assert found["faithful_ops.target"] == "cpu"
     assert found["faithful_ops.overridden"] == "aten::mul.Tensor"
 
 
@@ -126,7 +132,7 @@ def test_export_is_for_one_call(tmp_path):
 
 def test_a_failed_export_leaves_nothing_on():
     attributes = patched_attributes()
-    with pytest.raises(torch.onnx.OnnxExporterError):
+    with pytest.raises(torch.onnx.OnnxExporterError, match="division by zero"):
         faithful_ops.export(Call(lambda x: 1 / 0), (X,), verbose=False)
     assert patched_attributes() == attributes
 
@@ -164,7 +170,7 @@ def test_translation_table_works_without_registering(provider):
 
 def test_catalogue_entries_are_complete():
     entries = faithful_ops.kernels()
-    assert len({(k.op, k.inputs, k.on_tensors) for k in entries}) == len(entries)
+    assert len({(k.op, k.family, k.inputs, k.on_tensors) for k in entries}) == len(entries)
     assert all("::" in k.op and k.family and callable(k.function) and k.fixes and k.bound for k in entries)
 
 

@@ -1,13 +1,19 @@
 """A quick part of the OpInfo sweep, and checks of the sweep itself."""
 
+import os
+import random
+
 import pytest
 import torch
 
 from tools.sweep import MATCH, REFUSED, WRONG, faults, results, sweep
+from tools.sweep.exports import run_samples
 from tools.sweep.report import MARK, generated, lost
-from tools.sweep.samples import Sample
+from tools.sweep.samples import Key, Sample, entries, samples_of
 from tools.sweep.verdicts import eager, judge
 
+SLICE = 48
+"""How many entries of each dtype the seeded slice takes, one sample from each."""
 # Entries that the stock exporter gets silently wrong.
 MENDED = [
     "_upsample_bilinear2d_aa", "argwhere", "masked.argmax", "native_batch_norm", "nn.functional.avg_pool[23]d",
@@ -59,7 +65,26 @@ def test_random_samples_are_left_out():
 
 
 @pytest.mark.parametrize("dtype", results.DTYPES)
-def test_stored_results_have_nothing_wrong_or_lost(dtype):
+def test_a_seeded_slice_of_the_sweep_has_nothing_wrong_or_lost(dtype):
+    """It runs samples that the stored verdicts call a match. Set SWEEP_SEED for another slice."""
+    stored, torch_type = results.load(results.FOLDER, dtype, "faithful"), getattr(torch, dtype)
+    rng = random.Random(f"{dtype} {os.environ.get('SWEEP_SEED', 0)}")
+    names = [name for name in entries(["*"], torch_type) if MATCH in stored.get(name, "")]
+    keys = []
+    for name in rng.sample(names, SLICE):
+        # Another torch may have other samples. There a refusal says nothing, and only a wrong result counts.
+        count = len(samples_of(name, torch_type))
+        matching = [number for number, kind in enumerate(stored[name][:count]) if kind == MATCH]
+        keys += [Key(name, torch_type, rng.choice(matching))] if matching else []
+    bad = (WRONG, REFUSED) if torch.__version__.startswith("2.13.") else (WRONG,)
+    found = run_samples(keys, stock=False)
+    assert sum(verdict.kind == MATCH for verdict in found.values()) > SLICE / 2
+    assert not [f"{key}: {verdict.why}" for key, verdict in found.items() if verdict.kind in bad]
+
+
+@pytest.mark.parametrize("dtype", results.DTYPES)
+def test_the_stored_verdicts_show_nothing_wrong_or_lost(dtype):
+    """This holds the published figures to what the docs claim. It runs no kernel."""
     stock, faithful = (results.load(results.FOLDER, dtype, exporter) for exporter in ("stock", "faithful"))
     assert stock and faithful
     assert not [name for name, letters in faithful.items() if WRONG in letters]
