@@ -15,6 +15,7 @@ from torch.fx import Node
 from faithful_ops import private
 from faithful_ops.catalogue import Entry, by_overload, named_arguments
 from faithful_ops.context import Context, RefusedError, using
+from faithful_ops.exporter.fitting import Traced
 from faithful_ops.exporter.nodes import has_complex, source_line, tensors_in, traced
 from faithful_ops.exporter.options import Options
 from faithful_ops.exporter.precision import Translation, in_float32, with_exact_scalars, with_one_rounding
@@ -101,6 +102,7 @@ class Translator:
         """Each entry that has been used, with its node. One that ran inside a decomposition has none."""
         self.refusals: dict[Node, RefusedError] = {}
         """The nodes that a decomposition refused. They are reported when their turn to be translated comes."""
+        self.traced: Traced | None = None
         self.decompositions = by_overload(on_tensors=True)
         self._stock = private.ONNXRegistry()
         self._stock.functions = {key: list(entries) for key, entries in registry.functions.items()}
@@ -151,6 +153,9 @@ class Translator:
     def _precise_stock(self, function: Translation, node: Node) -> Translation:
         function = self._exact(function, node)
         if "rounding" not in self.options or node.target in _CASTS:
+            return function
+        if node.target is torch.ops.aten.scaled_dot_product_attention.default and self.context.target.half_ops:
+            # A GPU's quickest attention takes half types only. It rounds the weights in between, in eager too.
             return function
         return with_one_rounding(function, tensors_in(node), tensors_in((node.args, node.kwargs)), self.context.target)
 

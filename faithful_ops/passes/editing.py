@@ -1,7 +1,7 @@
 """Reading and editing nodes, for all the passes."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,8 +42,10 @@ def is_random(node: ir.Node) -> bool:
 class Inserter:
     """Adds nodes in front of an anchor. They take its metadata, so that they trace to the same source line."""
 
-    def __init__(self, anchor: ir.Node) -> None:
+    def __init__(self, anchor: ir.Node, notes: Mapping[str, Any] | None = None) -> None:
         self.anchor = anchor
+        self.notes = notes or {}
+        """What each new node gets in its `meta`, which is not saved."""
 
     def __call__(self, op_type: str, *inputs: ir.Value | Sequence[int] | int | None, **attributes: Any) -> ir.Value:
         values = [x if x is None or isinstance(x, ir.Value) else self.constant(np.array(x, np.int64)) for x in inputs]
@@ -53,6 +55,7 @@ class Inserter:
         if op_type == "Cast":
             node.outputs[0].dtype = ir.DataType(attributes["to"])
         self.anchor.prepend(node)
+        node.meta.update(self.notes)
         return node.outputs[0]
 
     def constant(self, array: np.ndarray) -> ir.Value:
@@ -63,6 +66,16 @@ class Inserter:
         graph = self.anchor.graph
         assert graph is not None
         ir.convenience.replace_nodes_and_values(graph, self.anchor, [self.anchor], [], self.anchor.outputs, [result])
+
+    def forward(self, value: ir.Value) -> None:
+        """Like `replace`, for a value that has a name or readers of its own."""
+        (old,) = self.anchor.outputs
+        if old.is_graph_output() and (value.name or value.uses() or value.graph is not old.graph):
+            value = self("Identity", value)
+        if not value.name:
+            return self.replace(value)
+        old.replace_all_uses_with(value)
+        self.anchor.graph.remove(self.anchor, safe=True)  # type: ignore[union-attr]
 
 
 def at_each(*op_types: str) -> Callable[[Callable[[ir.Node], None]], Callable[[ir.Model], None]]:

@@ -14,7 +14,7 @@ from faithful_ops.targets import Target
 FLOAT, FLOAT16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
 # These only move data, so they round nothing.
-_MOVES = frozenset({
+MOVES = frozenset({
     "Compress", "Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape",
     "ScatterElements", "ScatterND", "Slice", "Split", "SplitToSequence", "Squeeze", "Transpose", "Unsqueeze",
 })  # fmt: skip
@@ -35,7 +35,7 @@ def needs_no_widening(inputs: Sequence[ir.Value], results: Sequence[ir.Value], t
                 return False
             if node.op_type in _PRODUCTS:
                 products.add(node)
-            elif node.op_type not in _MOVES or node.attributes.get_string("reduction", "none") != "none":
+            elif node.op_type not in MOVES or node.attributes.get_string("reduction", "none") != "none":
                 return False
             todo.extend(value for value in node.outputs if value not in reached)
             reached.update(node.outputs)
@@ -45,7 +45,7 @@ def needs_no_widening(inputs: Sequence[ir.Value], results: Sequence[ir.Value], t
 def _may_follow_a_cast(value: ir.Value | None) -> bool:
     """The runtime may take moves out from between two casts, so they are looked through."""
     while value is not None and (node := value.producer()) is not None:
-        if node.op_type not in _MOVES or node.op_type == "Concat":
+        if node.op_type not in MOVES or node.op_type == "Concat":
             return node.op_type != "Constant"
         value = node.inputs[0]
     return False
@@ -77,7 +77,7 @@ def guard_products(model: ir.Model) -> None:
 
 def _is_spare(value: ir.Value | None) -> bool:
     node = None if value is None else value.producer()
-    return node is not None and node.op_type == "Cast" and _widened_from(node.inputs[0], FLOAT16) is not None
+    return node is not None and node.op_type == "Cast" and widened_from(node.inputs[0], FLOAT16) is not None
 
 
 def _is_guarded(product: ir.Node) -> bool:
@@ -85,7 +85,7 @@ def _is_guarded(product: ir.Node) -> bool:
     return any(last.op_type == "Max" and len(last.inputs) == 1 for user in users for last in user.successors())
 
 
-def _widened_from(value: ir.Value | None, dtype: ir.DataType) -> ir.Value | None:
+def widened_from(value: ir.Value | None, dtype: ir.DataType) -> ir.Value | None:
     node = None if value is None else value.producer()
     source = node.inputs[0] if node is not None and node.op_type == "Cast" else None
     return source if source is not None and source.dtype == dtype else None
@@ -103,9 +103,9 @@ def lean_arithmetic(model: ir.Model) -> None:
         node = None if wide is None else wide.producer()
         if node is None or node.op_type not in ("Add", "Sub", "Mul", "Div") or not _same_op(node, last):
             continue
-        sources = [_widened_from(x, ir.DataType(dtype)) for x in node.inputs]
+        sources = [widened_from(x, ir.DataType(dtype)) for x in node.inputs]
         own_casts = all(x is not None and _same_op(x.producer(), node) for x in node.inputs)
-        if None in sources or not own_casts or any(_is_models_cast(user) for user in result.consumers()):
+        if None in sources or not own_casts or any(is_models_cast(user) for user in result.consumers()):
             continue
         add = Inserter(last)
         add.replace(add(node.op_type, *sources))
@@ -116,5 +116,5 @@ def _same_op(a: ir.Node | None, b: ir.Node) -> bool:
     return a is not None and a.metadata_props.get("namespace") == b.metadata_props.get("namespace")
 
 
-def _is_models_cast(node: ir.Node) -> bool:
+def is_models_cast(node: ir.Node) -> bool:
     return node.metadata_props.get("namespace", "").endswith("_to_copy.default")

@@ -10,10 +10,14 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from faithful_ops.catalogue import FAMILIES
 from faithful_ops.context import Context, using
 from faithful_ops.passes.attention import mask_with_infinity
+from faithful_ops.passes.axes import keep_reduced_axes, merge_axes
 from faithful_ops.passes.constants import share_constants
+from faithful_ops.passes.float64 import demote_float64
 from faithful_ops.passes.fusions import cast_before_transpose, shield_constants
 from faithful_ops.passes.names import name_values, steady_metadata
+from faithful_ops.passes.native_halves import keep_halves_native
 from faithful_ops.passes.optimizer import optimize
+from faithful_ops.passes.respelling import respell, round_by_arithmetic
 from faithful_ops.passes.rounding import guard_products, lean_arithmetic
 from faithful_ops.passes.runtime_faults import infinite_clip_bounds, serial_scatters
 from faithful_ops.targets import Fault, Target
@@ -70,6 +74,18 @@ PASSES = (
     Pass(optimize, Stage.OPTIMIZE, ("optimizer",),
          "Some of the stock optimiser's rewrites change results."),
 
+    Pass(demote_float64, Stage.FINAL, FAMILIES,
+         "On a target without float64, our kernels' use of it would leave the device, or not load."),
+    Pass(keep_halves_native, Stage.FINAL, ("rounding",),
+         "A target that rounds each half-precision op by itself needs no casts around it."),
+    Pass(merge_axes, Stage.FINAL, _FAULTS,
+         "A node on more than 8 axes would fail, or give memory that was never written.", Fault.EIGHT_AXES_AT_MOST),
+    Pass(round_by_arithmetic, Stage.FINAL, ("rounding",),
+         "A target that drops a Cast to a half type, or lacks it, can still round with float32 arithmetic."),
+    Pass(respell, Stage.FINAL, _FAULTS,
+         "Some simple ops would leave the device, or give another result than eager."),
+    Pass(keep_reduced_axes, Stage.FINAL, _FAULTS,
+         "A sum of nothing would fail.", Fault.EMPTY_REDUCTIONS_THROW),
     Pass(guard_products, Stage.FINAL, ("rounding",),
          "The roundings before and after a float16 product would vanish.", Fault.CANCELS_HALF_CASTS),
     Pass(cast_before_transpose, Stage.FINAL, _FAULTS,

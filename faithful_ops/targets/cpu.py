@@ -13,7 +13,7 @@ CPU = Target(
     missing={
         # The CPU provider has these in float32 only. Cos came to float64 in ONNX Runtime 1.29.
         **dict.fromkeys(("Acos", "Acosh", "Asin", "Asinh", "Atanh", "Cos", "Erf", "Resize"), _FLOAT64),
-        "Atan": _FLOAT64,
+        **dict.fromkeys(("Atan", "AveragePool", "Tan"), _FLOAT64),
         # It refuses a file that computes in bfloat16, and has nearly all the ops that only move data.
         **dict.fromkeys(("Expand", "SplitToSequence", "Gemm", "MatMul"), _BFLOAT16),
         **dict.fromkeys(("Conv", "ConvTranspose"), _FLOAT64 + _BFLOAT16),
@@ -38,5 +38,10 @@ CPU = Target(
         Fault.TRANSPOSE_CAST_MATMUL_CRASHES,
         Fault.UNIQUE_MISREADS_NAN,
         Fault.WHERE_DROPS_ZERO_SIGN,
+        # These are the CUDA provider's, on which many run the default file.
+        Fault.EIGHT_AXES_AT_MOST,
+        Fault.EMPTY_REDUCTIONS_THROW,
+        Fault.TOP_K_IS_UNSTABLE,
+        Fault.TOP_K_NEEDS_FINITE_ITEMS,
     },
 )

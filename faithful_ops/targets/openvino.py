@@ -1,12 +1,31 @@
-"""OpenVINO's CPU device."""
-
-from dataclasses import replace
+"""OpenVINO's CPU device. The file must also load on ONNX Runtime's CPU provider, so that one's faults count too."""
 
 import onnx_ir as ir
 
 from faithful_ops.targets.cpu import CPU
-from faithful_ops.targets.record import Fault
+from faithful_ops.targets.record import Fault, Target
 
-OPENVINO = replace(
-    CPU, name="openvino", missing_types={ir.DataType.DOUBLE}, faults={*CPU.faults} - {Fault.FLOAT32_DFT_IS_INEXACT}
+OPENVINO = Target(
+    name="openvino",
+    missing_types={ir.DataType.DOUBLE},
+    missing={
+        **CPU.missing,
+        # Their results would not be rounded.
+        **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "MatMul"), (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)),
+        # It is `a - trunc(a / b) * b`, with every rounding.
+        "Mod": (*CPU.missing["Mod"], ir.DataType.FLOAT),
+        # It holds an int64 in 32 bits.
+        "TopK": (*CPU.missing["TopK"], ir.DataType.INT64),
+    },
+    faults={
+        *CPU.faults,
+        Fault.BOUNDS_DROP_NAN,
+        Fault.DIVIDES_BY_RECIPROCAL,
+        Fault.DROPS_HALF_ROUNDINGS,
+        Fault.GATHER_NEVER_FAILS,
+        Fault.INTEGERS_THROUGH_FLOAT32,
+        Fault.LOSES_NAN,
+        Fault.REDUCTIONS_START_FINITE,
+    }
+    - {Fault.FLOAT32_DFT_IS_INEXACT},
 )

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
@@ -10,21 +10,32 @@ import onnx_ir as ir
 class Fault(enum.Enum):
     """A way in which a runtime departs from ONNX's definition, or from eager. Kernels and passes ask by these names."""
 
+    BOUNDS_DROP_NAN = "Clip gives a bound in place of a NaN"
     CANCELS_HALF_CASTS = "it computes a float16 op between casts of its own, and cancels those against their neighbours"
     CEIL_POOL_COUNTS_OVERHANG = "AveragePool counts what `ceil_mode` adds as padding"
     CLIP_BOUNDS_ARE_FINITE = "a Clip's missing bound is the largest finite number, which clamps an infinity"
+    DIVIDES_BY_RECIPROCAL = "a floating Div multiplies by the reciprocal, so a whole quotient can fall just short"
     DROPS_DROPOUT = "it deletes a Dropout in training mode, unless the mask is read"
+    DROPS_HALF_ROUNDINGS = "it computes half types in float32 throughout, so a Cast to one rounds nothing"
     DROPS_NEAR_IDENTITIES = "it deletes `x + c` and `x * c` if c, as a float32, equals 0 or 1"
+    EIGHT_AXES_AT_MOST = "past 8 axes Slice writes nothing, and Transpose, Pad, reductions and broadcasts fail"
+    EMPTY_REDUCTIONS_THROW = "a reduction of an empty axis fails, unless it keeps that axis"
     FLOAT32_DFT_IS_INEXACT = "a float32 DFT is off by 1e-3 at 16,000 points"
+    FLUSHES_SUBNORMALS = "a subnormal float32 counts as zero"
     FUSES_FLOAT64_TRANSPOSE = "it fuses a float64 Transpose and MatMul into an op that it lacks in float64"
     FUSES_RECIPROCAL = "it turns `x * (1 / y)` into `x / y`"
     GATHER_NEVER_FAILS = "a Gather out of range gives some value, so a check that is built on it cannot fail"
+    INTEGERS_THROUGH_FLOAT32 = "integer Div and Mod go through float32, and lose low bits past 2^24"
     INTEGERS_THROUGH_FLOAT64 = "integer ReduceSum, ReduceProd, Pow and fmod go through float64, and lose low bits"
+    LOSES_NAN = "Max, Min, Exp, Greater and a Cast to bool take a NaN for a number"
     PRODUCTS_IN_TF32 = "float32 MatMul, Gemm and Conv round their factors to 11 significant bits"
     READING_BACK_WAITS = "each pass of a Loop, each If, and each size that depends on data waits for the device"
     REDUCTIONS_SKIP_NAN = "ReduceMax, ReduceMin, ArgMax and ArgMin skip a NaN that does not come first"
+    REDUCTIONS_START_FINITE = "ReduceMax and ReduceMin give the largest finite number in place of an infinity"
     RESIZE_ROUNDS_BYTES = "Resize rounds a uint8 result otherwise than eager"
     SCATTER_ND_RACES = "a reducing ScatterND loses updates to one row when it runs on several threads"
+    TOP_K_IS_UNSTABLE = "TopK puts equal items in any order"
+    TOP_K_NEEDS_FINITE_ITEMS = "TopK misplaces a NaN, and prefers its own finite padding to an infinity"
     TRANSPOSE_CAST_MATMUL_CRASHES = "loading a Transpose of the batch axis, a Cast and a MatMul ends the process"
     UNIQUE_MISREADS_NAN = "Unique takes a NaN to equal any number"
     WHERE_DROPS_ZERO_SIGN = "Where turns -0 into 0 in its first choice, and swaps the two choices after a Not"
@@ -40,6 +51,10 @@ class Target:
     faults: Collection[Fault]
     missing_types: Collection[ir.DataType] = ()
     """The element types in which the runtime has no op at all."""
+    half_ops: Mapping[tuple[str, ir.DataType], int] = field(default_factory=dict)
+    """The ops that it runs on a half type with one rounding or none, each with the first opset in which it does."""
+    eager_on_gpu: bool = False
+    """Under `reference="opmath"`, results follow PyTorch's GPU kernels where those differ from its CPU kernels."""
 
     def has_type(self, dtype: ir.DataType | None) -> bool:
         return dtype not in self.missing_types

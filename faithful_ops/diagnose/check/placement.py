@@ -1,9 +1,7 @@
 """Which nodes a provider has no kernel for."""
 
-import functools
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -11,18 +9,7 @@ import onnx_ir as ir
 from faithful_ops.diagnose import runtime
 from faithful_ops.exporter.inspection import STAND_IN_DOMAIN
 from faithful_ops.targets import cuda_kernels
-
-Constraints: TypeAlias = dict[str, list[str]]
-
-
-@functools.cache
-def _cuda_table() -> dict[str, list[tuple[int, int, Constraints]]]:
-    table = defaultdict(list)
-    for op, versions, *rest in map(str.split, cuda_kernels.TABLE.splitlines()):
-        first, last = map(int, versions.split("-"))
-        pairs = (constraint.split("=") for constraint in rest)
-        table[op].append((first, last, {name: types.split(",") for name, types in pairs if types != "*"}))
-    return table
+from faithful_ops.targets.cuda import KERNELS
 
 
 def _bound_types(node: ir.Node, schema: onnx.defs.OpSchema) -> Iterator[tuple[str, str]]:
@@ -38,7 +25,7 @@ def runs_on_cuda(node: ir.Node, opset: int, loads_on_cpu: bool) -> bool:
     """By ONNX Runtime's rule: a kernel covers the op's version, and allows each type that it constrains."""
     schema: Any = onnx.defs.get_schema(node.op_type, opset)
     types = list(_bound_types(node, schema))
-    for first, last, allowed in _cuda_table().get(node.op_type, ()):
+    for first, last, allowed in KERNELS.get(node.op_type, ()):
         if first <= schema.since_version <= last and all(code in allowed.get(name, [code]) for name, code in types):
             return True
     # An op that no provider takes is replaced by its definition in simpler ones.

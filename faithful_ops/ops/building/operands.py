@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from faithful_ops.context import RefusedError
+from faithful_ops.context import RefusedError, context
 from faithful_ops.ops.building.graph import (
     DOUBLE,
     FLOAT,
@@ -22,6 +22,7 @@ from faithful_ops.ops.building.graph import (
     opmath,
     rank_of,
 )
+from faithful_ops.ops.building.real import Real
 
 Operand: TypeAlias = ir.Value | bool | int | float
 
@@ -39,6 +40,11 @@ def promoted_type(a: Operand, b: Operand, to_float: bool) -> ir.DataType:
 
 def is_scalar(x: Operand) -> bool:
     return not isinstance(x, ir.Value) or (x.shape is not None and len(x.shape) == 0)
+
+
+def follows_gpu_eager() -> bool:
+    """Whether to do as PyTorch's GPU kernels do, where they differ from its CPU kernels."""
+    return context().reference == "opmath" and context().target.eager_on_gpu
 
 
 def is_number(x: Operand, value: float) -> bool:
@@ -97,8 +103,26 @@ class Arithmetic:
         """a * b + c. PyTorch fuses the two, which shows in a half result: float64 holds the exact product."""
         if not self.is_half:
             return op.Add(c, op.Mul(a, b))
+        if not context().target.has_type(DOUBLE):
+            return _fused_in_float32(*(Real(x, FLOAT) for x in (a, b, c))).value
         a, b, c = (op.Cast(x, to=DOUBLE) for x in (a, b, c))
         return op.Cast(op.Add(c, op.Mul(a, b)), to=FLOAT)
+
+
+def _twelve_bit_parts(x: Real) -> tuple[Real, Real]:
+    spread = x * 2.0**12 + x
+    high = spread - (spread - x)
+    return high, x - high
+
+
+def _fused_in_float32(a: Real, b: Real, c: Real) -> Real:
+    """a * b + c, with what the product and the sum each lost added back (Dekker's product and Knuth's sum)."""
+    (a_high, a_low), (b_high, b_low), product = _twelve_bit_parts(a), _twelve_bit_parts(b), a * b
+    total = product + c
+    taken = total - product
+    lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    lost += (product - (total - taken)) + (c - taken)
+    return total.unless(op.And(abs(lost) > 0, abs(lost) < math.inf), total + lost)
 
 
 def product_is_exact(factor: Operand) -> bool:

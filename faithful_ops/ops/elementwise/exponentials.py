@@ -5,7 +5,8 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.graph import DOUBLE, op
+from faithful_ops.context import context
+from faithful_ops.ops.building.graph import DOUBLE, FLOAT, INT32, const, op
 from faithful_ops.ops.building.real import Real, evaluate
 
 
@@ -43,9 +44,19 @@ def _log_to_base(x: Real, base: int) -> Real:
     return whole + (x / Real.of(base, x.dtype).apply("Pow", whole)).apply("Log") / math.log(base)
 
 
+def _log_in_float32(x: Real, base: int) -> Real:
+    """The nearest whole power is looked up, so that an exact power gives a whole number."""
+    most, plain = math.floor(126 / math.log2(base)), x.apply("Log") / math.log(base)
+    whole = Real.of(0, FLOAT).unless(abs(plain) < most + 0.5, plain.apply("Round"))
+    powers = const([float(base) ** k for k in range(-most, most + 1)], FLOAT)
+    return plain.unless(op.Equal(x.value, op.Gather(powers, op.Cast((whole + most).value, to=INT32))), whole)
+
+
 def _logarithm(x: ir.Value, base: int) -> ir.Value:
     if x.dtype == DOUBLE:
         return evaluate(lambda x: _log_to_base(x, base), x)
+    if not context().target.has_type(DOUBLE):
+        return evaluate(lambda x: _log_in_float32(x, base), x)
     return evaluate(lambda x: x.apply("Log") / math.log(base), x, in_float64=True)
 
 
@@ -89,7 +100,10 @@ def aten_log_sigmoid(self: ir.Value) -> ir.Value:
     return evaluate(lambda x: 0 - stable_softplus(-x), self)
 
 
-_OF_THE_TERMS = "4 ULP of the result or the larger operand; float64, like eager, also rounds the operands' difference"
+_OF_THE_TERMS = (
+    "4 ULP of the result or the larger operand, plus in float64 the effect of rounding the operands' difference d: "
+    "|d| / 2 ULP of the smaller term's share, as in eager"
+)
 
 
 @kernel("aten::logaddexp", family="math", fixes="the exponentials overflow and underflow", bound=_OF_THE_TERMS)

@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeAlias
 
+import numpy as np
 import onnx_ir as ir
+import torch
 
 from faithful_ops.catalogue import kernel
 from faithful_ops.context import context, target_has, target_suffers
 from faithful_ops.ops.building.graph import BOOL, INT64, cast, const, op
-from faithful_ops.ops.building.operands import Arithmetic, Operand, is_scalar
+from faithful_ops.ops.building.operands import Arithmetic, Operand, as_double, follows_gpu_eager, is_scalar
 from faithful_ops.ops.elementwise.sums import OWN_TYPES, SCALARS
 from faithful_ops.targets import Fault
+
+Step: TypeAlias = Callable[[ir.Value], ir.Value]
 
 _EXACT = "eager's bits"
 
@@ -43,10 +48,30 @@ def _integer_fmod(a: ir.Value, b: ir.Value) -> ir.Value:
     return op.Sub(a, op.Mul(op.Div(a, b), b))
 
 
-def _floor_quotient(a: ir.Value, b: ir.Value, dtype: ir.DataType, step: Callable[[ir.Value], ir.Value]) -> ir.Value:
+def _is_on_the_host(divisor: Operand) -> bool:
+    """A 0-d tensor is taken to live with the model, unless tracing saw it on another device."""
+    traced = context().traced.get("other")
+    if isinstance(traced, torch.Tensor):
+        return not traced.ndim and traced.device.type == "cpu" != context().device
+    return traced is not None or not isinstance(divisor, ir.Value)
+
+
+def _division_by(divisor: Operand, b: ir.Value, dtype: ir.DataType, rounding_mode: str | None) -> Step:
+    """Eager on a GPU multiplies by a scalar's reciprocal. Only true division takes that of the unrounded scalar."""
+    if not (follows_gpu_eager() and dtype.is_floating_point() and _is_on_the_host(divisor)):
+        return lambda a: op.Div(a, b)
+    # Later versions of torch divide where the reciprocal is out of range. That is more accurate, so it is done here.
+    size = 0 if isinstance(divisor, ir.Value) else abs(divisor)
+    if size and not float(np.finfo(dtype.numpy()).tiny) < 1 / size < float(dtype.max):
+        return lambda a: op.Div(a, b)
+    inverse = op.Reciprocal(b) if rounding_mode else op.Cast(op.Reciprocal(as_double(divisor)), to=dtype)
+    return lambda a: op.Mul(a, inverse)
+
+
+def _floor_quotient(a: ir.Value, b: ir.Value, dtype: ir.DataType, divide: Step, step: Step) -> ir.Value:
     """Python's `//`, which agrees with `%` even where a / b rounds to a whole number."""
-    rest, zero, plain = op.Mod(a, b, fmod=1), const(0, dtype), op.Div(a, b)
-    near = step(op.Div(step(op.Sub(a, rest)), b))
+    rest, zero, plain = op.Mod(a, b, fmod=1), const(0, dtype), divide(a)
+    near = step(divide(step(op.Sub(a, rest))))
     near = step(op.Sub(near, cast(_has_other_sign(rest, b, dtype), dtype)))
     whole = op.Floor(near)
     whole = op.Add(whole, cast(op.Greater(step(op.Sub(near, whole)), const(0.5, dtype)), dtype))
@@ -79,12 +104,13 @@ def aten_div(
     b, dtype = types.operand(other, True), types.wide
     if dtype.is_integer() and dtype.is_signed() and rounding_mode == "floor":
         return op.Sub(op.Div(a, b), cast(_has_other_sign(_integer_fmod(a, b), b, dtype), dtype))
+    divide = _division_by(other, b, dtype, rounding_mode)
     if rounding_mode is None or dtype.is_integer():
-        return types.finish(op.Div(a, b))
+        return types.finish(divide(a))
     if rounding_mode == "floor":
         rounds_each_step = context().reference == "cpu" and not is_scalar(other)
-        return types.finish(_floor_quotient(a, b, dtype, types.rounded if rounds_each_step else lambda x: x))
-    quotient = op.Div(a, b) if is_scalar(other) else types.rounded(op.Div(a, b))
+        return types.finish(_floor_quotient(a, b, dtype, divide, types.rounded if rounds_each_step else lambda x: x))
+    quotient = divide(a) if is_scalar(other) else types.rounded(divide(a))
     return types.finish(op.Where(op.Greater(quotient, const(0, dtype)), op.Floor(quotient), op.Ceil(quotient)))
 
 
@@ -165,7 +191,7 @@ def aten_pow(self: Operand, exponent: Operand) -> ir.Value:
     # Eager's square root differs from pow at -0 and -inf. Its CPU float16 kernel has no such case.
     if abs(special) == 0.5 and on_cpu != ir.DataType.FLOAT16:
         return types.finish(op.Sqrt(base) if special > 0 else op.Reciprocal(op.Sqrt(base)))
-    if special in (3, -2) and on_cpu == ir.DataType.BFLOAT16:
+    if special in (3, -2) and (on_cpu == ir.DataType.BFLOAT16 or (types.is_half and follows_gpu_eager())):
         square = types.rounded(op.Mul(base, base))
         return types.finish(op.Mul(square, base) if special > 0 else op.Div(one, square))
     if special == 0:

@@ -7,7 +7,14 @@ import onnx_ir as ir
 from faithful_ops.catalogue import kernel
 from faithful_ops.context import context
 from faithful_ops.ops.building.graph import BOOL, const, op
-from faithful_ops.ops.building.operands import Arithmetic, Operand, is_number, is_scalar, product_is_exact
+from faithful_ops.ops.building.operands import (
+    Arithmetic,
+    Operand,
+    follows_gpu_eager,
+    is_number,
+    is_scalar,
+    product_is_exact,
+)
 
 SCALARS = "scalars and alpha are rounded to a half tensor's type, or to float32 for a float64 one"
 FUSED = (
@@ -89,10 +96,13 @@ def aten_addcmul(
     x, y, z = map(types.operand, (self, tensor1, tensor2))
     if is_number(value, 1):
         return types.finish(op.Add(x, op.Mul(y, z)))
-    return types.finish(types.multiply_add(op.Mul(y, types.operand(value, True)), z, x))
+    factor = types.operand(value, True)
+    # The CPU kernel scales the first tensor, and the GPU kernel the product.
+    first, second = (op.Mul(y, z), factor) if follows_gpu_eager() else (op.Mul(y, factor), z)
+    return types.finish(types.multiply_add(first, second, x))
 
 
-@kernel("aten::addcdiv", fixes=f"{SCALARS}; each step is rounded", bound="eager's bits", **OWN_TYPES)
+@kernel("aten::addcdiv", fixes=f"{SCALARS}; each step is rounded", bound=FUSED, **OWN_TYPES)
 def aten_addcdiv(
     self: ir.Value,
     tensor1: ir.Value,
@@ -102,8 +112,13 @@ def aten_addcdiv(
     """addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
     types = Arithmetic.of(self, tensor1, to_float=True)
     x, y, z = map(types.operand, (self, tensor1, tensor2))
-    y = y if is_number(value, 1) else op.Mul(y, types.operand(value, True))
-    return types.finish(op.Add(x, op.Div(y, z)))
+    if is_number(value, 1):
+        return types.finish(op.Add(x, op.Div(y, z)))
+    factor = types.operand(value, True)
+    # The CPU kernel scales the dividend, and the GPU kernel the quotient.
+    if follows_gpu_eager():
+        return types.finish(types.multiply_add(op.Div(y, z), factor, x))
+    return types.finish(op.Add(x, op.Div(op.Mul(y, factor), z)))
 
 
 @kernel("aten::lerp.Tensor", "aten::lerp.Scalar", fixes=f"{SCALARS}; each step is rounded", bound=FUSED, **OWN_TYPES)

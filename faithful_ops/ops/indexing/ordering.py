@@ -1,52 +1,13 @@
-"""Sorting, distinct items, and runs of equal ones."""
-
-import math
+"""Distinct items, and runs of equal ones."""
 
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
-from faithful_ops.context import target_has, target_suffers
+from faithful_ops.context import target_suffers
 from faithful_ops.ops.building.conditions import is_floating
-from faithful_ops.ops.building.graph import (
-    BOOL,
-    END,
-    INT32,
-    INT64,
-    cast,
-    const,
-    dtype_of,
-    ints,
-    op,
-    rank_of,
-    reshape,
-    shape_of,
-    size,
-)
+from faithful_ops.ops.building.graph import BOOL, END, INT64, cast, const, dtype_of, op, rank_of, reshape
+from faithful_ops.ops.indexing.sorting import stable_order
 from faithful_ops.targets import Fault
-
-
-def _has_nothing_to_sort(x: ir.Value) -> bool:
-    return not rank_of(x) or 0 in shape_of(x)
-
-
-@kernel(
-    "aten::sort.stable",
-    family="arguments",
-    fixes="`stable` does not export",
-    bound="exact",
-    takes_half=lambda call: _has_nothing_to_sort(call.self),
-)
-def aten_sort_stable(
-    self: ir.Value, stable: bool | None = None, dim: int = -1, descending: bool = False
-) -> tuple[ir.Value, ir.Value]:
-    """sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False) -> (Tensor, Tensor)"""
-    if _has_nothing_to_sort(self):
-        return self, op.Expand(const(0), op.Shape(self))
-    dtype = dtype_of(self)
-    # TopK is stable by its definition.
-    keys = self if target_has("TopK", dtype) else cast(self, INT32)
-    values, places = op.TopK(keys, ints(size(self, dim % rank_of(self))), axis=dim, largest=descending)
-    return values if keys is self else op.Cast(values, to=dtype), places
 
 
 def _runs_of(items: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
@@ -90,13 +51,9 @@ def aten__unique2(
     self: ir.Value, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> list[ir.Value]:
     """_unique2(Tensor self, bool sorted=True, bool return_inverse=False, bool return_counts=False)"""
-    dtype = dtype_of(self)
     items = op.Reshape(self, [-1])
-    # Each NaN is a value of its own, and they come last. TopK is stable, so it keeps them in order behind any inf.
-    is_nan = op.IsNaN(items)
-    behind = op.Concat(*(op.Reshape(op.NonZero(flags), [-1]) for flags in (op.Not(is_nan), is_nan)), axis=0)
-    keys = op.Gather(op.Where(is_nan, const(math.inf, dtype), items), behind)
-    order = op.Gather(behind, op.TopK(keys, op.Shape(items), largest=0)[1])
+    # Each NaN is a value of its own. They come last, in the order that they had.
+    order = stable_order(items, dtype_of(self), 0, op.Shape(items))
     ordered = op.Gather(items, order)
     starts, runs, counts = _runs_of(ordered)
     return [

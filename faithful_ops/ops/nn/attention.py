@@ -72,6 +72,7 @@ def _needs_mending(call: Call) -> bool:
     fixes="a float mask that hides every key, or a negative `scale`, gives NaN; `dropout_p` is dropped; it needs 4-D",
     bound="that of the two matrix products and the softmax",
     when=_needs_mending,
+    takes_half=lambda call: bool(context().target.half_ops),
 )
 def aten_scaled_dot_product_attention(
     query: ir.Value,

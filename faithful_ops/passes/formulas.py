@@ -1,0 +1,144 @@
+"""Simple ops written with others, for a target that lacks them or gets them wrong. Each takes the node's inputs."""
+
+import math
+from typing import Any
+
+import onnx_ir as ir
+
+from faithful_ops.context import target_suffers
+from faithful_ops.passes.editing import constant_of
+from faithful_ops.passes.terms import Term
+from faithful_ops.targets import Fault
+
+FLOAT, INT32 = ir.DataType.FLOAT, ir.DataType.INT32
+
+
+def as_it_stands(*inputs: Term, **attributes: Any) -> Term:
+    """The node's own op."""
+    return inputs[0].apply(inputs[0].add.anchor.op_type, *inputs[1:], **attributes)
+
+
+def _is_finite(x: Term) -> Term:
+    return abs(x) < math.inf
+
+
+def round_to_half(x: Term, half: ir.DataType) -> Term:
+    """The float32 that a Cast to `half` and back would give."""
+    if half == ir.DataType.FLOAT16:
+        size = abs(x)
+        normal = (x * math.inf).unless(size < 65520, x.leading(11))
+        return ((x * 2.0**24).apply("Round") * 2.0**-24).unless(size > 2.0**-14, normal)
+    # bfloat16 has float32's range, so the split needs room at both ends.
+    large = abs(x) > 1
+    scaled = x * x.like(2.0**32).unless(large, 2.0**-32)
+    rounded = scaled.unless(_is_finite(x) & (abs(x) > 0), scaled.leading(8))
+    if not target_suffers(Fault.FLUSHES_SUBNORMALS):
+        rounded = ((scaled * 2.0**101).apply("Round") * 2.0**-101).unless(abs(scaled) > 2.0**-94, rounded)
+    return rounded * x.like(2.0**-32).unless(large, 2.0**32)
+
+
+def _rest(a: Term, quotient: Term, b: Term) -> Term:
+    """a - quotient * b without rounding, for a quotient near a / b. Each product is of two 12-bit parts."""
+    high_q, high_b = quotient.leading(12), b.leading(12)
+    low_q, low_b = quotient - high_q, b - high_b
+    return a - high_q * high_b - high_q * low_b - low_q * high_b - low_q * low_b
+
+
+def true_quotient(a: Term, b: Term) -> Term:
+    """One step of Newton's method mends the last bit."""
+    near = a / b
+    step = _rest(a, near, b) / b
+    return near.unless(_is_finite(step) & (abs(step) > 0), near + step)
+
+
+def float_remainder(a: Term, b: Term, **_: Any) -> Term:
+    """C's fmod. Each round takes 21 bits off the quotient, so one past 2^63 gives NaN."""
+    # The split overflows near the largest float, so large operands are scaled down. That is exact.
+    large = (abs(a) > 2.0**100) & (abs(b) > 2.0**-60)
+    scale = a.like(1).unless(large, 2.0**-32)
+    rest, unit = abs(a) * scale, abs(b) * scale
+    for _round in range(3):
+        rest = _rest(rest, (rest / unit + 0.5).apply("Floor"), unit)
+    rest = rest.unless(rest < 0, rest + unit)
+    size = a.like(math.nan).unless((rest < unit) & ~(rest < 0), rest * a.like(1).unless(large, 2.0**32))
+    small = abs(a) < abs(b)
+    return abs(size).unless(small, abs(a)) * sign(a)
+
+
+def nearest_whole(x: Term) -> Term:
+    """Adding 2^23 rounds to even. The other operand is not a constant, so no optimiser cancels the two steps."""
+    size = abs(x)
+    shift = x.like(0).unless(size < 2.0**23, 2.0**23)
+    return (size + shift - shift) * sign(x)
+
+
+def sign(x: Term) -> Term:
+    return x.unless(x > 0, 1).unless(x < 0, -1)
+
+
+def is_infinite(x: Term, detect_negative: int = 1, detect_positive: int = 1) -> Term:
+    if detect_negative and detect_positive:
+        return abs(x).equals(math.inf)
+    return x.equals(-math.inf if detect_negative else math.inf if detect_positive else math.nan)
+
+
+def total(first: Term, *others: Term) -> Term:
+    """A Sum is there because an Add of a tiny constant would be deleted. A Sub from that constant is not."""
+    for other in others:
+        first = other - first.apply("Neg")
+    return first
+
+
+def log_softmax(x: Term, axis: int = -1) -> Term | None:
+    if x.add.anchor.graph.opset_imports.get("", 18) < 18:  # type: ignore[union-attr]
+        return None
+    shifted = x - x.along("ReduceMax", [axis])
+    return shifted - shifted.apply("Exp").along("ReduceSum", [axis]).apply("Log")
+
+
+def slice_by_gather(x: Term, *bounds: Term) -> Term | None:
+    """The positions are sliced in place of the items. They depend on sizes only."""
+    axes = constant_of(bounds[2].value, most=64) if len(bounds) > 2 else None
+    for index, axis in enumerate(() if axes is None else axes.tolist()):
+        start, end, _, *step = (bound.along("Gather", [index]) for bound in bounds)
+        length = x.along("Shape").along("Gather", axis)
+        places = length.like(0).apply("Range", length, 1).apply("Slice", start, end, start * 0, *step)
+        x = x.apply("Gather", places, axis=axis)
+    return None if axes is None else x
+
+
+def through_integers(*inputs: Term, **attributes: Any) -> Term | None:
+    """For an op on booleans."""
+    if len(inputs[0].add.anchor.outputs) > 1:
+        return None
+    numbers = (x.to(INT32) if x.dtype == ir.DataType.BOOL else x for x in inputs)
+    return as_it_stands(*numbers, **attributes).to(ir.DataType.BOOL)
+
+
+def keeping_nan(*inputs: Term, **attributes: Any) -> Term:
+    result = as_it_stands(*inputs, **attributes)
+    for x in inputs:
+        if (array := constant_of(x.value, most=1)) is None or array != array:
+            result = result.unless(~x.equals(x), math.nan)
+    return result
+
+
+def reaching_infinity(x: Term, *axes: Term, **attributes: Any) -> Term:
+    """Halving leaves only an infinity at the edge of the range."""
+    edge = float(FLOAT.max) * (-1 if x.add.anchor.op_type == "ReduceMax" else 1)
+    only_infinite = as_it_stands(x * 0.5, *axes, **attributes).equals(edge)
+    return as_it_stands(x, *axes, **attributes).unless(only_infinite, edge * math.inf)
+
+
+def integer_quotient(a: Term, b: Term) -> Term:
+    """The first quotient is off by at most 2^8. What it leaves over is small enough to divide well."""
+    near = a / b
+    near = near + (a - near * b) / b
+    rest, step = a - near * b, a.like(1).unless((a < 0).apply("Xor", b < 0), -1)
+    overshot = (rest < 0).apply("Xor", a < 0) & ~rest.equals(0)
+    return near.unless(overshot, near - step)
+
+
+def integer_remainder(a: Term, b: Term, fmod: int = 0) -> Term:
+    rest = a - a / b * b
+    return rest if fmod else rest.unless((rest < 0).apply("Xor", b < 0) & ~rest.equals(0), rest + b)

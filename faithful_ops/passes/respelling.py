@@ -1,0 +1,131 @@
+"""Which nodes are replaced by which formula, on which targets."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from faithful_ops.context import context, target_suffers
+from faithful_ops.passes import formulas
+from faithful_ops.passes.editing import Inserter, all_nodes
+from faithful_ops.passes.terms import Term, infer_types
+from faithful_ops.targets import Fault
+
+_FLOAT, _BOOL = (ir.DataType.FLOAT,), (ir.DataType.BOOL,)
+_INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
+_DONE = "faithful_ops.respelled"
+"""The key in a node's `meta` for the rules that made it. The passes run again if the user optimises later."""
+
+
+def _always(node: ir.Node) -> bool:
+    return True
+
+
+@dataclass(frozen=True, eq=False)
+class _Rule:
+    ops: tuple[str, ...]
+    types: Collection[ir.DataType]
+    """Those of the node's first input."""
+    formula: Callable[..., Term | None]
+    """It gets the node's inputs and attributes, and may decline."""
+    fault: Fault | None = None
+    """With none, the rule is for a target that lacks the op."""
+    when: Callable[[ir.Node], bool] = _always
+
+    def wanted(self) -> set[tuple[str, ir.DataType]]:
+        missing = context().target.missing
+        pairs = {(op, dtype) for op in self.ops for dtype in self.types}
+        if self.fault is None:
+            return {(op, dtype) for op, dtype in pairs if dtype in missing.get(op, ())}
+        return pairs if target_suffers(self.fault) else set()
+
+
+def _is_made_whole(node: ir.Node) -> bool:
+    """Whether a quotient is rounded to a whole number, where its last bit can decide."""
+    users = node.outputs[0].consumers()
+    to_integers = any(user.op_type == "Cast" and user.outputs[0].dtype in _INTEGERS for user in users)
+    return to_integers or any(user.op_type in ("Ceil", "Floor", "Round") for user in users)
+
+
+def _is_no_activation(node: ir.Node) -> bool:
+    """Like Relu, ReLU6 stays one node, which a runtime fuses with the layer before it."""
+    return not node.metadata_props.get("namespace", "").endswith(("hardtanh.default", "relu6.default"))
+
+
+def _is_truth_test(node: ir.Node) -> bool:
+    return node.attributes.get_int("to") == ir.DataType.BOOL
+
+
+# A formula may use the ops of the rules below its own.
+_RULES = (
+    _Rule(("Div",), _FLOAT, formulas.true_quotient, Fault.DIVIDES_BY_RECIPROCAL, _is_made_whole),
+    _Rule(("Mod",), _FLOAT, formulas.float_remainder),
+    _Rule(("Mod",), _INTEGERS, formulas.integer_remainder, Fault.INTEGERS_THROUGH_FLOAT32),
+    _Rule(("Div",), _INTEGERS, formulas.integer_quotient, Fault.INTEGERS_THROUGH_FLOAT32),
+    _Rule(("Clip",), _FLOAT, formulas.keeping_nan, Fault.BOUNDS_DROP_NAN, _is_no_activation),
+    _Rule(("Exp", "Max", "Min"), _FLOAT, formulas.keeping_nan, Fault.LOSES_NAN),
+    _Rule(("Greater",), _FLOAT, lambda a, b: b < a, Fault.LOSES_NAN),
+    _Rule(("GreaterOrEqual",), _FLOAT, lambda a, b: b.apply("LessOrEqual", a), Fault.LOSES_NAN),
+    _Rule(("Cast",), _FLOAT, lambda x, **_: ~x.equals(0), Fault.LOSES_NAN, _is_truth_test),
+    _Rule(("ReduceMax", "ReduceMin"), _FLOAT, formulas.reaching_infinity, Fault.REDUCTIONS_START_FINITE),
+    _Rule(("LogSoftmax",), _FLOAT, formulas.log_softmax),
+    _Rule(("Round",), _FLOAT, formulas.nearest_whole),
+    _Rule(("Sum",), _FLOAT, formulas.total),
+    _Rule(("Sign",), (*_FLOAT, *_INTEGERS), formulas.sign),
+    _Rule(("IsInf",), _FLOAT, formulas.is_infinite),
+    _Rule(("IsNaN",), _FLOAT, lambda x: ~x.equals(x)),
+    _Rule(("Abs",), _INTEGERS, lambda x: x.apply("Max", x * -1)),
+    _Rule(("Neg",), _INTEGERS, lambda x: x * -1),
+    _Rule(("Or",), _BOOL, lambda a, b: b.unless(a, a)),
+    _Rule(("Xor",), _BOOL, lambda a, b: b.unless(a, ~b)),
+    _Rule(("Slice",), (*_BOOL, *_INTEGERS), formulas.slice_by_gather),
+    _Rule(("Concat", "Equal", "Squeeze", "Tile", "Transpose", "Trilu"), _BOOL, formulas.through_integers),
+)
+
+
+def _apply(rule: _Rule, node: ir.Node) -> None:
+    add, inputs = Inserter(node, {_DONE: {*node.meta.get(_DONE, ()), rule}}), list(node.inputs)
+    while inputs[-1] is None:
+        inputs.pop()
+    terms = [Term(x, add) for x in inputs if x is not None and x.dtype is not None]
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+    if len(terms) == len(inputs) and (result := rule.formula(*terms, **attributes)) is not None:
+        add.forward(result.value)
+
+
+def respell(model: ir.Model) -> None:
+    rules = [(rule, wanted) for rule in _RULES if (wanted := rule.wanted())]
+    if rules:
+        infer_types(model)
+    for rule, wanted in rules:
+        for node in all_nodes(model):
+            first = node.inputs[0] if node.inputs and node.domain == "" else None
+            is_wanted = first is not None and (node.op_type, first.dtype) in wanted
+            if is_wanted and rule not in node.meta.get(_DONE, ()) and rule.when(node):
+                _apply(rule, node)
+
+
+def _halves_without_casts() -> list[ir.DataType]:
+    if target_suffers(Fault.DROPS_HALF_ROUNDINGS):
+        return [ir.DataType.FLOAT16, ir.DataType.BFLOAT16]
+    return [] if context().target.has_type(ir.DataType.BFLOAT16) else [ir.DataType.BFLOAT16]
+
+
+def round_by_arithmetic(model: ir.Model) -> None:
+    """Round a float32 value before its Cast to a half type. What widens it again reads the rounded value."""
+    if not (halves := _halves_without_casts()):
+        return
+    infer_types(model)
+    for node in all_nodes(model):
+        x = node.inputs[0] if node.op_type in ("Cast", "CastLike") and _DONE not in node.meta else None
+        if x is None or (half := node.outputs[0].dtype) not in halves or x.dtype in (half, None, *_BOOL):
+            continue
+        rounded = formulas.round_to_half(Term(x, Inserter(node)).to(ir.DataType.FLOAT), half).value
+        rounded.shape = x.shape
+        node.replace_input_with(0, rounded)
+        node.meta[_DONE] = set()
+        for user in node.outputs[0].consumers():
+            if user.op_type == "Cast" and user.outputs[0].dtype == ir.DataType.FLOAT:
+                user.op_type = "Identity"
+                user.attributes.clear()
+                user.replace_input_with(0, rounded)
