@@ -145,7 +145,7 @@ CASES = [
     moved("gather", "gather", lambda x: (x.gather(1, PLACES.abs()), x[0].gather(0, PLACES[:0]))),
     moved("take", "take", lambda x: x.take(PLACES)),
     computed("put", "put", lambda x: x.put(PLACES, x[:2, :2], accumulate=True)),
-    exact("complex/diagonal-scatter", "put_through_a_view", lambda x, d: x.diagonal_scatter(d, 1), z(3, 4), z(3)),
+    exact("complex/diagonal-scatter", "diagonal_scatter", lambda x, d: x.diagonal_scatter(d, 1), z(3, 4), z(3)),
     computed("index-add", "index_add", lambda x: x.index_add(0, torch.tensor([1, 1]), x[:2], alpha=2j)),
     computed("scatter", "scatter", scattered, 2),
     exact("complex/nonzero", "nonzero", lambda x: (x.nonzero(), x[0, 0].nonzero()), SPARSE),
@@ -239,10 +239,10 @@ CASES = [
         "sum", "total", lambda x: (x.sum(), x.sum(dim=()), x.sum(-1, True), x.real.sum(0, dtype=C64)), any_shape=True
     ),
     computed("mean", "mean", lambda x: (x.mean(), x.mean(dim=()), x.mean(-1), x[0, 0].mean(0)), any_shape=True),
-    computed("cumsum", "running_total", lambda x: x.cumsum(-1)),
+    computed("cumsum", "cumsum", lambda x: x.cumsum(-1)),
     Case(
         "complex/accumulated-phase",
-        "running_total",
+        "cumsum",
         lambda x: torch.polar(x, (100 * x).cumsum(0)),
         (torch.rand(4000),),
         1e-6,
@@ -278,10 +278,15 @@ CASES = [
         z(4, dtype=C128),
         tol=1e-14,
     ),
-    fixed("inverse", "inverse", lambda a: (a.inverse(), torch.linalg.inv_ex(a[0].tril(-1)).info > 0), WELL_POSED),
+    fixed(
+        "inverse",
+        "aten_linalg_inv_ex",
+        lambda a: (a.inverse(), torch.linalg.inv_ex(a[0].tril(-1)).info > 0),
+        WELL_POSED,
+    ),
     fixed(
         "solve",
-        "solve",
+        "aten__linalg_solve_ex",
         lambda a, b: (torch.linalg.solve(a, b), torch.linalg.solve(a, b[0, :, 0])),
         WELL_POSED,
         z(2, 4, 3),
@@ -289,7 +294,7 @@ CASES = [
     # Each of up to 5 squarings doubles the error.
     fixed(
         "matrix-exp",
-        "matrix_exp",
+        "aten_linalg_matrix_exp",
         torch.linalg.matrix_exp,
         z(3, 4, 4) * torch.tensor([0.01, 1, 4]).view(3, 1, 1),
         tol=4e-6,

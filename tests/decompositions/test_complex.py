@@ -130,8 +130,7 @@ class Refused(torch.nn.Module):
 @pytest.mark.parametrize(
     ("fn", "size", "dynamic", "op_name", "way_out"),
     [
-        (torch.linalg.cholesky, 3, None, "linalg_cholesky_ex", "run it outside"),
-        (torch.linalg.inv, 65, None, "linalg_inv_ex", "at most 64 rows"),
+        (torch.linalg.eigvals, 3, None, "linalg_eig", "run it outside"),
         (lambda x: x.logcumsumexp(0), 3, ({0: ANY},), "logcumsumexp", "fixed size"),
         (lambda x: x.view(torch.float64), 3, None, "view.dtype", r"\.to\(\)"),
         (lambda x: x.mT.as_strided((2,), (1,)), 3, None, "as_strided", "clone it"),

@@ -17,7 +17,7 @@ from faithful_ops import private
 from faithful_ops.catalogue import Entry
 from faithful_ops.context import RefusedError
 from faithful_ops.exporter.lowering.choosing import decomposition_for, involves_complex, lowers_complex
-from faithful_ops.exporter.lowering.error_checks import CHECKS, drop_singularity_checks
+from faithful_ops.exporter.lowering.error_checks import CHECKS, move_singularity_checks
 from faithful_ops.exporter.lowering.recorder import NEED_CONTIGUOUS, Recorder
 from faithful_ops.exporter.nodes import graph_modules, source_line, traced
 from faithful_ops.exporter.translation import Translator
@@ -165,13 +165,13 @@ def _resolve_lazy_bits(program: torch.export.ExportedProgram) -> None:
 
 
 def apply_decompositions(program: torch.export.ExportedProgram, translator: Translator) -> None:
+    move_singularity_checks(program, translator)
     modules = graph_modules(program)
     nodes = [node for module in modules for node in module.graph.nodes]
     is_complex = bool({"complex", "fft"} & set(translator.options.families)) and any(map(_is_complex, nodes))
     if not is_complex and not any(_is_ours(node, translator) for node in nodes):
         return
     _resolve_lazy_bits(program)
-    drop_singularity_checks(program)
     fake_mode = private.detect_fake_mode(_values(nodes))
     with fake_mode, fake_mode.shape_env.ignore_fresh_unbacked_symbols():
         for module in modules:

@@ -1,48 +1,77 @@
-"""The logarithm of a determinant, computed without the determinant itself, which could overflow."""
+"""Determinants and their logarithms, from the diagonal that elimination leaves."""
 
 import math
 
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.control_flow import repeat
-from faithful_ops.ops.building.graph import DOUBLE, arange, const, op, rank_of, scalar, shape_of, size
-from faithful_ops.ops.building.real import Real, evaluate
+from faithful_ops.ops.building.graph import Size
+from faithful_ops.ops.linalg.calls import Arguments, Tensors, linalg_kernel, stored, widest
+from faithful_ops.ops.linalg.elimination import Elimination, eliminate
+from faithful_ops.ops.linalg.matrices import Matrices
+from faithful_ops.ops.linalg.pieces import filled, joined, polar_form
+from faithful_ops.ops.linalg.steps import State, in_steps
+
+_OF_ELIMINATION = "that of Gaussian elimination with partial pivoting"
 
 
-def _eliminate_column(turn: ir.Value, matrix: ir.Value) -> ir.Value:
-    """One step of Gaussian elimination. The largest pivot's row comes to row `turn`, and the other takes its place."""
-    row_numbers = op.Unsqueeze(arange(op.Shape(matrix, start=-1)), [1])
-    is_current, is_below = op.Equal(row_numbers, turn), op.Greater(row_numbers, turn)
-    at_turn, zero = op.Unsqueeze(turn, [0]), const(0, DOUBLE)
-    candidates = op.Where(op.Less(row_numbers, turn), const(-1, DOUBLE), op.Abs(op.Gather(matrix, at_turn, axis=-1)))
-    chosen = op.ArgMax(candidates, axis=-2)
-    is_chosen = op.Equal(row_numbers, chosen)
-    pivot_row = op.ReduceSum(op.Where(is_chosen, matrix, zero), [-2])
-    # Negating the row that moves down keeps the determinant's sign.
-    matrix = op.Where(is_current, pivot_row, op.Where(is_chosen, op.Neg(op.Gather(matrix, at_turn, axis=-2)), matrix))
-    pivot = op.Gather(pivot_row, at_turn, axis=-1)
-    factors = op.Div(op.Gather(matrix, at_turn, axis=-1), op.Where(op.Equal(pivot, zero), const(1, DOUBLE), pivot))
-    return op.Sub(matrix, op.Mul(op.Where(is_below, factors, zero), pivot_row))
+def _signed_diagonal(factors: Elimination) -> Matrices:
+    """Factors of the determinant: a 1, so that there is at least one, and each pivot, negated if its row moved."""
+    diagonal = factors.diagonal
+    return joined(1, filled(diagonal, 1, 1, 1), diagonal.unless(factors.jumps > 0, -diagonal))
+
+
+def _product_of(row: Matrices, size: Size) -> Matrices:
+    """The product of the `size + 1` entries."""
+
+    def step(_: Size, total: Matrices, rest: Matrices) -> State:
+        return total * rest[:, :1], rest[:, 1:]
+
+    return (
+        row.reduce("ReduceProd", 1) if row.im is None else in_steps("multiply", size, step, row[:, :1], row[:, 1:])[0]
+    )
+
+
+def _sign_and_logarithm(factors: Elimination, size: Size) -> tuple[Matrices, Matrices]:
+    """These stay in range where the determinant itself would not."""
+    moduli, signs = polar_form(_signed_diagonal(factors))
+    return _product_of(signs, size), moduli.apply("Log").sum(1)
+
+
+def _for_autograd(factors: Elimination, a: Tensors) -> tuple[ir.Value, ir.Value]:
+    return stored(factors.lu, a.rows, a.rows), stored(factors.pivots, a.rows)
+
+
+@linalg_kernel("aten::_linalg_det", bound=_OF_ELIMINATION, fixes="few runtimes have Det, and none in float64")
+def aten__linalg_det(A: ir.Value) -> tuple[ir.Value, ...]:
+    """_linalg_det(Tensor A) -> (Tensor result, Tensor LU, Tensor pivots)"""
+    a = Arguments()(A)
+    factors = eliminate(a.load(), a.rows, a.rows)
+    return stored(_product_of(_signed_diagonal(factors), a.rows)), *_for_autograd(factors, a)
+
+
+@linalg_kernel("aten::linalg_det", "aten::det", bound=_OF_ELIMINATION, fixes="few runtimes have Det")
+def aten_linalg_det(A: ir.Value) -> ir.Value:
+    """linalg_det(Tensor A) -> Tensor"""
+    return aten__linalg_det(A)[0]
+
+
+@linalg_kernel("aten::_linalg_slogdet", bound=_OF_ELIMINATION)
+def aten__linalg_slogdet(A: ir.Value) -> tuple[ir.Value, ...]:
+    """_linalg_slogdet(Tensor A) -> (Tensor sign, Tensor logabsdet, Tensor LU, Tensor pivots)"""
+    a = Arguments()(A)
+    factors = eliminate(a.load(), a.rows, a.rows)
+    return *map(stored, _sign_and_logarithm(factors, a.rows)), *_for_autograd(factors, a)
 
 
 @kernel(
     "aten::logdet",
     family="math",
     fixes="the determinant overflows or underflows before its logarithm is taken",
-    bound="that of Gaussian elimination with partial pivoting, in float64",
+    bound=f"{_OF_ELIMINATION}, in float64 where the target has it",
 )
 def aten_logdet(self: ir.Value) -> ir.Value:
     """logdet(Tensor self) -> Tensor"""
-    if 0 in shape_of(self):
-        return op.Expand(op.CastLike(const(0, DOUBLE), self), op.Shape(self, end=-2))
-
-    def formula(x: Real) -> Real:
-        order = size(self, rank_of(self) - 1)
-        triangle = repeat("logdet", scalar(order), _eliminate_column, x.value, DOUBLE)
-        on_diagonal = op.Equal(op.Unsqueeze(arange(order), [1]), arange(order))
-        pivots = Real(op.ReduceSum(op.Where(on_diagonal, triangle, x.term(0)), [-1], keepdims=0), DOUBLE)
-        sign = Real(op.ReduceProd(pivots.apply("Sign").value, [-1], keepdims=0), DOUBLE)
-        return Real(op.ReduceSum(abs(pivots).apply("Log").value, [-1], keepdims=0), DOUBLE).unless(sign < 0, math.nan)
-
-    return evaluate(formula, self, in_float64=True)
+    a = Arguments()(self)
+    sign, logarithm = _sign_and_logarithm(eliminate(widest(a.load()), a.rows, a.rows), a.rows)
+    return stored(logarithm.unless(sign < 0, math.nan).to(a.dtype))

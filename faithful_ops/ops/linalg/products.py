@@ -5,13 +5,25 @@ import onnx_ir as ir
 from faithful_ops.catalogue import Call, kernel
 from faithful_ops.context import target_has
 from faithful_ops.ops.building.conditions import is_float64
-from faithful_ops.ops.building.graph import DOUBLE, cast, const, dtype_of, op, rank_of, reshape, shape_of, size
+from faithful_ops.ops.building.graph import (
+    DOUBLE,
+    HALF_TYPES,
+    cast,
+    const,
+    dtype_of,
+    op,
+    rank_of,
+    reshape,
+    shape_of,
+    size,
+)
 from faithful_ops.ops.building.operands import Arithmetic, Operand, is_number, product_is_exact
 
 
 def _adds_bias_after_rounding(call: Call) -> bool:
     """The stock translation takes a Gemm only for a 2-D input. For the others it is a MatMul and an Add."""
-    if call.input.dtype != ir.DataType.FLOAT16 or call.bias is None or rank_of(call.input) == 2:
+    has_half_gemm = call.input.dtype in HALF_TYPES and target_has("Gemm", call.input.dtype)
+    if not has_half_gemm or call.bias is None or rank_of(call.input) == 2:
         return False
     return rank_of(call.bias) <= 1 and rank_of(call.weight) == 2 and shape_of(call.weight)[1] != 0
 

@@ -1,0 +1,1 @@
+"""Matrix functions that come down to others."""

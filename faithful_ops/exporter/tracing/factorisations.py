@@ -1,0 +1,37 @@
+"""Matrix functions that torch cannot trace, or traces only for the example's sizes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import sym_eq
+
+from faithful_ops.exporter.tracing.forms import traced_as
+
+_DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
+
+
+@traced_as(torch.geqrf, Tensor.geqrf, family="linalg")
+def _geqrf(input: Tensor) -> Any:
+    return torch.return_types.geqrf(torch.ops.faithful_ops.geqrf(input))
+
+
+@traced_as(torch.linalg.lstsq, family="linalg")
+def _lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
+    """Each driver gives only some of the four results, and empty tensors for the others."""
+    driver = (driver or ("gelsy" if input.device.type == "cpu" else "gels")).lower()
+    if driver not in _DRIVERS:
+        raise ValueError(f"torch.linalg.lstsq: the driver must be one of {', '.join(_DRIVERS)}, and is {driver!r}.")
+    is_vectors = b.ndim == 1 or (b.ndim == input.ndim - 1 and bool(sym_eq(b.shape, input.shape[:-1])))
+    b = b.unsqueeze(-1) if is_vectors else b
+    torch._check(input.shape[-2] == b.shape[-2], lambda: "torch.linalg.lstsq: A and B must have as many rows")
+    solution, residuals, rank, values = torch.ops.faithful_ops.least_squares(input, b, rcond, driver)
+    has_residuals = driver != "gelsy" and input.shape[-2] > input.shape[-1]
+    return torch.return_types.linalg_lstsq(
+        (
+            solution.squeeze(-1) if is_vectors else solution,
+            residuals if has_residuals else residuals.new_zeros(0),
+            rank if driver != "gels" else rank.new_zeros(0),
+            values if driver in ("gelsd", "gelss") else values.new_zeros(0),
+        )
+    )

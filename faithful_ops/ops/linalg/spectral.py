@@ -1,0 +1,122 @@
+"""Eigenvalues of Hermitian matrices, singular values, their vectors, and the pseudo-inverse."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from faithful_ops.ops.building.graph import Size, op
+from faithful_ops.ops.linalg.batch import larger, minus, smaller
+from faithful_ops.ops.linalg.calls import Arguments, linalg_kernel, stored
+from faithful_ops.ops.linalg.householder import reflect_to_triangle, times_q
+from faithful_ops.ops.linalg.jacobi import diagonalising_basis, ranking
+from faithful_ops.ops.linalg.matrices import Matrices
+from faithful_ops.ops.linalg.pieces import (
+    as_entry,
+    diagonal_of,
+    filled,
+    identity,
+    joined,
+    lengths_of,
+    polar_form,
+    rows_in_order,
+    triangle,
+)
+from faithful_ops.ops.linalg.steps import one_of
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The matrix is `left.T * values @ right`. Both hold a vector in each row, and `values` is a row."""
+
+    left: Matrices
+    values: Matrices
+    right: Matrices
+
+    def inverse_above(self, cutoff: Matrices) -> tuple[Matrices, Matrices]:
+        """A column of the values' reciprocals, with 0 for those not above the cutoff, and which those are."""
+        is_dropped = ~(self.values.magnitude() > cutoff).T
+        return self.values.T.apply("Reciprocal").unless(is_dropped, 0), is_dropped
+
+
+def _with_fixed_phases(vectors: Matrices) -> Matrices:
+    """Our convention: the largest entry of each vector is real and positive."""
+    return vectors * polar_form(vectors.take(vectors.squared().argmax(1)))[1].conj
+
+
+def _eigenpairs(a: Matrices, size: Size, upper: bool) -> Spectrum:
+    if size == 0:
+        return Spectrum(a, filled(a, 0, 1, 0), a)
+    side = triangle(a.conj if upper else a.T, size, size, upper=True, strict=True)
+    conjugate = side + side.H + identity(a, size, size) * diagonal_of(a.real, size, size)
+    basis = diagonalising_basis(conjugate, size, size, hermitian=True)
+    values, order = ranking((basis @ conjugate * basis.conj).real.sum(1), size, descending=False)
+    basis = _with_fixed_phases(rows_in_order(basis, order))
+    return Spectrum(basis, values, basis.conj)
+
+
+def row_spectrum(a: Matrices, rows: Size, columns: Size, full: bool = False) -> Spectrum:
+    """The SVD of matrices with no more rows than columns."""
+    start = identity(a, columns if full else rows, columns)
+    if rows == 0:
+        return Spectrum(a[:, :0], filled(a, 0, 1, 0), start.spread().as_complex_as(a))
+    basis = diagonalising_basis(a, rows, columns, hermitian=False)
+    values, order = ranking(lengths_of(basis @ a, 1), rows, descending=True)
+    basis = _with_fixed_phases(rows_in_order(basis, order))
+    # Dividing by the values would not give orthonormal vectors where those are tiny or zero. QR does.
+    packed, taus = reflect_to_triangle(basis @ a, columns, rows)
+    signs = filled(a, 1, 1, 1).unless(diagonal_of(packed.real, rows, columns) < 0, -1)
+    start = start * joined(1, signs, filled(a, 1, 1, minus(columns, rows)))
+    return Spectrum(basis.conj, values, times_q(packed, taus, start, columns, rows))
+
+
+def _singular_triples(a: Matrices, rows: Size, columns: Size, full: bool = False) -> Spectrum:
+    if rows == columns or (isinstance(rows, int) and isinstance(columns, int)):
+        is_wide = rows != columns and rows < columns  # type: ignore[operator]
+    else:
+        is_wide = op.Less(a.batch.vector(rows), a.batch.vector(columns))
+    found = row_spectrum(one_of(is_wide, a, a.T), smaller(rows, columns), larger(rows, columns), full)
+    return Spectrum(one_of(is_wide, found.left, found.right), found.values, one_of(is_wide, found.right, found.left))
+
+
+@linalg_kernel("aten::_linalg_eigh")
+def aten__linalg_eigh(A: ir.Value, UPLO: str = "L", compute_v: bool = True) -> tuple[ir.Value, ir.Value]:
+    """_linalg_eigh(Tensor A, str UPLO="L", bool compute_v=True) -> (Tensor eigenvalues, Tensor eigenvectors)"""
+    a = Arguments()(A)
+    found = _eigenpairs(a.load(), n := a.rows, UPLO.upper() == "U")
+    return stored(found.values, n), stored(found.left.T, n, n) if compute_v else a.nothing()
+
+
+@linalg_kernel("aten::_linalg_svd")
+def aten__linalg_svd(
+    A: ir.Value, full_matrices: bool = False, compute_uv: bool = True, driver: str | None = None
+) -> tuple[ir.Value, ...]:
+    """_linalg_svd(Tensor A, bool full_matrices=False, bool compute_uv=True, *, str? driver=None) -> (U, S, Vh)"""
+    a = Arguments()(A)
+    found = _singular_triples(a.load(), a.rows, a.columns, full_matrices)
+    values = stored(found.values, count := smaller(a.rows, a.columns))
+    if not compute_uv:
+        return a.nothing(), values, a.nothing()
+    u = stored(found.left.T, a.rows, a.rows if full_matrices else count)
+    return u, values, stored(found.right, a.columns if full_matrices else count, a.columns)
+
+
+@linalg_kernel("aten::linalg_pinv.atol_rtol_tensor", bound="that of the SVD")
+def aten_linalg_pinv(
+    self: ir.Value, atol: ir.Value | None = None, rtol: ir.Value | None = None, hermitian: bool = False
+) -> ir.Value:
+    """linalg_pinv.atol_rtol_tensor(Tensor self, *, Tensor? atol=None, Tensor? rtol=None, bool hermitian=False)"""
+    read = Arguments()
+    given = read(self)
+    a, rows, columns = given.load(), given.rows, given.columns
+    if 0 in (rows, columns):
+        return stored(a.T, columns, rows)
+    found = _eigenpairs(a, rows, upper=False) if hermitian else _singular_triples(a, rows, columns)
+
+    def tolerance(x: ir.Value) -> Matrices:
+        return read(x, axes=0, real=True).load(a.batch).to(a.dtype)
+
+    absolute = a.lifted(0) if atol is None else tolerance(atol)
+    usual = (as_entry(a.batch, larger(rows, columns)).to(a.dtype) * a.limits.eps).unless(absolute > 0, 0)
+    relative = (usual if rtol is None else tolerance(rtol)) * found.values.magnitude().max(1)
+    reciprocals, _ = found.inverse_above(relative.apply("Max", absolute))
+    return stored(found.right.H @ (found.left.conj * reciprocals), columns, rows)

@@ -1,0 +1,113 @@
+"""Inverses, linear systems and LU factors."""
+
+import functools
+
+import onnx_ir as ir
+
+from faithful_ops.context import context
+from faithful_ops.ops.building.graph import Size
+from faithful_ops.ops.linalg.batch import smaller
+from faithful_ops.ops.linalg.calls import Arguments, Tensors, acting_on, checked, columns_of, linalg_kernel, stored
+from faithful_ops.ops.linalg.elimination import Elimination, eliminate, order_after, solve_eliminated
+from faithful_ops.ops.linalg.matrices import Matrices
+from faithful_ops.ops.linalg.pieces import first_true, identity, numbers_along, triangle
+from faithful_ops.ops.linalg.triangular import substitute
+
+
+def _if_regular(x: Matrices, factors: Elimination, check_errors: bool) -> Matrices:
+    return checked(x, factors.diagonal.is_zero(), "linalg: the matrix is singular") if check_errors else x
+
+
+def _info(factors: Elimination) -> ir.Value:
+    return stored(first_true(factors.diagonal.is_zero()))
+
+
+@linalg_kernel("aten::linalg_inv_ex", with_complex=True)
+def aten_linalg_inv_ex(A: ir.Value, check_errors: bool = False) -> tuple[ir.Value, ir.Value]:
+    """linalg_inv_ex(Tensor A, *, bool check_errors=False) -> (Tensor inverse, Tensor info)"""
+    a = Arguments()(A)
+    factors = eliminate(a.load(), n := a.rows, n)
+    lu = factors.lu
+    permutation = factors.order.T.equals(numbers_along(lu.batch, n)).to(lu.dtype)
+    inverse = substitute(lu, substitute(lu, permutation, n, upper=False, unit=True), n, upper=True)
+    return stored(_if_regular(inverse, factors, check_errors), n, n), _info(factors)
+
+
+@linalg_kernel("aten::_linalg_solve_ex", with_complex=True)
+def aten__linalg_solve_ex(
+    A: ir.Value, B: ir.Value, left: bool = True, check_errors: bool = False
+) -> tuple[ir.Value, ...]:
+    """_linalg_solve_ex(Tensor A, Tensor B, *, bool left=True, bool check_errors=False) -> (result, LU, pivots, info)"""
+    read = Arguments()
+    a, vectors = read(A), read(B, axes=1)
+    factors = eliminate(a.load(), n := a.rows, n)
+    # Whether B holds vectors depends on its sizes, and tracing has decided that.
+    ranks = [x.ndim for x in context().traced_results()[:1]]
+    is_vectors = not vectors.sizes or ranks == [len(a.sizes) + 1]
+    b = columns_of(vectors) if is_vectors else read(B)
+    solve = functools.partial(solve_eliminated, size=n, transposed=not left)
+    x = _if_regular(acting_on(solve, [factors.lu, factors.order], b, left), factors, check_errors)
+    result = stored(x, b.rows) if is_vectors else stored(x, b.rows, b.columns)
+    return result, stored(factors.lu, n, n), stored(factors.pivots, n), _info(factors)
+
+
+@linalg_kernel("aten::linalg_lu_factor_ex")
+def aten_linalg_lu_factor_ex(A: ir.Value, pivot: bool = True, check_errors: bool = False) -> tuple[ir.Value, ...]:
+    """linalg_lu_factor_ex(Tensor A, *, bool pivot=True, bool check_errors=False) -> (LU, pivots, info)"""
+    a = Arguments()(A)
+    factors = eliminate(a.load(), a.rows, a.columns, pivot)
+    lu, pivots = (_if_regular(x, factors, check_errors) for x in (factors.lu, factors.pivots))
+    return stored(lu, a.rows, a.columns), stored(pivots, smaller(a.rows, a.columns)), _info(factors)
+
+
+def _unpacked(lu: Matrices, order: Matrices, a: Tensors, with_order: bool, with_data: bool) -> tuple[ir.Value, ...]:
+    """P, L and U. Those that were not asked for are empty."""
+    rows, columns, count = a.rows, a.columns, smaller(a.rows, a.columns)
+    permutation = numbers_along(lu.batch, rows, 0).equals(order).to(lu.dtype).as_complex_as(lu)
+    lower = triangle(lu[:, :count], rows, count, upper=False, strict=True) + identity(lu, rows, count)
+    upper = triangle(lu[:count], count, columns, upper=True)
+
+    def if_wanted(wanted: bool, x: Matrices, *sides: Size) -> ir.Value:
+        return stored(x, *sides) if wanted else a.nothing()
+
+    return (
+        if_wanted(with_order, permutation, rows, rows),
+        if_wanted(with_data, lower, rows, count),
+        if_wanted(with_data, upper, count, columns),
+    )
+
+
+@linalg_kernel("aten::linalg_lu")
+def aten_linalg_lu(A: ir.Value, pivot: bool = True) -> tuple[ir.Value, ...]:
+    """linalg_lu(Tensor A, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)"""
+    a = Arguments()(A)
+    factors = eliminate(a.load(), a.rows, a.columns, pivot)
+    return _unpacked(factors.lu, factors.order, a, with_order=pivot, with_data=True)
+
+
+@linalg_kernel("aten::lu_unpack", bound="exact")
+def aten_lu_unpack(
+    LU_data: ir.Value, LU_pivots: ir.Value, unpack_data: bool = True, unpack_pivots: bool = True
+) -> tuple[ir.Value, ...]:
+    """lu_unpack(Tensor LU_data, Tensor LU_pivots, bool unpack_data=True, bool unpack_pivots=True) -> (P, L, U)"""
+    read = Arguments()
+    a = read(LU_data)
+    lu = a.load()
+    order = numbers_along(lu.batch, a.rows)
+    if unpack_pivots:
+        pivots = read(LU_pivots, axes=1, real=True)
+        order = order_after(pivots.load(lu.batch), a.rows, pivots.columns)
+    return _unpacked(lu, order, a, unpack_pivots, unpack_data)
+
+
+@linalg_kernel("aten::linalg_lu_solve")
+def aten_linalg_lu_solve(
+    LU: ir.Value, pivots: ir.Value, B: ir.Value, left: bool = True, adjoint: bool = False
+) -> ir.Value:
+    """linalg_lu_solve(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False) -> Tensor"""
+    read = Arguments()
+    a, b = read(LU), read(B)
+    lu = a.load()
+    order = order_after(read(pivots, axes=1, real=True).load(lu.batch), a.rows, a.rows)
+    solve = functools.partial(solve_eliminated, size=a.rows, transposed=left == adjoint)
+    return stored(acting_on(solve, [lu.conj if adjoint else lu, order], b, left), b.rows, b.columns)

@@ -1,0 +1,60 @@
+"""Triangular systems, by substitution."""
+
+import onnx_ir as ir
+
+from faithful_ops.ops.building.graph import Size
+from faithful_ops.ops.linalg.calls import Arguments, acting_on, linalg_kernel, stored
+from faithful_ops.ops.linalg.matrices import Matrices
+from faithful_ops.ops.linalg.pieces import joined
+from faithful_ops.ops.linalg.steps import PANEL, State, in_panels, in_steps, is_one_panel, next_and_rest
+
+
+def substitute_rows(t: Matrices, b: Matrices, order: Size, upper: bool, unit: bool = False) -> Matrices:
+    """`substitute`, a row at a time."""
+    one, rest = next_and_rest(1, forwards=not upper)
+
+    def step(_: Size, t: Matrices, b: Matrices, done: Matrices) -> State:
+        x = b[one] if unit else b[one] / t[one, one]
+        return t[rest, rest], b[rest] - t[rest, one] * x, joined(0, x, done) if upper else joined(0, done, x)
+
+    b = b.as_complex_as(t)
+    return in_steps("substitute", order, step, t, b, b.blank())[-1]
+
+
+def substitute(t: Matrices, b: Matrices, order: Size, upper: bool, unit: bool = False) -> Matrices:
+    """x with t @ x = b. Only one triangle of t is read, and with `unit` the diagonal counts as ones."""
+    if is_one_panel(order):
+        return substitute_rows(t, b, order, upper, unit)
+    some, rest = next_and_rest(PANEL, forwards=not upper)
+
+    def step(_: Size, t: Matrices, b: Matrices, done: Matrices) -> State:
+        corner = t[some, some]
+        x = substitute_rows(corner, b[some], corner.size(0), upper, unit)
+        return t[rest, rest], b[rest] - t[rest, some] @ x, joined(0, x, done) if upper else joined(0, done, x)
+
+    b = b.as_complex_as(t)
+    return in_panels("triangle", order, step, t, b, b.blank())[-1]
+
+
+@linalg_kernel("aten::linalg_solve_triangular")
+def aten_linalg_solve_triangular(
+    self: ir.Value, B: ir.Value, upper: bool, left: bool = True, unitriangular: bool = False
+) -> ir.Value:
+    """linalg_solve_triangular(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False)"""
+    read = Arguments()
+    a, b = read(self), read(B)
+    t = a.load() if left else a.load().T
+    x = acting_on(lambda t, b: substitute(t, b, a.rows, upper == left, unitriangular), [t], b, left)
+    return stored(x, b.rows, b.columns)
+
+
+@linalg_kernel("aten::triangular_solve")
+def aten_triangular_solve(
+    self: ir.Value, A: ir.Value, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> tuple[ir.Value, ir.Value]:
+    """triangular_solve(Tensor self, Tensor A, bool upper=True, bool transpose=False, bool unitriangular=False)"""
+    read = Arguments()
+    a, b = read(A), read(self)
+    t = a.load().T if transpose else a.load()
+    x = acting_on(lambda t, b: substitute(t, b, a.rows, upper != transpose, unitriangular), [t], b)
+    return stored(x, b.rows, b.columns), stored(a.load(x.batch), a.rows, a.rows)
