@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -155,16 +155,22 @@ def jitter(seed: int, ulps: float) -> Convert:
     return convert
 
 
-def run(module: torch.nn.Module, call: Call, convert: Convert = cloned, mode: Any = None) -> tuple[Any, bool]:
+def run(
+    module: torch.nn.Module, call: Call, convert: Convert = cloned, modes: Sequence[TorchFunctionMode | None] = ()
+) -> tuple[Any, bool]:
     """The model's result, and whether it drew random numbers."""
     args, kwargs = private.tree_map_only(torch.Tensor, convert, (call.args, call.kwargs))
     with standing_in(module, convert), torch.no_grad(), torch.compiler.set_stance("force_eager"):
         before = torch.get_rng_state()
-        with mode or contextlib.nullcontext():
+        with contextlib.ExitStack() as stack:
+            for mode in filter(None, modes):
+                stack.enter_context(mode)
             result = module(*args, **kwargs)
         return result, not torch.equal(before, torch.get_rng_state())
 
 
-def run_in_float64(module: torch.nn.Module, call: Call, convert: Convert = lambda tensor: tensor) -> Any:
+def run_in_float64(
+    module: torch.nn.Module, call: Call, convert: Convert = lambda tensor: tensor, mode: TorchFunctionMode | None = None
+) -> Any:
     with float64_defaults():
-        return run(module, call, lambda tensor: widened(convert(tensor)), _Float64())[0]
+        return run(module, call, lambda tensor: widened(convert(tensor)), [mode, _Float64()])[0]

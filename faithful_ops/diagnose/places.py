@@ -1,6 +1,7 @@
 """From FX nodes, ONNX nodes, stacks and exceptions to the user's own module and line."""
 
 import ast
+import itertools
 import re
 import sys
 import traceback
@@ -22,6 +23,7 @@ _NOT_THE_USERS = (
     "<frozen",
     "<string>",
 )
+_EXPORT_ENTRY = str(Path("torch", "export", "__init__.py"))
 
 
 def op_name(target: Any) -> str:
@@ -37,8 +39,12 @@ def _last_own(frames: Iterable[tuple[str, Any]]) -> str | None:
     )
 
 
+def _lines_in(stack_trace: str | None) -> list[tuple[str, int]]:
+    return [(path, int(line)) for path, line in re.findall(r'File "(.+?)", line (\d+)', stack_trace or "")]
+
+
 def _in_trace(stack_trace: str | None) -> str | None:
-    return _last_own(re.findall(r'File "(.+?)", line (\d+)', stack_trace or ""))
+    return _last_own(_lines_in(stack_trace))
 
 
 def _path(scopes: Iterable[str]) -> str:
@@ -58,6 +64,12 @@ def of_onnx_node(metadata: dict[str, str]) -> tuple[str | None, Place]:
     return target and f"{target[1]}::{target[2]}", place
 
 
+def origin_of(metadata: dict[str, str]) -> str | None:
+    """The op that the model called, even if it was decomposed on the way to this ONNX node: "aten::stft"."""
+    origin = metadata.get("faithful_ops.origin", "").removesuffix(".default").replace(".", "::", 1)
+    return origin or of_onnx_node(metadata)[0]
+
+
 def of_stack(frames: Iterable[tuple[FrameType, int]], model: Any) -> Place:
     frames = list(frames)
     paths = {id(module): path for path, module in model.named_modules()} if isinstance(model, torch.nn.Module) else {}
@@ -74,11 +86,43 @@ def root_cause(error: BaseException) -> BaseException:
     return error if error.__cause__ is None else root_cause(error.__cause__)
 
 
-def of_error(error: BaseException, model: Any) -> Place:
-    place = of_stack(traceback.walk_tb(error.__traceback__), model)
-    # An error in a later pass over the graph quotes the traced stack.
-    quoted = _in_trace(str(error).partition("Original traceback:")[2])
-    return Place(place.module, quoted or place.source)
+def _is_installed(source: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(source).parts)
+
+
+def _traced_lines(error: BaseException) -> tuple[str, list[tuple[str, int]]]:
+    """The module and stack of what a pass over the traced graph was working on when it failed."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        held = list(frame.f_locals.values())
+        # An assertion on sizes remembers the whole stack at which the model made it.
+        for value in (value for value in held if type(value).__name__ == "RuntimeAssert"):
+            stack = [(entry.filename, entry.lineno) for entry in value.stack.summary()]
+            inside = itertools.takewhile(lambda entry: not entry[0].endswith(_EXPORT_ENTRY), reversed(stack))
+            return "", list(inside)[::-1]
+        for value in (value for value in held if isinstance(value, torch.fx.Node) and value.meta.get("stack_trace")):
+            return of_node(value).module, _lines_in(value.meta["stack_trace"])
+    return "", []
+
+
+def of_error(error: BaseException, model: Any) -> tuple[Place, ...]:
+    """The user's line that led to an error, and the library's line if it was raised inside one."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    module = of_stack(frames, model).module
+    # An error in a later pass over the graph may quote the traced stack.
+    lines = _lines_in(str(error).partition("Original traceback:")[2])
+    lines = lines or [(frame.f_code.co_filename, line) for frame, line in frames]
+    if _last_own(lines) is None:
+        inner, lines = _traced_lines(error)
+        module = module or inner
+    home = getattr(sys.modules.get(type(model).__module__), "__file__", None)
+    sources = (
+        _last_own(entry for entry in lines if entry[0] == home),
+        _last_own(entry for entry in lines if not _is_installed(entry[0])),
+        _last_own(lines),
+    )
+    return tuple(Place(module, source) for source in dict.fromkeys(sources) if source) or (Place(module),) * bool(
+        module
+    )
 
 
 def summary(error: BaseException) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 import torch
 from torch.export.graph_signature import InputKind
@@ -99,6 +100,14 @@ class _Watcher:
             _stand_in(node, values, context["graph_like"], context["opset"])
 
 
+def _require_opset(program: "torch.onnx.ONNXProgram", asked: int) -> None:
+    """Where ONNX's converter fails, the exporter only logs it, and keeps the opset that it has."""
+    if (made := program.model.opset_imports[""]) != asked:
+        raise ValueError(
+            f"ONNX's converter cannot bring this model to opset {asked}. Ask for opset {made}, or for none."
+        )
+
+
 def observe(
     model: Any,
     args: tuple[Any, ...],
@@ -110,6 +119,9 @@ def observe(
     **export_options: Any,
 ) -> Observation:
     """Run the real export. With `forgiving`, it goes on past an op that it cannot translate."""
+    opset, newest = export_options.get("opset_version"), onnx.defs.onnx_opset_version()
+    if opset is not None and not 1 <= opset <= newest:
+        raise ValueError(f"There is no opset {opset}. The newest that onnx {onnx.__version__} has is {newest}.")
     watcher = _Watcher(translate)
     patches = [
         Patch("run_capture_strategy", watcher.capture),
@@ -140,18 +152,21 @@ def observe(
             if watcher.seen.traced is None:  # a wrong option, not a fault of the model
                 raise
             watcher.seen.error = error
+    asked, program = export_options.get("opset_version"), watcher.seen.program
+    if asked is not None and program is not None and not watcher.seen.untranslated:
+        _require_opset(program, asked)
     return watcher.seen
 
 
-def dynamic_axes(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any) -> dict[int, list[int]]:
-    """The axes that `shapes` asks to be dynamic, by the id of the input tensor."""
-    axes: dict[int, list[int]] = {}
+def dynamic_axes(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any) -> dict[int, dict[int, Any]]:
+    """The axes that `shapes` asks to be dynamic, each with its `Dim`, by the id of the input tensor."""
+    axes: dict[int, dict[int, Any]] = {}
 
     def note(_: Any, tensor: Any, spec: Any) -> None:
         if isinstance(tensor, torch.Tensor) and spec:
             pairs = spec.items() if isinstance(spec, dict) else enumerate(spec)
             static = (None, torch.export.Dim.STATIC)
-            axes[id(tensor)] = [i % tensor.ndim for i, dim in pairs if dim not in static and not isinstance(dim, int)]
+            axes[id(tensor)] = {i % tensor.ndim: d for i, d in pairs if d not in static and not isinstance(d, int)}
 
     named = private.combine_args(model, args, kwargs)
     inputs = named if isinstance(shapes, dict) else type(shapes)(named.values())

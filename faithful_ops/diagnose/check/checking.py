@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import ShapeInferencePass
 
@@ -21,11 +22,13 @@ from faithful_ops.exporter import inspection
 from faithful_ops.exporter.inspection import Observation
 from faithful_ops.exporter.nodes import tensors_in
 from faithful_ops.exporter.options import Families, Options
+from faithful_ops.ops.building.products import PRODUCT_MARK, UNSPLIT
+from faithful_ops.passes.axes import has_too_many_axes
 from faithful_ops.targets import cuda_kernels
 
 
-def _one(kind: Kind, op: str, message: str, advice: str, place: Place) -> Finding:
-    return Finding(kind, op, message, advice, 1, (place,) if place != Place() else ())
+def _one(kind: Kind, op: str, message: str, advice: str, *where: Place) -> Finding:
+    return Finding(kind, op, message, advice, 1, tuple(place for place in where if place != Place()))
 
 
 def _grouped(findings: Iterable[Finding]) -> tuple[Finding, ...]:
@@ -47,7 +50,7 @@ def _untraceable(error: BaseException, model: Model) -> Finding:
         advice = "Make sure that the model runs on these inputs, and that it does tensor work with torch alone."
         if "dynamic_shapes" in str(error):
             advice = "Give dynamic_shapes the structure of the inputs, with None for those that are static."
-    return _one("trace", "", message, advice, places.of_error(error, model))
+    return _one("trace", "", message, advice, *places.of_error(error, model))
 
 
 def _untranslated(seen: Observation, options: Options) -> Iterator[Finding]:
@@ -121,6 +124,12 @@ def _without_kernel(program: "torch.onnx.ONNXProgram", provider: str, complete: 
         op, what = op or node.op_type, placement.signature(node)
         on_cpu = loads or loader.loads(node)
         failure = failure if on_cpu else None
+        if provider == runtime.CUDA and has_too_many_axes(node):
+            message = f"CUDA's {node.op_type} takes at most 8 axes, and fails or gives wrong values with more"
+            yield _one(
+                "kernel", op, message, "Merge axes with reshape. A complex tensor has one more in the file.", place
+            )
+            continue
         if provider == runtime.CUDA and placement.runs_on_cuda(node, model.opset_imports[""], on_cpu):
             continue
         # One call may hold several such nodes.
@@ -139,6 +148,29 @@ def _without_kernel(program: "torch.onnx.ONNXProgram", provider: str, complete: 
     if failure:
         advice = "faithful_ops.verify names the op."
         yield _one("export", "", f"ONNX Runtime does not load the file: {failure}", advice, Place())
+
+
+def _other_target(model: ir.Model, target: str) -> list[str]:
+    """What it costs to run this file on CUDA, if it was made for another target."""
+    if target == "cuda" or not model.metadata_props.get("faithful_ops.families"):
+        return []
+    nodes = list(ir.traversal.RecursiveGraphIterator(model.graph))
+    halves = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+    counts = {
+        "products of ours that the provider's default, TF32, rounds to 11 bits": sum(
+            node.metadata_props.get(PRODUCT_MARK) == UNSPLIT for node in nodes
+        ),
+        "loops, each pass of which waits for the device": sum(node.op_type == "Loop" for node in nodes),
+        "casts to half precision, each a launch": sum(
+            node.op_type == "Cast" and node.outputs[0].dtype in halves for node in placement.on_data(model)
+        ),
+    }
+    costs = "; ".join(f"{what}: {count}" for what, count in counts.items() if count)
+    if not costs:
+        return [
+            f'The file is made for target="{target}". It has no TF32 product, loop or cast that costs CUDA anything.'
+        ]
+    return [f'The file is made for target="{target}". Export with target="cuda" to be spared what it has of {costs}.']
 
 
 def _lenient(dim: Any) -> Any:
@@ -178,6 +210,7 @@ def check(
     only: Families = None,
     skip: Families = None,
     reference: str = "opmath",
+    target: str = "cpu",
     **export_options: Any,
 ) -> CheckReport:
     """List everything that would block an export, and the ops that faithful_ops replaces. Nothing is run.
@@ -191,9 +224,10 @@ def check(
         only: As for `register`. `only=[]` is the stock exporter.
         skip: As for `register`.
         reference: As for `register`.
+        target: As for `register`.
         export_options: Passed to `torch.onnx.export`, such as `opset_version` or `custom_translation_table`.
     """
-    options, name = Options.parse(only, skip, reference), runtime.provider_name(provider)
+    options, name = Options.parse(only, skip, reference, target), runtime.provider_name(provider)
     if name not in (runtime.CPU, runtime.CUDA):
         raise ValueError(f'Unknown provider {provider!r}. check knows "cpu" and "cuda".')
     call = calls.example_call(model, args, kwargs)
@@ -214,14 +248,15 @@ def check(
             advice = "Write the line with other ops. torch.onnx.export(..., report=True) gives the whole error."
             problems.append(
                 _one(
-                    "export", "", f"the exporter fails: {places.summary(cause)}", advice, places.of_error(cause, model)
+                    "export", "", f"the exporter fails: {places.summary(cause)}", advice, *places.of_error(cause, model)
                 )
             )
         if seen.program is not None:
             show("Looking for kernels")
             problems += _without_kernel(seen.program, name, complete=not seen.untranslated)
+            notes += _other_target(seen.program.model, target) if name == runtime.CUDA else []
     if name == runtime.CUDA:
-        notes.append(f"CUDA's kernels are those of onnxruntime-gpu {cuda_kernels.VERSION}.")
+        notes.insert(0, f"CUDA's kernels are those of onnxruntime-gpu {cuda_kernels.VERSION}.")
     replaced = (
         _one("replaced", kernel.op, kernel.fixes, f'skip=["{kernel.family}"] leaves it stock.', places.of_node(node))
         for node, kernel in seen.applied

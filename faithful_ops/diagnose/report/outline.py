@@ -1,5 +1,7 @@
 """What a report says, in a form that the terminal and the page both draw."""
 
+import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -37,24 +39,41 @@ def headline(report: Record) -> str:
     assert isinstance(report, VerifyRecord)
     if report.error:
         return f"verify {report.model}: the export fails"
-    failed, runs = sum(not run.ok for run in report.runs), _counted(len(report.runs), "run")
+    if report.weights:
+        return f"verify {report.model}: the file's weights differ from the model's"
+    if report.verdict == "cannot tell":
+        return f"verify {report.model}: cannot tell whether the file is right"
+    failed, runs = sum(not run.ok and not run.is_open for run in report.runs), _counted(len(report.runs), "run")
     verdict = f"matches PyTorch in {runs}" if report.ok else f"departs from PyTorch in {failed} of {runs}"
-    return f"verify {report.model}: the file {verdict}"
+    stops = len({run.input for run in report.stopped})
+    return f"verify {report.model}: the file {verdict}" + f", and stops at {_counted(stops, 'other size')}" * bool(
+        stops
+    )
 
 
-def lead(report: Record) -> list[str]:
-    """The lines to read first."""
+def _named(role: str, step: Step) -> list[str]:
+    return [f"{role}: {step.op}{f' at {step.place}' * bool(str(step.place))}", f"It {step.problem}."]
+
+
+def lead(report: Record, whole: bool) -> list[str]:
+    """The lines to read first: the cause, its place, and what to do."""
     if not isinstance(report, VerifyRecord):
         return []
-    if fault := report.fault:
-        return [f"First op at fault: {fault.op}{f' at {fault.place}' * bool(str(fault.place))}", f"It {fault.problem}."]
-    return [report.error] if report.error else []
+    lines = [report.error] if report.error else []
+    if report.weights:
+        lines.append(f"They differ in {_listed(report.weights, None if whole else _MOST_STEPS, ', ')}.")
+    elif report.fault:
+        lines += _named("First op at fault", report.fault)
+    elif report.verdict == "cannot tell":
+        lines.append("PyTorch's own rounding noise is so large that zeros or shuffled values would pass too.")
+        lines += _named("The op that amplifies it", report.amplifier) if report.amplifier else []
+    return lines + [f"What to do: {report.advice}"] * bool(report.advice)
 
 
-def _places(finding: Finding, most: int | None) -> str:
-    shown = [str(place) for place in finding.places[:most]]
-    rest = len(finding.places) - len(shown)
-    return "\n".join([*shown, f"and {rest} more"] if rest else shown)
+def _listed(items: Sequence[object], most: int | None, separator: str = "\n") -> str:
+    shown = [str(item) for item in items[:most]]
+    rest = len(items) - len(shown)
+    return separator.join([*shown, f"and {rest} more"] if rest else shown)
 
 
 def _explained(finding: Finding) -> str:
@@ -64,15 +83,23 @@ def _explained(finding: Finding) -> str:
     return f"{message.rstrip('.')}.\n{finding.advice}"
 
 
+def _findings(findings: Sequence[Finding], texts: Sequence[str], most: int | None, bad: bool = False) -> list[Row]:
+    """Findings with one explanation stand together, and it is given once."""
+    pairs = sorted(zip(findings, texts, strict=True), key=lambda pair: texts.index(pair[1]))
+    told = ["As above." if i and text == pairs[i - 1][1] else text for i, (_, text) in enumerate(pairs)]
+    return [
+        Row((f.op or f.kind, str(f.count), _listed(f.places, most), text), bad)
+        for (f, _), text in zip(pairs, told, strict=True)
+    ]
+
+
 def _check_tables(report: CheckRecord, most: int | None) -> Iterator[Table]:
-    rows = [Row((f.op or f.kind, str(f.count), _places(f, most), _explained(f)), True) for f in report.problems]
+    rows = _findings(report.problems, list(map(_explained, report.problems)), most, bad=True)
     yield Table("Problems", ("what", ">count", "where", "why, and what to do"), rows)
-    rows = [Row((f.op, str(f.count), _places(f, most and 2), f.message)) for f in report.replacements]
+    rows = [Row((f.op, f.message, _listed(f.places, most))) for f in report.guards]
+    yield Table("Guards: the file stops at a size that breaks one", ("axis", "condition", "where"), rows)
+    rows = _findings(report.replacements, [f.message for f in report.replacements], most and 2)
     yield Table("Replaced by faithful_ops", ("op", ">count", "where", "what can go wrong without it"), rows)
-
-
-def _label(run: Run) -> str:
-    return f"{run.input}, {_short(run.provider)}, optimisations {'on' if run.optimized else 'off'}"
 
 
 def _figure(value: float | None) -> str:
@@ -86,15 +113,32 @@ def _output_row(run: Run, output: Output) -> Row:
         figures.append(f"{e.nan_mismatches}/{e.inf_mismatches}")
     where = f"{run.input}\n{_short(run.provider)}, opt {'on' if run.optimized else 'off'}"
     what = f"{output.name}\n{output.dtype}{list(output.shape)}"
-    return Row((where, what, *figures, _figure(output.excess), "ok" if output.ok else "FAIL"), not output.ok)
+    return Row((what, where, *figures, _figure(output.excess), output.problem or "ok"), not output.ok)
 
 
-def _run_tables(title: str, runs: Sequence[Run]) -> Iterator[Table]:
-    columns = ("run", "output", ">max abs", ">max rel", ">max ULP", ">differ", ">NaN/inf", ">x noise", "")
-    yield Table(f"{title} against eager", columns, [_output_row(run, o) for run in runs for o in run.outputs])
-    rows = [Row((_label(run), run.error), True) for run in runs if run.error]
-    rows += [Row((_label(run), f"{o.name}: {o.problem}"), True) for run in runs for o in run.outputs if o.problem]
-    yield Table(f"{title}: failures", ("run", "why"), rows)
+def _outputs(title: str, runs: Sequence[Run], whole: bool) -> Table:
+    """Unless `whole`, each output has one row, from the run in which it was worst."""
+    pairs = [(run, output) for run in runs for output in run.outputs]
+    if not whole:
+        ranked = sorted(
+            pairs, key=lambda p: (p[1].ok, not p[1].decided, -(math.inf if p[1].excess is None else p[1].excess))
+        )
+        pairs = [next(p for p in ranked if p[1].name == name) for name in dict.fromkeys(o.name for _, o in pairs)]
+    columns = ("output", "run" if whole else "worst run", ">max abs", ">max rel", ">max ULP", ">differ", ">NaN/inf")
+    return Table(title, (*columns, ">x noise", ""), [_output_row(*pair) for pair in pairs])
+
+
+def _errors(title: str, runs: Sequence[Run], bad: bool = True) -> Table:
+    """One row for each reason. Reasons that differ only in their numbers are one."""
+    groups: dict[str, list[Run]] = {}
+    for run in runs:
+        if run.error:
+            groups.setdefault(re.sub(r"\d+", "", run.error), []).append(run)
+    rows = []
+    for group in groups.values():
+        labels = dict.fromkeys(f"{run.input}, {_short(run.provider)}" for run in group)
+        rows.append(Row(("\n".join(labels), group[0].error or ""), bad))
+    return Table(title, ("run", "why"), rows)
 
 
 def _step_row(step: Step) -> Row:
@@ -102,12 +146,21 @@ def _step_row(step: Step) -> Row:
 
 
 def _verify_tables(report: VerifyRecord, most: int | None) -> Iterator[Table]:
-    yield from _run_tables("The file", report.runs)
+    whole = most is None
+    yield _outputs("The file against eager", report.runs, whole)
+    if whole or not (report.fault and (report.fault.problem or "").startswith("does not run")):
+        yield _errors("The file does not run", report.runs)
+    yield _errors("The file stops at these other sizes, which eager takes", report.stopped, bad=False)
     others = [step for step in report.steps if step.problem and step is not report.fault]
     shown = others[: most and _MOST_STEPS]
     title = "Other ops above the noise" + f" (the first {len(shown)} of {len(others)})" * (len(shown) < len(others))
     yield Table(title, ("op", "where", ">error", ">noise", "why"), [_step_row(step) for step in shown])
-    yield from _run_tables("The stock exporter's file", report.stock)
+    for title, runs in (
+        ("With the default settings", report.default_settings),
+        ("The stock exporter's file", report.stock),
+    ):
+        yield _outputs(f"{title}, against eager", runs, whole)
+        yield _errors(f"{title}: runs that stop", runs)
     yield Table("Median time", ("", ">ms"), [Row((t.name, f"{t.milliseconds:.3f}")) for t in report.timings])
 
 

@@ -85,7 +85,7 @@ def fragment(report: Record) -> str:
     """The styles reach this element only, so that a notebook keeps its own."""
     style = resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     parts = [f'<h1 class="{"fine" if report.ok else "bad"}">{escape(outline.headline(report))}</h1>']
-    if lead := outline.lead(report):
+    if lead := outline.lead(report, whole=True):
         parts.append(f'<p class="lead">{"<br>".join(map(escape, lead))}</p>')
     parts += [f'<p class="note">{escape(note)}</p>' for note in report.notes]
     if isinstance(report, VerifyRecord) and report.steps:

@@ -1,10 +1,10 @@
 """The facts that a report holds. Their field names are the keys of the JSON reports, which users have stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-Kind = Literal["trace", "export", "translation", "kernel", "cpu_fallback", "fixed_size", "replaced"]
+Kind = Literal["trace", "export", "translation", "kernel", "cpu_fallback", "fixed_size", "replaced", "guard"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Finding:
 
     kind: Kind
     op: str
-    """The ATen op. For "fixed_size" it is the input's axis, and for "trace" and "export" it may be empty."""
+    """The ATen op. For "fixed_size" and "guard" it is the input's axis. For "trace" and "export" it is empty."""
     message: str
     advice: str
     count: int
@@ -68,6 +68,8 @@ class Output:
     """The file's worst error, in units of that noise."""
     problem: str | None
     ok: bool
+    decided: bool = True
+    """False if the noise is so large that zeros or shuffled values would be within it too. Then it is not `ok`."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,11 @@ class Run:
     error: str | None
     """Why the file did not load or run."""
     ok: bool
+
+    @property
+    def is_open(self) -> bool:
+        """Whether all that keeps it from being `ok` is outputs that the noise leaves undecided."""
+        return not self.ok and not self.error and all(output.ok or not output.decided for output in self.outputs)
 
 
 @dataclass(frozen=True)
@@ -115,6 +122,8 @@ class CheckRecord(Record):
     provider: str
     problems: tuple[Finding, ...]
     replacements: tuple[Finding, ...]
+    guards: tuple[Finding, ...] = ()
+    """The conditions on sizes that the file checks when it runs."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,3 +137,20 @@ class VerifyRecord(Record):
     """Every op in order, if they were run one by one."""
     stock: tuple[Run, ...] = ()
     timings: tuple[Timing, ...] = ()
+    stopped: tuple[Run, ...] = ()
+    """The runs that ended with an error at sizes that `verify` chose. They have no part in the verdict."""
+    default_settings: tuple[Run, ...] = ()
+    """The runs with a provider's own settings, such as TF32 on CUDA. They have no part in the verdict."""
+    weights: tuple[str, ...] = ()
+    """The names of the model's weights for which the file has other values."""
+    amplifier: Step | None = None
+    """The op that makes the noise too large to tell."""
+    advice: str | None = None
+    target: str | None = None
+    """The target that the file was made for."""
+    verdict: Literal["holds", "fails", "cannot tell"] = field(init=False)
+
+    def __post_init__(self) -> None:
+        failed = [run for run in self.runs if not run.ok]
+        is_open = failed and not self.weights and all(run.is_open for run in failed)
+        object.__setattr__(self, "verdict", "holds" if self.ok else "cannot tell" if is_open else "fails")

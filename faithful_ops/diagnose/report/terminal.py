@@ -32,7 +32,7 @@ def drawn(table: outline.Table) -> Table:
 
 def renderable(report: Record) -> RenderableType:
     parts: list[RenderableType] = [plain(outline.headline(report), "bold green" if report.ok else "bold red")]
-    parts += map(plain, outline.lead(report))
+    parts += map(plain, outline.lead(report, whole=False))
     for table in outline.tables(report, whole=False):
         parts += ["", drawn(table)]
     if report.notes:

@@ -18,8 +18,9 @@ from faithful_ops.diagnose.progress import Show
 from faithful_ops.diagnose.report.records import Run, Step
 from faithful_ops.diagnose.runtime import Runner
 from faithful_ops.diagnose.verify import measure
-from faithful_ops.diagnose.verify.replay import Replay, ReplayError, Values, is_tensor
+from faithful_ops.diagnose.verify.replay import Replay, ReplayError, Values, is_tensor, producer
 from faithful_ops.diagnose.verify.segments import Cutter, Segment
+from faithful_ops.diagnose.verify.vectors import Factors
 
 # Where the outputs passed, an op is a fault only on firm evidence: this many times the noise in this many values,
 # or this share of misrounded values. An error of _GROSS of its largest value needs no more than to reach an output.
@@ -46,38 +47,46 @@ class _Trial:
     got: torch.Tensor | None
 
 
-def _producer(node: Node) -> Node:
-    return node.all_input_nodes[0] if node.target is operator.getitem else node
-
-
 def _working(nodes: list[Node]) -> list[Node]:
     """The ops of a piece that compute. Views and copies leave no node in the file, only their name."""
 
     def hands_on(op: Any) -> bool:
         return getattr(op, "is_view", False) or op is torch.ops.aten.clone.default
 
-    return [node for node in nodes if is_tensor(node) and not hands_on(_producer(node).target)] or nodes[-1:]
+    return [node for node in nodes if is_tensor(node) and not hands_on(producer(node).target)] or nodes[-1:]
 
 
 def _step(node: Node, error: float, noise: float, problem: str | None) -> Step:
-    node = _producer(node)
+    node = producer(node)
     return Step(places.op_name(node.target), places.of_node(node), error, noise, problem)
 
 
 def _is_comparable(node: Node) -> bool:
     """CPU eager leaves some of embedding_bag's other results unfilled, and `empty` holds anything."""
-    name = places.op_name(_producer(node).target)
+    name = places.op_name(producer(node).target)
     other_result = node.target is operator.getitem and node.args[1] != 0
     return is_tensor(node) and "empty" not in name and not (other_result and "embedding_bag" in name)
 
 
 class Locator:
-    """`holds` says whether a list of outputs is beyond suspicion. `run` is the one to explain."""
+    """`run` is the one to explain, and `holds` says whether a list of outputs is beyond suspicion.
+
+    `baseline` has the outputs of the replay.
+    """
 
     def __init__(
-        self, model: onnx.ModelProto, replay: Replay, call: Call, run: Run, holds: Callable[[list[torch.Tensor]], bool]
+        self,
+        model: onnx.ModelProto,
+        replay: Replay,
+        call: Call,
+        run: Run,
+        holds: Callable[[list[torch.Tensor]], bool],
+        baseline: list[torch.Tensor],
     ) -> None:
         self.cutter, self.replay, self.call, self.run, self.holds = Cutter(model), replay, call, run, holds
+        self.baseline = baseline
+        self.sides: dict[Node, list[torch.Tensor | None]] = {}
+        """The left and right vectors that each `eigh` or `svd` of the file has given."""
         graph = model.graph
         fed = [node for node in replay.inputs if isinstance(node.meta.get("val"), torch.Tensor | torch.SymInt)]
         self.names = {
@@ -109,7 +118,7 @@ class Locator:
                 return False
             if node in self.names:
                 return node in replay.varying and replay.position[node] >= first
-            return node in replay.varying or (node is _producer(target))
+            return node in replay.varying or (node is producer(target))
 
         nodes, todo = {target}, [target]
         while todo:
@@ -151,6 +160,19 @@ class Locator:
                 return f"is off by more than one rounding in {share:.0%} of its values"
         return None
 
+    def _try_vectors(self, node: Node, values: Values, got: torch.Tensor) -> Step | None:
+        """Eigenvectors and singular vectors need not be eager's. They must be orthonormal, and belong to the values."""
+        call, want = producer(node), values[node]
+        factors = Factors.of(call.target, values[call]) if call is not node else None
+        if factors is None or want is factors.values or got.shape != as_real(want).shape:
+            return None
+        got = torch.view_as_complex(got) if want.is_complex() else got
+        sides = self.sides.setdefault(call, [None, None])
+        sides[want is not factors.left] = got if want is factors.left else got.mH
+        error = float(factors.error(*sides).max())
+        problem = f"gives vectors that are not orthonormal, or do not give back the matrix, by {error:.2g}"
+        return _step(node, error, factors.allowed / measure.ALLOWED, problem if error > factors.allowed else None)
+
     def _try(self, piece: _Piece, values: Values) -> _Trial | None:
         *others, target = _working(piece.nodes)
         inputs, want = (
@@ -166,6 +188,8 @@ class Locator:
             failed = _step(target, math.inf, 0.0, f"does not run: {places.summary(error)}")
             return _Trial(failed, None) if self.run.error else None
         got = got.to(want.dtype)
+        if step := self._try_vectors(piece.nodes[-1], values, got):
+            return _Trial(step, got)
         exact = as_real(self.replay.in_float64(piece.nodes, values))
         exact = exact if exact.shape == want.shape else want
         noise = measure.distance(want, exact)
@@ -175,11 +199,11 @@ class Locator:
         if problem and (missing := self._left_out(piece, values, got, distance)):
             target, problem = missing, f"has no effect in the file, so the result {problem}"
         elif problem and others:
-            names = ", ".join(places.op_name(_producer(node).target) for node in others[-3:])
+            names = ", ".join(places.op_name(producer(node).target) for node in others[-3:])
             problem = f"{problem} (run together with {'..., ' * (len(others) > 3)}{names})"
         return _Trial(_step(target, distance, noise, problem), got)
 
-    def _explains(self, node: Node, trial: _Trial, values: Values, baseline: list[torch.Tensor]) -> bool:
+    def _explains(self, node: Node, trial: _Trial, values: Values) -> bool:
         """Whether this op's error alone, carried on by eager, shows in the outputs."""
         own, got = values[node], trial.got
         if got is None or got.shape != as_real(own).shape:
@@ -194,7 +218,7 @@ class Locator:
         except ReplayError:
             return True
         if self.run.ok and (got.dtype in HALF_TYPES or trial.step.error > _GROSS):
-            return not all(map(measure.identical, outputs, baseline))
+            return not all(map(measure.identical, outputs, self.baseline))
         return not self.holds(outputs)
 
     def _walk(self, window: int, show: Show) -> Iterator[tuple[Node, _Trial, Values]]:
@@ -208,35 +232,18 @@ class Locator:
             self.replay.forget(values, i)
 
     def locate(self, show: Show) -> tuple[Step | None, list[Step]]:
-        try:
-            start = self.replay.start(self.call)
-        except RuntimeError as error:
-            raise CannotLocateError(
-                f"the trace does not hold for this input ({str(error).splitlines()[0].rstrip('.')}). "
-                "faithful_ops.check names the line that limited the size"
-            ) from None
-        try:
-            baseline = [as_real(x) for x in self.replay.finish(start)]
-        except ReplayError as error:
-            cause = places.summary(places.root_cause(error))
-            return _step(error.node, math.inf, 0.0, f"was traced for other sizes than this input's: {cause}"), []
-        if not self.run.ok and not self.holds(baseline):
-            raise CannotLocateError(
-                "the traced graph already differs from eager when PyTorch runs it. Look for Python code that "
-                "branches on a size, on a number or on the model's state, which tracing fixes at the example's"
-            )
         fault, steps, trials = None, [], 0
         for node, trial, values in self._walk(0, show):
             steps.append(trial.step)
             if trial.step.problem and fault is None and (trials < _MOST_TRIALS or trial.got is None):
                 trials += 1
-                fault = trial.step if self._explains(node, trial, values, baseline) else None
+                fault = trial.step if self._explains(node, trial, values) else None
         if fault is not None or self.run.ok:
             return fault, steps
         if suspects := [step for step in steps if step.problem]:
             return max(suspects, key=lambda step: step.error), steps
         # The runtime may go wrong only when it joins several ops.
         for node, trial, values in self._walk(_WINDOW, show):
-            if trial.step.problem and self._explains(node, trial, values, baseline):
+            if trial.step.problem and self._explains(node, trial, values):
                 return trial.step, steps
         return None, steps

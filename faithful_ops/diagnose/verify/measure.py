@@ -129,6 +129,28 @@ class Noise:
             worst = max(worst, _largest(error.div_(torch.maximum(levels[_binade(x)], rounding))))
         return worst
 
+    def _extremes(self) -> tuple[float, float]:
+        values = self.exact[self.exact.isfinite()]
+        return (float(values.min()), float(values.max())) if values.numel() else (0.0, 0.0)
+
+    def hides_anything(self, excess: float) -> bool:
+        """Whether zeros or shuffled values would pass too, or be nearly as close as a file with this excess."""
+        if not excess or not (self.eager.is_floating_point() or self.flips):
+            return False
+        exact, dtype, (least, most) = self.exact, self.eager.dtype, self._extremes()
+        noise, rounding = float(self._largest.max()), torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
+        if rounding and most - least > 100 * ALLOWED * (noise + rounding * max(most, -least)):
+            return False
+        # One cycle through all the places, so that no value stays where it was.
+        order = torch.randperm(exact.numel(), generator=torch.Generator().manual_seed(0))
+        shuffled = exact.flatten().clone().index_copy_(0, order, exact.flatten()[order.roll(1)]).reshape(exact.shape)
+        for decoy in (torch.zeros_like(exact), shuffled):
+            # A result that is truly zero or constant has no signal to lose, nor has one that varies by a few roundings.
+            has_signal = errors(decoy, exact).max_abs > 1e-3 * noise and distance(decoy, exact) > 16 * rounding
+            if has_signal and self.excess(decoy.to(dtype)) <= max(ALLOWED, 4 * excess):
+                return True
+        return False
+
     def is_coarse(self) -> bool:
         """Whether there is enough noise to hide a real fault, as there always is in half precision."""
         if not self.eager.is_floating_point():

@@ -10,8 +10,9 @@ from faithful_ops.diagnose import eager
 from faithful_ops.diagnose.calls import Call, as_real, flat_results
 from faithful_ops.diagnose.places import summary
 from faithful_ops.diagnose.report.records import Errors, Output
-from faithful_ops.diagnose.verify import measure
+from faithful_ops.diagnose.verify import determined, measure
 from faithful_ops.diagnose.verify.measure import ALLOWED, Noise
+from faithful_ops.diagnose.verify.vectors import FileVectors, Matrices
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,20 @@ def _type_name(dtype: torch.dtype) -> str:
 class Oracle:
     """Eager's results for one input, and how much noise they hold."""
 
-    def __init__(self, module: torch.nn.Module, call: Call, opmath: bool, tolerance: Tolerance | None) -> None:
-        self.module, self.call, self.opmath, self.tolerance = module, call, opmath, tolerance
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        call: Call,
+        opmath: bool,
+        tolerance: Tolerance | None,
+        vectors: FileVectors | None = None,
+    ) -> None:
+        self.module, self.call, self.opmath, self.tolerance, self.vectors = module, call, opmath, tolerance, vectors
         self.notes: list[str] = []
-        mode = eager.Opmath() if opmath else None
-        result, drew = eager.run(module, call, mode=mode)
+        mode, matrices = eager.Opmath() if opmath else None, Matrices()
+        result, drew = eager.run(module, call, modes=[mode, vectors])
+        if vectors:
+            vectors.choosing = False
         self.results = flat_results(result)
         if mode and mode.mattered:
             self.notes.append(
@@ -47,9 +57,12 @@ class Oracle:
             self.notes.append("The model draws random numbers, which no file repeats. Is it in eval() mode?")
         else:
             try:
-                exact = flat_results(eager.run_in_float64(module, call))
+                exact = flat_results(eager.run_in_float64(module, call, mode=vectors or matrices))
             except Exception as error:
                 self.notes.append(f"No float64 run ({summary(error)}). The noise is eager's answer to moved inputs.")
+        self.matrices = matrices.found
+        """The matrices whose eigenvectors or singular vectors the model takes."""
+        self.notes += [determined.NOTE] * bool(self.matrices)
         self.is_random, self._has_float64, self._samples = drew, bool(exact), 1
         self._noise = {
             name: self._first_sample(value, exact.get(name))
@@ -71,11 +84,13 @@ class Oracle:
         ulps, mode = 1 if widest else 16, eager.Opmath() if self.opmath else None
         # Moved weights or inputs may be outside what the model accepts.
         with contextlib.suppress(Exception):
-            moved = flat_results(eager.run(self.module, self.call, eager.jitter(seed, ulps), mode)[0])
+            moved = flat_results(eager.run(self.module, self.call, eager.jitter(seed, ulps), [mode, self.vectors])[0])
             for name in widest:
                 self._noise[name].add(as_real(moved[name]), self._noise[name].eager)
             if len(widest) < len(self._noise):
-                exact = flat_results(eager.run_in_float64(self.module, self.call, eager.jitter(seed, ulps)))
+                exact = flat_results(
+                    eager.run_in_float64(self.module, self.call, eager.jitter(seed, ulps), self.vectors)
+                )
                 for name, noise in self._noise.items():
                     noise.add(as_real(moved[name]), as_real(exact[name]))
 
@@ -100,6 +115,8 @@ class Oracle:
             problem = f"{_type_name(got.dtype)} in the file, {_type_name(want.dtype)} in eager"
             return Output(name, shape, dtype, measure.errors(got, want), None, None, problem, False)
         got = got.to(want.dtype)
+        if want.dtype == torch.float64 and self._samples == 1 and not self.is_random:
+            self._resample()  # the first sample says nothing of a type that has no wider one
         errors, excess = measure.errors(got, want), noise.excess(got)
         could_be_noise = not (errors.nan_mismatches or errors.inf_mismatches or self.tolerance or self.is_random)
         while could_be_noise and excess > ALLOWED and self._samples < _samples_needed(excess, got.numel()):
@@ -107,10 +124,13 @@ class Oracle:
             excess = noise.excess(got)
         problem = self._problem(noise, got, errors, excess)
         own = measure.errors(want, noise.exact).max_abs
+        if problem is None and self.tolerance is None and noise.hides_anything(excess):
+            problem = "the noise is too large to tell"
+            return Output(name, shape, dtype, errors, own, excess, problem, False, decided=False)
         return Output(name, shape, dtype, errors, own, excess, problem, problem is None)
 
     def in_doubt(self, output: Output) -> bool:
         """Whether an output that passed differs from eager by so much that only the single ops can tell why."""
         if self.tolerance is not None or output.errors is None or not output.errors.differing:
             return False
-        return (output.excess or 0) > measure.SUSPICIOUS or self._noise[output.name].is_coarse()
+        return not output.decided or (output.excess or 0) > measure.SUSPICIOUS or self._noise[output.name].is_coarse()

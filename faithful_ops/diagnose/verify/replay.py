@@ -12,6 +12,7 @@ from torch.fx import Node
 from faithful_ops import private
 from faithful_ops.diagnose import eager
 from faithful_ops.diagnose.calls import Call
+from faithful_ops.diagnose.verify.vectors import FileVectors
 
 Values = dict[Node, Any]
 
@@ -27,11 +28,30 @@ def is_tensor(node: Node) -> bool:
     return isinstance(node.meta.get("val"), torch.Tensor)
 
 
+def producer(node: Node) -> Node:
+    """The op behind a value, which may be one of its several results."""
+    return node.all_input_nodes[0] if node.target is operator.getitem else node
+
+
+def _only_asserts(node: Node) -> bool:
+    """The file has none of the trace's assertions on sizes."""
+    return not node.users and getattr(node.target, "__name__", "").startswith(("_assert", "sym_constrain"))
+
+
 class Replay:
-    def __init__(self, program: torch.export.ExportedProgram, graph: torch.fx.Graph, opmath: bool) -> None:
-        self.program, self.opmath = program, opmath
+    def __init__(
+        self,
+        program: torch.export.ExportedProgram,
+        graph: torch.fx.Graph,
+        example: Call,
+        opmath: bool,
+        vectors: FileVectors | None,
+    ) -> None:
+        self.program, self.example, self.opmath, self.vectors = program, example.cloned(), opmath, vectors
         self.placeholders = [node for node in graph.nodes if node.op == "placeholder"]
-        self.nodes = [node for node in graph.nodes if node.op in ("call_function", "get_attr")]
+        self.nodes = [
+            node for node in graph.nodes if node.op in ("call_function", "get_attr") and not _only_asserts(node)
+        ]
         self.position = {node: i for i, node in enumerate(self.nodes)}
         signature, results = program.graph_signature, next(iter(reversed(graph.nodes))).args[0]
         inputs = zip(self.placeholders, signature.input_specs, strict=True)
@@ -53,7 +73,14 @@ class Replay:
             self.last_use[node] = max(self.last_use.get(node, 0), until)
 
     def start(self, call: Call) -> Values:
-        flat = self.program._graph_module_flat_inputs(call.args, call.kwargs)
+        try:
+            flat = self.program._graph_module_flat_inputs(call.args, call.kwargs)
+        except RuntimeError:
+            # The trace refuses these sizes or numbers. The file takes them all the same, so they go in unchecked.
+            before, after = (private.tree_leaves((x.args, x.kwargs)) for x in (self.example, call))
+            tensors = {id(old): new for old, new in zip(before, after, strict=True) if isinstance(old, torch.Tensor)}
+            flat = self.program._graph_module_flat_inputs(self.example.args, self.example.kwargs)
+            flat = [tensors.get(id(value), value) for value in flat]
         return dict(zip(self.placeholders, flat, strict=True))
 
     def compute(self, node: Node, values: Mapping[Node, Any], exactly: bool = False) -> Any:
@@ -65,9 +92,11 @@ class Replay:
             with torch.no_grad():
                 if exactly and target is not torch.ops.aten.view.dtype:
                     with eager.float64_defaults():
-                        return eager.in_float64(target, args, dict(kwargs))
-                with eager.Opmath() if self.opmath and isinstance(target, private.OpOverload) else _PLAIN:
-                    return target(*args, **kwargs)
+                        result = eager.in_float64(target, args, dict(kwargs))
+                else:
+                    with eager.Opmath() if self.opmath and isinstance(target, private.OpOverload) else _PLAIN:
+                        result = target(*args, **kwargs)
+                return self.vectors.follow(target, result) if self.vectors else result
         except Exception as error:
             raise ReplayError(node) from error
 

@@ -1,8 +1,10 @@
 """Running and timing a saved file on a model's inputs."""
 
+import contextlib
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,27 @@ from faithful_ops.diagnose.calls import Call, MismatchError
 from faithful_ops.diagnose.files import read_onnx
 from faithful_ops.diagnose.report.records import Output, Run, Timing
 from faithful_ops.diagnose.verify.oracle import Oracle
+from faithful_ops.diagnose.verify.vectors import FileVectors, with_vectors_exposed
 from faithful_ops.exporter.options import Options
+from faithful_ops.targets import DEFAULT, TARGETS
+
+_MOST_CHOICES = 4
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A run, and what it was judged against."""
+
+    run: Run
+    oracle: Oracle
+
+    @property
+    def failed(self) -> bool:
+        return not self.run.ok and not self.run.is_open
+
+    @property
+    def doubtful(self) -> list[Output]:
+        return [output for output in self.run.outputs if self.oracle.in_doubt(output)]
 
 
 class File:
@@ -24,13 +46,21 @@ class File:
         self.path, self.module, self.example = path, module, example
         model = read_onnx(path)
         self.signature = onnx.GraphProto(input=calls.file_inputs(model.graph), output=model.graph.output)
+        self.signature.metadata_props.extend(model.graph.metadata_props)
+        self.opset = next((x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), 0)
         made = {entry.key.removeprefix("faithful_ops."): entry.value for entry in model.metadata_props}
         families = tuple(filter(None, made.get("families", "").split(",")))
-        self.options = Options(families, made.get("reference", "opmath"))
+        # Files of the first release record no target, and those of a later one may have a target that we lack.
+        target = made["target"] if made.get("target") in TARGETS else DEFAULT.name
+        self.options = Options(families, made.get("reference", "opmath"), target)
 
     def feeds(self, call: Call) -> list[torch.Tensor]:
         order = calls.input_order(self.signature, self.example.leaves(self.module))
         return calls.feeds(self.signature, order, call.leaves(self.module))
+
+    def has_other_sizes(self, call: Call) -> bool:
+        pairs = zip(self.feeds(call), self.feeds(self.example), strict=True)
+        return any(tensor.shape != example.shape for tensor, example in pairs)
 
     def fits(self, oracle: Oracle) -> bool:
         """Whether the file takes this input, and has the model's outputs."""
@@ -44,22 +74,49 @@ class File:
     def judged(self, oracle: Oracle, outputs: Sequence[torch.Tensor]) -> Iterator[Output]:
         return map(oracle.judge, calls.output_order(self.signature, oracle.results), outputs)
 
-    def runs(self, oracles: Mapping[str, Oracle], provider: str, optimized: bool) -> Iterator[Run]:
-        runner = None
+    def _judge(
+        self, oracle: Oracle, results: list[torch.Tensor], inner: list[torch.Tensor]
+    ) -> tuple[Oracle, list[Output]]:
+        """Eager goes on with the file's eigenvectors and singular vectors, from among its `inner` values."""
+        if not oracle.matrices:
+            return oracle, list(self.judged(oracle, results))
+        tried = []
+        for choice in range(_MOST_CHOICES):
+            vectors = FileVectors([*inner, *results], oracle.matrices, choice)
+            following = Oracle(self.module, oracle.call, oracle.opmath, oracle.tolerance, vectors)
+            tried.append((following, list(self.judged(following, results))))
+            if all(output.ok for output in tried[-1][1]):
+                return tried[-1]
+            if not vectors.has_more:
+                break
+        return tried[0]
+
+    def runs(
+        self, oracles: Mapping[str, Oracle], provider: str, optimized: bool, default_settings: bool = False
+    ) -> Iterator[Judged]:
+        settings: dict[str, Any] = {"optimize": optimized, "arena": False, "default_settings": default_settings}
+        runner = exposed = None
         for label, oracle in oracles.items():
             try:
-                runner = runner or runtime.Runner(self.path, provider, optimize=optimized, arena=False)
+                runner = runner or runtime.Runner(self.path, provider, **settings)
                 calls.output_order(self.signature, oracle.results)
-                results = runner(self.feeds(oracle.call))
+                results, inner = runner(self.feeds(oracle.call)), []
             except Exception as error:
                 message = str(error) if isinstance(error, MismatchError) else places.summary(error)
-                yield Run(label, provider, optimized, (), message, False)
-            else:
-                outputs = tuple(self.judged(oracle, results))
-                yield Run(label, provider, optimized, outputs, None, all(output.ok for output in outputs))
+                yield Judged(Run(label, provider, optimized, (), message, False), oracle)
+                continue
+            if oracle.matrices:
+                # Without the inner values, only vectors among the outputs can be followed.
+                with contextlib.suppress(Exception):
+                    exposed = exposed or runtime.Runner(with_vectors_exposed(self.path), provider, **settings)
+                    inner = exposed(self.feeds(oracle.call))[len(results) :]
+            oracle, outputs = self._judge(oracle, results, inner)
+            yield Judged(Run(label, provider, optimized, tuple(outputs), None, all(o.ok for o in outputs)), oracle)
 
-    def all_runs(self, oracles: Mapping[str, Oracle], providers: Sequence[str]) -> list[Run]:
-        return [run for provider in providers for on in (True, False) for run in self.runs(oracles, provider, on)]
+    def all_runs(self, oracles: Mapping[str, Oracle], providers: Sequence[str]) -> list[Judged]:
+        # OpenVINO's optimisations cannot be turned off.
+        settings = [(name, on) for name in providers for on in (True, False) if on or name != runtime.OPENVINO]
+        return [judged for provider, on in settings for judged in self.runs(oracles, provider, on)]
 
 
 def _median_time(action: Callable[[], Any]) -> float:

@@ -1,8 +1,9 @@
 """`verify`: how close an exported file is to PyTorch, and where it departs."""
 
+import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,13 @@ import torch
 
 from faithful_ops.diagnose import calls, eager, places, runtime
 from faithful_ops.diagnose.calls import Call, Model
-from faithful_ops.diagnose.progress import Show, progress, quietly
-from faithful_ops.diagnose.report.records import Run
+from faithful_ops.diagnose.progress import progress, quietly
 from faithful_ops.diagnose.report.reports import VerifyReport
 from faithful_ops.diagnose.verify import running
-from faithful_ops.diagnose.verify.locate import CannotLocateError, Locator
-from faithful_ops.diagnose.verify.measure import SUSPICIOUS
+from faithful_ops.diagnose.verify.explaining import Explainer
 from faithful_ops.diagnose.verify.oracle import Oracle, Tolerance
-from faithful_ops.diagnose.verify.replay import Replay
-from faithful_ops.diagnose.verify.running import File
+from faithful_ops.diagnose.verify.running import File, Judged
+from faithful_ops.diagnose.verify.sizes import OtherSizes
 from faithful_ops.exporter.inspection import Observation, observe
 from faithful_ops.exporter.options import Families, Options
 
@@ -47,56 +46,43 @@ def _failure(error: Exception) -> str:
     return places.summary(places.root_cause(error))
 
 
-def _noted(report: VerifyReport, note: str) -> VerifyReport:
-    return replace(report, notes=(*report.notes, note))
+def _at_other_sizes(
+    report: VerifyReport, file: File, sizes: OtherSizes, like: Oracle, providers: Sequence[str]
+) -> tuple[VerifyReport, list[Judged]]:
+    oracles: dict[str, Oracle] = {}
+
+    def take(label: str, call: Call) -> None:
+        oracles[label] = Oracle(like.module, call, like.opmath, like.tolerance)
+
+    with quietly():
+        sizes.offer(take)
+    judged = file.all_runs(oracles, providers)
+    stopped = tuple(each.run for each in judged if each.run.error)
+    # The values are made up, and may be worse conditioned than any that the model will meet.
+    noisy = dict.fromkeys(each.run.input for each in judged if each.run.is_open)
+    judged = [each for each in judged if not each.run.error and not each.run.is_open]
+    notes = [] if oracles else ["The file has dynamic axes, but eager took no other size. Pass some in more_inputs."]
+    notes += [f"Too noisy to judge, and left out: {'; '.join(noisy)}."] * bool(noisy)
+    notes += [
+        f"{name} was kept from {least:.0f} to {most:.0f}, as the file records. Pass dynamic_shapes for another range."
+        for name, (least, most) in sizes.limits.items()
+    ]
+    runs = (*report.runs, *(each.run for each in judged))
+    ok = all(run.ok for run in runs)
+    return replace(report, ok=ok, runs=runs, stopped=stopped, notes=(*report.notes, *notes)), judged
 
 
-def _with_fault(
-    report: VerifyReport,
-    file: File,
-    oracles: Mapping[str, Oracle],
-    trace: Callable[[], Observation],
-    always: bool,
-    show: Show,
+def _with_default_settings(
+    report: VerifyReport, file: File, oracles: Mapping[str, Oracle], providers: Sequence[str]
 ) -> VerifyReport:
-    """Run the ops one by one if a run failed, or if its noise could hide a fault."""
-
-    def in_doubt(run: Run) -> bool:
-        return any(oracles[run.input].in_doubt(output) for output in run.outputs)
-
-    runs = [run for run in report.runs if file.fits(oracles[run.input]) and not oracles[run.input].is_random]
-    # A fault that shows without the runtime's optimisations is the simpler one to find.
-    run = min(runs, key=lambda run: (run.ok, run.ok and not in_doubt(run), run.optimized), default=None)
-    if run is None or (run.ok and not in_doubt(run) and not always):
-        return report
-    oracle = oracles[run.input]
-
-    def holds(outputs: list[torch.Tensor]) -> bool:
-        judged = file.judged(oracle, outputs)
-        return all(output.ok and not (run.ok and (output.excess or 0) > SUSPICIOUS) for output in judged)
-
-    try:
-        show("Tracing the model")
-        seen = trace()
-        if seen.decomposed is None or seen.graph is None:
-            raise CannotLocateError("the model does not trace")
-        replay = Replay(seen.decomposed, seen.graph, oracle.opmath)
-        with torch.random.fork_rng(()):
-            locator = Locator(onnx.load(file.path, format="protobuf"), replay, oracle.call.cloned(), run, holds)
-            fault, steps = locator.locate(show)
-    except Exception as error:  # the verdict on the outputs stands
-        reason = str(error) if isinstance(error, CannotLocateError) else _failure(error)
-        return _noted(report, f"{'The ops cannot be run one by one' if run.ok else 'No op can be named'}: {reason}.")
-    report = replace(report, steps=tuple(steps))
-    if not run.ok:
-        note = "No op alone has more than PyTorch's own noise: small errors add up, or flip a comparison or a rounding."
-        return replace(report, fault=fault) if fault else _noted(report, note)
-    if fault is None or not in_doubt(run):
-        return report
-    problem = f"near the noise, but moved by a fault in {fault.op}"
-    outputs = tuple(replace(o, ok=False, problem=problem) if oracle.in_doubt(o) else o for o in run.outputs)
-    runs = [replace(run, outputs=outputs, ok=False) if other is run else other for other in report.runs]
-    return replace(report, ok=False, fault=fault, runs=tuple(runs))
+    """The verdict needs float32 in full, and users get what the provider does when it is told nothing."""
+    for provider in filter(runtime.FULL_PRECISION.__contains__, providers):
+        runs = [judged.run for judged in file.runs(oracles, provider, True, default_settings=True)]
+        settings = ", ".join(f"{key}={value}" for key, value in runtime.FULL_PRECISION[provider].items())
+        note = f"The verdict is for {provider} with {settings}. With its default settings the outputs are further off."
+        notes = [note] * (report.ok and not all(run.ok for run in runs))
+        report = replace(report, default_settings=(*report.default_settings, *runs), notes=(*report.notes, *notes))
+    return report
 
 
 def verify(
@@ -107,6 +93,7 @@ def verify(
     program: "torch.onnx.ONNXProgram | onnx.ModelProto | str | os.PathLike[str] | None" = None,
     dynamic_shapes: Any = None,
     more_inputs: Iterable[Any] = (),
+    other_sizes: bool = True,
     providers: str | Sequence[str] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -116,6 +103,7 @@ def verify(
     only: Families = None,
     skip: Families = None,
     reference: str = "opmath",
+    target: str = "cpu",
     **export_options: Any,
 ) -> VerifyReport:
     """Export the model, run the file, and judge it against eager and a float64 run.
@@ -127,7 +115,8 @@ def verify(
         program: An export to judge in place of a new one: an ONNXProgram, or the path of a file.
         dynamic_shapes: As for `torch.onnx.export`.
         more_inputs: Further inputs. Each is a tuple of arguments, a dict of keyword arguments, or a pair of both.
-        providers: "cpu" (the default), "cuda", or ONNX Runtime's full names. A missing one raises.
+        other_sizes: With dynamic axes, also try larger, odd and smaller sizes and 1, built from the example.
+        providers: "cpu" (the default), "cuda", "webgpu", "openvino", or ONNX Runtime's names. A missing one raises.
         rtol: With `atol`, a tolerance against eager in place of the default verdict. The one left out is 0.
         atol: See `rtol`.
         compare_stock: Also judge the stock exporter's file. It has no part in the verdict.
@@ -136,9 +125,10 @@ def verify(
         only: As for `register`. `only=[]` is the stock exporter.
         skip: As for `register`.
         reference: As for `register`.
+        target: As for `register`. A given `program` has its own.
         export_options: Passed to `torch.onnx.export`, such as `opset_version`.
     """
-    options, module = Options.parse(only, skip, reference), calls.as_module(model)
+    options, module = Options.parse(only, skip, reference, target), calls.as_module(model)
     names = [providers] if isinstance(providers, str) else providers or ["cpu"]
     providers = list(dict.fromkeys(map(runtime.provider_name, names)))
     for provider in providers:
@@ -157,10 +147,13 @@ def verify(
         seen = None
         if program is None:
             show("Exporting")
+            # A cache that the model fills on its first call must get real tensors, and not the trace's.
+            with contextlib.suppress(Exception):
+                eager.run(module, example)
             seen = _export(model, example, options, dynamic_shapes=dynamic_shapes, **export_options)
             if seen.error is not None:
                 advice = "faithful_ops.check lists everything that blocks the export."
-                return VerifyReport(title, False, (advice,), error=_failure(seen.error))
+                return VerifyReport(title, False, (), error=_failure(seen.error), advice=advice)
             path, seen.program = _saved(seen.program, Path(folder, "model.onnx")), None
         else:
             path = _saved(program, Path(folder, "model.onnx"))
@@ -172,33 +165,43 @@ def verify(
             return calls.dynamic_shapes_of(file.signature, module, example.cloned())
 
         def trace() -> Observation:
+            # The opset decides which ops stay whole, and so the names of the values.
+            opset = {"opset_version": export_options.get("opset_version") or file.opset}
             return seen or _export(
-                model, example, file.options, translate=False, dynamic_shapes=shapes(), **export_options
+                model, example, file.options, translate=False, dynamic_shapes=shapes(), **export_options | opset
             )
 
         show("Running PyTorch")
         opmath = "arithmetic" in file.options and file.options.reference == "opmath"
         oracles = {label: Oracle(module, call, opmath, tolerance) for label, call in inputs.items()}
-        notes = list(dict.fromkeys(note for oracle in oracles.values() for note in oracle.notes))
-        if len(inputs) == 1 and calls.has_dynamic_axis(file.signature):
-            notes.append("The file has dynamic axes, but ran at one size only. Pass other sizes in more_inputs.")
+        notes = tuple(dict.fromkeys(note for oracle in oracles.values() for note in oracle.notes))
         show("Running the file")
-        runs, stock, timings = file.all_runs(oracles, providers), [], []
+        judged = file.all_runs(oracles, providers)
+        runs = tuple(each.run for each in judged)
+        report = VerifyReport(title, all(run.ok for run in runs), notes, runs, target=file.options.target)
+        if program is not None:
+            report = Explainer(file, judged, trace, show).with_weights(report)
+        if report.ok and other_sizes and calls.has_dynamic_axis(file.signature):
+            show("Trying other sizes")
+            sizes = OtherSizes(file.signature, model, module, example, dynamic_shapes)
+            report, more = _at_other_sizes(report, file, sizes, oracles["example"], providers)
+            judged += more
+        report = _with_default_settings(report, file, oracles, providers)
+
         timed = {} if any(run.error for run in runs if run.input == "example") else {"this file": file}
         if compare_stock or timing:
             show("Exporting with the stock exporter")
             other = _export(model, example, _STOCK, dynamic_shapes=shapes(), **export_options)
             if other.error is not None:
-                notes.append(f"The stock exporter fails: {_failure(other.error)}")
+                report = replace(report, notes=(*report.notes, f"The stock exporter fails: {_failure(other.error)}"))
             else:
                 stock_file = File(_saved(other.program, Path(folder, "stock.onnx")), module, example)
-                stock = stock_file.all_runs(oracles, providers)
+                every = oracles | {each.run.input: each.oracle for each in judged if not each.oracle.vectors}
+                stock = tuple(each.run for each in stock_file.all_runs(every, providers))
+                report = replace(report, stock=stock if compare_stock else ())
                 if not any(run.error for run in stock if run.input == "example"):
                     timed = {"stock": stock_file, **timed}
         if timing:
             show("Timing")
-            timings = running.timings(timed, module, example, providers)
-        ok = all(run.ok for run in runs)
-        stock = stock if compare_stock else []
-        report = VerifyReport(title, ok, tuple(notes), tuple(runs), stock=tuple(stock), timings=tuple(timings))
-        return _with_fault(report, file, oracles, trace, every_op, show)
+            report = replace(report, timings=tuple(running.timings(timed, module, example, providers)))
+        return report if report.weights else Explainer(file, judged, trace, show).with_cause(report, every_op)

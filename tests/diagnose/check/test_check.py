@@ -43,10 +43,10 @@ def test_the_users_own_translation_counts():
 
 
 def test_every_uncovered_complex_op_is_listed():
-    model, z = Apply(lambda z: torch.linalg.eigvals(z).exp() + torch.linalg.svdvals(z)), torch.randn(3, 3).cfloat()
-    report = faithful_ops.check(model, z)
-    assert [problem.op for problem in report.problems] == ["aten::linalg_eig", "aten::_linalg_svd"]
-    assert all("complex" in problem.message for problem in report.problems)
+    model = Apply(lambda z: torch.linalg.eigvals(z).exp() + torch.linalg.ldl_factor_ex(z)[0])
+    report = faithful_ops.check(model, torch.randn(3, 3).cfloat())
+    assert [problem.op for problem in report.problems] == ["aten::linalg_eig", "aten::linalg_ldl_factor_ex"]
+    assert all(problem.kind == "translation" and problem.advice for problem in report.problems)
     assert "aten::exp" in [finding.op for finding in report.replacements]
 
 
@@ -85,6 +85,21 @@ def test_cuda_lists_what_will_run_on_the_cpu():
     ours = faithful_ops.check(model, args, provider="cuda", dynamic_shapes=({0: Dim.AUTO},))
     assert ours.ok
     assert "onnxruntime-gpu 1." in ours.notes[0]
+
+
+def test_cuda_notes_a_file_for_another_target_and_its_cost():
+    model, x = Apply(lambda x: torch.fft.rfft(x).abs()), torch.randn(2, 400)
+    (note,) = faithful_ops.check(model, x, provider="cuda").notes[1:]
+    assert all(words in note for words in ('made for target="cpu"', 'target="cuda"', "TF32, rounds"))
+    assert not faithful_ops.check(model, x, provider="cuda", target="cuda").notes[1:]
+
+
+def test_cuda_takes_at_most_eight_axes():
+    model, z = Apply(lambda z: z.transpose(0, 2)[..., 1:]), torch.randn([2] * 9)
+    report = faithful_ops.check(model, z, provider="cuda", only=[])
+    assert [problem.message.split()[1] for problem in report.problems] == ["Transpose", "Slice"]
+    assert all("at most 8 axes" in problem.message for problem in report.problems)
+    assert faithful_ops.check(model, z, provider="cuda", target="cuda").ok
 
 
 def test_nodes_inside_a_branch_are_checked():

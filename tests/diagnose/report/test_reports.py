@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import faithful_ops
-from faithful_ops.diagnose import Place, Step, VerifyReport
+from faithful_ops.diagnose import CheckReport, Finding, Place, Run, Step, VerifyReport
 from tests.diagnose import models
 from tests.diagnose.models import line_of
 
@@ -38,6 +38,19 @@ def test_the_text_names_the_op_and_the_line():
     assert "aten::add.Tensor at " in str(failed()).splitlines()[1]
     assert f"{line_of('epsilon')} in middle.suspect" in str(failed())
     assert "float32[2, 50, 8]" in str(failed())
+
+
+def test_the_terminal_says_each_thing_once():
+    lines = str(failed()).splitlines()
+    assert [line.split()[0] for line in lines[:4]] == ["verify", "First", "It", "What"]
+    for words in ("aten::add.Tensor", line_of("epsilon"), "float32[2, 50, 8]", "What to do"):
+        assert str(failed()).count(words) == 1
+    runs = tuple(Run(name, "CPU", on, (), "no kernel for Cos", False) for name in "ab" for on in (True, False))
+    assert str(VerifyReport("Net", False, (), runs)).count("no kernel for Cos") == 1
+    problems = tuple(
+        Finding("translation", op, "no translation", "Write it anew.", 1, ()) for op in ("aten::a", "aten::b")
+    )
+    assert str(CheckReport("Net", False, (), "CPU", problems, ())).count("Write it anew") == 1
 
 
 def test_json_is_strict():

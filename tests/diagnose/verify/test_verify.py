@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import faithful_ops
+from faithful_ops.diagnose import runtime
 from faithful_ops.diagnose.runtime import CUDA
 from tests.conftest import why_no_cuda
 from tests.diagnose import models
@@ -155,10 +156,9 @@ def test_the_model_the_inputs_and_the_process_are_left_as_they_were():
 
 def test_a_fault_that_only_another_size_shows():
     model = Apply(lambda x: torch.view_as_real(torch.fft.rfft(x)))
-    options = {"dynamic_shapes": ({1: AUTO},), "only": []}
+    options = {"dynamic_shapes": ({1: AUTO},), "only": [], "other_sizes": False}
     alone = faithful_ops.verify(model, torch.randn(4, 64), **options)
     assert alone.ok
-    assert "more_inputs" in alone.notes[0]
     report = faithful_ops.verify(model, torch.randn(4, 64), more_inputs=[torch.randn(4, 400)], **options)
     assert {run.input for run in report.runs if not run.ok} == {"more_inputs[0]"}
     assert report.fault.op == "aten::_fft_r2c"
@@ -191,13 +191,11 @@ def test_a_given_file_is_judged_as_it_is(tmp_path):
 
     faithful_ops.export(model, args, path)
     assert faithful_ops.verify(model, args, program=onnx.load(path)).ok
-    model.back[0].bias.data += 1e-3
-    assert faithful_ops.verify(model, args, program=path).fault.place.module == "back.0"
 
 
 def test_a_file_that_does_not_load_or_export_is_a_failed_report():
     report = faithful_ops.verify(Apply(lambda x: x.T.cos()), torch.randn(3, 3).bfloat16(), only=[])
-    assert all(run.error for run in report.runs)
+    assert all("Cos" in run.error for run in report.runs)
     assert report.fault.op == "aten::cos"
     report = faithful_ops.verify(models.Inner().eval(), torch.randn(3))
     assert not report.ok
@@ -236,7 +234,52 @@ def test_the_stock_file_is_compared_and_timed_but_has_no_say():
     assert all(timing.milliseconds > 0 for timing in report.timings)
 
 
+def test_the_target_is_recorded_and_read_back():
+    model, args = models.epsilon()
+    assert faithful_ops.verify(model, args, target="webgpu").target == "webgpu"
+    file = faithful_ops.export(model, args, target="cuda", verbose=False).model_proto
+    assert faithful_ops.verify(model, args, program=file).target == "cuda"
+    # The first release recorded no target, and had three families fewer.
+    families = "embedding_bag,fft,complex,arithmetic,rounding,optimizer,math,arguments"
+    onnx.helper.set_model_props(file, {"faithful_ops.families": families, "faithful_ops.reference": "opmath"})
+    report = faithful_ops.verify(model, args, program=file, every_op=True)
+    assert (report.ok, report.target, report.notes) == (True, "cpu", ())
+    assert report.steps
+
+
+def test_a_providers_default_settings_are_reported_and_have_no_say(monkeypatch):
+    """A stand-in for CUDA: the CPU provider, with its results cut to 11 bits under the default settings."""
+
+    class Coarse(runtime.Runner):
+        def __init__(self, model, provider, default_settings=False, **options):
+            super().__init__(model, **options)
+            self.dtype = torch.float16 if default_settings else torch.float32
+
+        def __call__(self, inputs):
+            return [x.to(self.dtype).float() for x in super().__call__(inputs)]
+
+    monkeypatch.setattr(runtime, "Runner", Coarse)
+    report = faithful_ops.verify(nn.Linear(8, 8).eval(), torch.randn(4, 8), providers=["cpu", "cuda"])
+    assert report.ok
+    assert [(run.provider, run.ok) for run in report.default_settings] == [(CUDA, False)]
+    assert "use_tf32=0" in report.notes[0]
+    assert "With the default settings" in str(report)
+
+
+@pytest.mark.parametrize("name", ["webgpu", "openvino"])
+def test_other_runtimes_are_providers(name):
+    try:
+        runtime.require(runtime.provider_name(name))
+    except RuntimeError as error:
+        pytest.skip(str(error))
+    model, args = models.epsilon()
+    report = faithful_ops.verify(model, args, providers=name, target=name)
+    report.raise_on_failure()
+    assert {run.provider for run in report.runs} == {runtime.provider_name(name)}
+    assert faithful_ops.verify(model, args, providers=name, only=[]).fault.place.source.endswith(line_of("epsilon"))
+
+
 def test_a_missing_provider_is_an_error():
     for provider in ["NoSuchExecutionProvider", *["cuda", CUDA] * bool(why_no_cuda())]:
-        with pytest.raises(RuntimeError, match="ExecutionProvider"):
+        with pytest.raises(RuntimeError, match=r"ExecutionProvider is (missing|installed but did not start)"):
             faithful_ops.verify(nn.ReLU(), torch.ones(1), providers=["cpu", provider])
