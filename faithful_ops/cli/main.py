@@ -15,11 +15,14 @@ from rich.console import Console
 
 import faithful_ops
 from faithful_ops.catalogue import FAMILIES
+from faithful_ops.cli import writing
 from faithful_ops.diagnose import calls, files, places
 from faithful_ops.diagnose.progress import progress, quietly
 from faithful_ops.diagnose.report import outline, terminal
+from faithful_ops.diagnose.sensitive import sensitive_nodes
 from faithful_ops.exporter.inspection import observe
 from faithful_ops.exporter.options import REFERENCES, Options
+from faithful_ops.targets import DEFAULT, TARGETS
 
 HOLDS, PROBLEMS, COULD_NOT_RUN = 0, 1, 2
 
@@ -32,7 +35,7 @@ def _families(text: str) -> list[str]:
 
 
 def _options(given: argparse.Namespace) -> dict[str, Any]:
-    options = {"only": given.only, "skip": given.skip, "reference": given.reference}
+    options = {"only": given.only, "skip": given.skip, "reference": given.reference, "target": given.target}
     Options.parse(**options)
     return options
 
@@ -49,32 +52,44 @@ def _complain(message: str) -> None:
 
 def _export(given: argparse.Namespace) -> int:
     options = Options.parse(**_options(given))
-    source = Path(given.model if Path(given.model).exists() else given.model.rpartition(":")[0] or given.model)
-    target = files.writable(given.output or Path(f"{source.stem}.onnx"))
-    if target.exists() and source.exists() and target.samefile(source):
-        raise files.BadFileError(f"{target} is the model itself. Name another file with -o.")
-    loaded = files.read_model(given.model)
-    call = calls.example_call(loaded["model"], loaded.get("args", ()), loaded.get("kwargs"))
-    with progress() as show, quietly():
-        show("Exporting")
-        shapes = loaded.get("dynamic_shapes")
-        seen = observe(
-            loaded["model"], call.args, call.kwargs, options, dynamic_shapes=shapes, opset_version=given.opset
-        )
+    source = files.model_file(given.model)
+    name = f"{source.stem}.onnx"
+    path = writing.destination(name if given.output is None else given.output, [(source, "the model itself")], name)
+    # The file may be standard output, so nothing else goes there.
+    with contextlib.redirect_stdout(sys.stderr):
+        loaded = files.read_model(given.model)
+        call = calls.example_call(loaded["model"], loaded.get("args", ()), loaded.get("kwargs"))
+        settings = {"dynamic_shapes": loaded.get("dynamic_shapes"), "opset_version": given.opset}
+        with progress() as show, quietly():
+            show("Exporting")
+            seen = observe(loaded["model"], call.args, call.kwargs, options, **settings)
     if seen.program is None:
         cause = places.root_cause(seen.error or Exception())
         _complain(f"the export fails ({places.summary(cause)}). `faithful-ops check` lists every blocker.")
         return PROBLEMS
-    files.save_whole(seen.program, target)
-    print(f"Wrote {target}")
+    writing.save_whole(seen.program, path)
+    print(f"Wrote {path}", file=sys.stdout if path.is_file() else sys.stderr)
     return HOLDS
+
+
+def _check_files(given: argparse.Namespace) -> None:
+    taken = [(files.model_file(given.model), "the model itself")]
+    if judged := getattr(given, "onnx", None):
+        taken.append((judged, "the file to judge"))
+        model = files.read_onnx(judged)
+        taken += [(data, "where the file to judge keeps its weights") for data in files.weight_files(model, judged)]
+        if given.opset not in (None, *(entry.version for entry in model.opset_import if not entry.domain)):
+            raise files.BadFileError(f"{judged} does not have opset {given.opset}. Leave out --opset with --onnx.")
+    if given.json == given.html == "-":
+        raise files.BadFileError("--json and --html cannot both go to standard output.")
+    for text in (given.json, given.html):
+        if text not in (None, "-"):
+            taken.append((writing.destination(text, taken), "the JSON report"))
 
 
 def _report(given: argparse.Namespace) -> int:
     options = {**_options(given), "opset_version": given.opset}
-    for path in (given.json, given.html):
-        if path not in (None, Path("-")):
-            files.writable(path)
+    _check_files(given)
     # What the model prints must not mix with the report.
     with contextlib.redirect_stdout(sys.stderr):
         if given.command == "check":
@@ -82,17 +97,19 @@ def _report(given: argparse.Namespace) -> int:
             loaded.pop("more_inputs", None)
             report: Any = check(**loaded, provider=given.provider, **options)
         else:
-            options |= {name: getattr(given, name) for name in ("rtol", "atol", "compare_stock", "timing")}
+            options |= {
+                name: getattr(given, name) for name in ("rtol", "atol", "compare_stock", "timing", "other_sizes")
+            }
             verify, loaded = faithful_ops.verify, files.read_model(given.model)
             report = verify(
                 **loaded, program=given.onnx, providers=given.provider, every_op=bool(given.html), **options
             )
     for path, render in ((given.json, report.to_json), (given.html, report.to_html)):
-        if path == Path("-"):
+        if path == "-":
             print(render())
         elif path is not None:
-            path.write_text(render(), encoding="utf-8")
-    if Path("-") not in (given.json, given.html):
+            Path(path).write_text(render(), encoding="utf-8")
+    if "-" not in (given.json, given.html):
         _show(report)
     return HOLDS if report.ok else PROBLEMS
 
@@ -104,6 +121,13 @@ def _kernels(given: argparse.Namespace) -> int:
         print(json.dumps(rows, indent=2))
     else:
         _show(terminal.drawn(outline.Table("Kernels", columns, [outline.Row(list(row.values())) for row in rows])))
+    return HOLDS
+
+
+def _sensitive_nodes(given: argparse.Namespace) -> int:
+    names = sensitive_nodes(given.file)
+    for line in [json.dumps(names, indent=2)] if given.json else (terminal.plain(name).plain for name in names):
+        print(line)
     return HOLDS
 
 
@@ -141,14 +165,15 @@ def _parser() -> argparse.ArgumentParser:
     families.add_argument("--skip", **listed, help="families to leave to the stock exporter")
     overrides = _Parser(add_help=False, parents=[families])
     overrides.add_argument("--reference", choices=REFERENCES, default="opmath", help="whose half-precision scalars")
+    overrides.add_argument("--target", choices=TARGETS, default=DEFAULT.name, help="who will run the file")
     model = _Parser(add_help=False, parents=[overrides])
     model.add_argument(
         "model", metavar="MODEL", help="a .pt2 from torch.export.save, or file.py:function, which returns (model, args)"
     )
-    model.add_argument("--opset", type=int, help="the ONNX opset")
+    model.add_argument("--opset", type=int, help="the ONNX opset; one that cannot be had is refused")
     report = _Parser(add_help=False, parents=[model])
-    report.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON; - is standard output")
-    report.add_argument("--html", type=Path, metavar="FILE", help="write the report as one HTML page")
+    report.add_argument("--json", metavar="FILE", help="write the report as JSON; - is standard output")
+    report.add_argument("--html", metavar="FILE", help="write the report as one HTML page")
 
     epilog = f"{_RUNS_CODE} {_EXIT_CODES}"
     parser = _Parser(prog="faithful-ops", description=faithful_ops.__doc__, epilog=epilog)
@@ -161,18 +186,22 @@ def _parser() -> argparse.ArgumentParser:
         return added.add_argument
 
     add = command("export", _export, "write a faithful ONNX file", model, epilog=epilog)
-    add("-o", "--output", type=Path, metavar="FILE", help="the default is the model's name with .onnx")
+    add("-o", "--output", metavar="FILE", help="a file or a folder; the default is the model's name with .onnx")
     add = command("check", _report, "list everything that would block an export", report, epilog=epilog)
     add("--provider", default="cpu", help="cpu (the default) or cuda, which needs no GPU")
     add = command("verify", _report, "compare the exported file with PyTorch", report, epilog=epilog)
     add("--onnx", type=Path, metavar="FILE", help="judge this file in place of a new export")
-    add("--provider", action="append", help="cpu (the default), cuda or a full name; may be repeated")
+    add("--provider", action="append", help="cpu (the default), cuda, webgpu or openvino; may be repeated")
+    add("--no-other-sizes", dest="other_sizes", action="store_false", help="run only the sizes that are given")
     add("--rtol", type=float, help="a relative tolerance in place of the default verdict")
     add("--atol", type=float, help="an absolute tolerance in place of the default verdict")
     add("--compare-stock", action="store_true", help="also judge the stock exporter's file")
     add("--timing", action="store_true", help="time eager, the stock file and this one")
     add = command("kernels", _kernels, "list the ops that faithful_ops replaces", families)
     add("--json", action="store_true", help="print the list as JSON")
+    add = command("sensitive-nodes", _sensitive_nodes, "list the nodes to keep out of quantisation and float16")
+    add("file", type=Path, metavar="FILE", help="an exported ONNX file")
+    add("--json", action="store_true", help="print the names as a JSON list")
     add = command("run", None, "run a Python script with faithful_ops registered", overrides)
     add("script", nargs=argparse.PARSER, metavar="SCRIPT", help="the script, then its own arguments")
     add = command("lift", _lift, "print one kernel as a module in torchlib's form")

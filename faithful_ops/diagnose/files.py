@@ -3,11 +3,10 @@
 import importlib.machinery
 import importlib.util
 import itertools
-import os
 import re
 import sys
-import tempfile
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +21,7 @@ from faithful_ops.diagnose.progress import quietly
 
 _KINDS = "A model is a .pt2 file from torch.export.save, or file.py:function."
 _RETURNS = "(model, args), (model, args, kwargs), or a dict of model, args, kwargs, dynamic_shapes and more_inputs"
+_FUNCTION = re.compile(r"(.+):(\w+)(?:\(\))?")
 _KEYS = {"model", "args", "kwargs", "dynamic_shapes", "more_inputs"}
 
 
@@ -43,12 +43,33 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if not model.graph.output or not model.opset_import:
         raise BadFileError(f"{path} is not an ONNX file, or is cut short.")
+    for data, end in weight_files(model, path).items():
+        if not data.is_file() or data.stat().st_size < end:
+            raise BadFileError(f"{path} keeps its weights in {data}, which is missing or cut short.")
+    return model
+
+
+def weight_files(model: onnx.ModelProto, path: Path) -> dict[Path, int]:
+    """The other files that hold a model's weights, and how many bytes each must have."""
+    found: dict[Path, int] = {}
     for tensor in model.graph.initializer:
         if stored := {entry.key: entry.value for entry in tensor.external_data}:
-            data = path.parent / stored["location"]
-            if not data.is_file() or data.stat().st_size < int(stored.get("offset", 0)) + int(stored.get("length", 0)):
-                raise BadFileError(f"{path} keeps its weights in {data}, which is missing or cut short.")
-    return model
+            data, end = path.parent / stored["location"], int(stored.get("offset", 0)) + int(stored.get("length", 0))
+            found[data] = max(found.get(data, 0), end)
+    return found
+
+
+def _require_intact(archive: zipfile.ZipFile, path: Path) -> None:
+    """torch does not look at the checksums, and would load weights with a flipped bit."""
+    # After `set_crc32_options(False)`, torch writes none.
+    if not any(member.CRC for member in archive.infolist()):
+        return
+    try:
+        damaged = archive.testzip()
+    except (RuntimeError, EOFError, ValueError, OSError, zlib.error):  # the bit may be one of a header
+        damaged = "a header"
+    if damaged:
+        raise BadFileError(f"{path} is damaged: {damaged} does not match its checksum. Copy or save it again.")
 
 
 def _read_program(path: Path) -> torch.export.ExportedProgram:
@@ -57,11 +78,12 @@ def _read_program(path: Path) -> torch.export.ExportedProgram:
             hint = " To judge an ONNX file, give it to verify as --onnx." if path.suffix.lower() == ".onnx" else ""
             raise BadFileError(f"{path} is not a saved program. {_KINDS}{hint}")
         try:
-            names = zipfile.ZipFile(file).namelist()
-        except zipfile.BadZipFile:
+            names = (archive := zipfile.ZipFile(file)).namelist()
+        except (zipfile.BadZipFile, NotImplementedError, ValueError):
             raise BadFileError(f"{path} is cut short or damaged.") from None
         if not any(name.endswith(("archive_format", "serialized_exported_program.json")) for name in names):
             raise BadFileError(f"{path} is not from torch.export.save, though it may be from torch.save. {_KINDS}")
+        _require_intact(archive, path)
         file.seek(0)
         try:
             with quietly():
@@ -104,9 +126,15 @@ def _call(path: Path, name: str) -> Any:
     raise BadFileError(f"{path} has no function named {name}.")
 
 
+def model_file(spec: str) -> Path:
+    """The file that a command line's MODEL is read from."""
+    named = _FUNCTION.fullmatch(spec)
+    return Path(spec if named is None or Path(spec).exists() else named[1])
+
+
 def read_model(spec: str) -> dict[str, Any]:
     """The arguments of `verify` that a command line's MODEL stands for."""
-    named = re.fullmatch(r"(.+):(\w+)(?:\(\))?", spec)
+    named = _FUNCTION.fullmatch(spec)
     if named is None or Path(spec).exists():
         if spec.rstrip(":").lower().endswith(".py"):
             path = existing(Path(spec.rstrip(":")))
@@ -125,22 +153,3 @@ def read_model(spec: str) -> dict[str, Any]:
     ):
         raise BadFileError(f"{spec} must return {_RETURNS}.")
     return dict(result)
-
-
-def writable(path: Path) -> Path:
-    """Say before the work, not after it, that its result has nowhere to go."""
-    if path.is_dir() or not path.parent.is_dir():
-        raise BadFileError(
-            f"Cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}."
-        )
-    return path
-
-
-def save_whole(program: "torch.onnx.ONNXProgram", path: Path) -> None:
-    """Write beside the target and then rename, so that a failure leaves the old file as it was."""
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".faithful-ops-") as folder:
-        program.save(Path(folder, path.name), external_data=False)
-        # Past 2 GB the weights are a second file, which goes first.
-        for written in sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name):
-            os.replace(written, path.with_name(written.name))

@@ -1,6 +1,13 @@
+import functools
+import io
 import json
+import os
+import re
+import stat
 import subprocess
 import sys
+import threading
+import zipfile
 from pathlib import Path
 
 import onnx
@@ -31,9 +38,25 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     Path("net.py").write_text(SOURCE, encoding="utf-8")
 
 
+@functools.cache
+def program_bytes():
+    program = torch.export.export(*models.epsilon(), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    torch.export.save(program, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
 def saved(path="net.pt2"):
-    torch.export.save(torch.export.export(*models.epsilon(), dynamic_shapes=({0: torch.export.Dim.AUTO},)), path)
+    Path(path).write_bytes(program_bytes())
     return path
+
+
+def with_a_flipped_bit():
+    """In the middle of the largest weight."""
+    data, archive = bytearray(program_bytes()), zipfile.ZipFile(io.BytesIO(program_bytes()))
+    weights = [m for m in archive.infolist() if re.search("weight|state_dict", m.filename) and "json" not in m.filename]
+    member = max(weights, key=lambda m: m.file_size)
+    data[data.index(archive.read(member)) + member.file_size // 2] ^= 1
+    return data
 
 
 def python(*arguments):
@@ -51,6 +74,7 @@ def test_exit_codes_and_reports(capsys):
     assert json.loads(capsys.readouterr().out)["fault"]["place"]["source"].endswith("net.py:5")
     assert main(["check", "net.py:build", "--provider", "cuda"]) == 0
     assert main(["verify", "net.py:build", "--provider", "NoSuchExecutionProvider"]) == 2
+    assert "NoSuchExecutionProvider is missing" in capsys.readouterr().err
 
 
 def test_a_saved_program_is_exported_checked_and_verified(capsys):
@@ -62,10 +86,11 @@ def test_a_saved_program_is_exported_checked_and_verified(capsys):
     assert main(["verify", "net.pt2"]) == 0
 
 
-def test_a_failed_export_leaves_the_old_file(monkeypatch):
+def test_a_failed_export_leaves_the_old_file(monkeypatch, capsys):
     Path("out.onnx").write_text("old")
     Path("bad.py").write_text("from tests.diagnose.models import blocked")
     assert main(["export", "bad.py:blocked", "-o", "out.onnx"]) == 1
+    assert "the export fails" in capsys.readouterr().err
 
     def disk_fills(self, path, **_):
         Path(path).write_text("half a fi")
@@ -73,6 +98,7 @@ def test_a_failed_export_leaves_the_old_file(monkeypatch):
 
     monkeypatch.setattr(torch.onnx.ONNXProgram, "save", disk_fills)
     assert main(["export", "net.py:build", "-o", "out.onnx"]) == 2
+    assert "No space left on device" in capsys.readouterr().err
     assert Path("out.onnx").read_text() == "old"
     assert {path.name for path in Path().iterdir()} - {"__pycache__"} == {"net.py", "bad.py", "out.onnx"}
 
@@ -80,13 +106,18 @@ def test_a_failed_export_leaves_the_old_file(monkeypatch):
 def test_each_bad_input_gets_one_clear_line(capsys):
     Path("cut.pt2").write_bytes(Path(saved()).read_bytes()[:5000])
     Path("empty.pt2").touch()
+    Path("flipped.pt2").write_bytes(with_a_flipped_bit())
+    Path("link.pt2").symlink_to("net.pt2")
+    os.link("net.py", "twin.py")
+    Path("dangling.onnx").symlink_to("nothing.onnx")
+    faithful_ops.export(*models.epsilon(), "whole.onnx", external_data=True, verbose=False)
     torch.save({"weight": torch.ones(1)}, "weights.pt")
-    faithful_ops.export(*models.epsilon(), "apart.onnx", external_data=True, verbose=False)
+    Path("apart.onnx").write_bytes(Path("whole.onnx").read_bytes().replace(b"whole.onnx.data", b"apart.onnx.data"))
     Path("cut.onnx").write_bytes(Path("apart.onnx").read_bytes()[:500])
-    Path("apart.onnx.data").unlink()
     Path("broken.py").write_text("def build(:\n")
     Path("odd.py").write_text("def raises():\n    return {}['key']\ndef number():\n    return 3\n")
     Path("wide.py").write_text(SOURCE, encoding="utf-16")
+    before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
     for arguments, expected in [
         ("check missing.pt2", "missing.pt2: no such file"),
         ("check missing.py:build", "missing.py: no such file"),
@@ -106,6 +137,23 @@ def test_each_bad_input_gets_one_clear_line(capsys):
         ("verify net.pt2 --onnx apart.onnx", "apart.onnx.data, which is missing"),
         ("export net.pt2 -o net.pt2", "the model itself"),
         ("export net.pt2 -o nowhere/net.onnx", "its folder does not exist"),
+        ("export net.py:build -o twin.py", "the model itself"),
+        ("export net.pt2 -o newdir/", "no such folder"),
+        ("export net.pt2 -o dangling.onnx", "a link to a file that does not exist"),
+        ("check net.py:build --json net.py", "the model itself"),
+        ("check net.pt2 --html link.pt2", "the model itself"),
+        ("check net.pt2 --json newdir/", "no such folder"),
+        ("check net.pt2 --json report --html ./report", "the JSON report"),
+        ("check net.pt2 --json - --html -", "both go to standard output"),
+        ("verify net.pt2 --onnx whole.onnx --json whole.onnx", "the file to judge"),
+        ("verify net.pt2 --onnx whole.onnx --html whole.onnx.data", "keeps its weights"),
+        ("verify net.pt2 --onnx whole.onnx --opset 17", "does not have opset 17"),
+        ("export flipped.pt2", "does not match its checksum"),
+        ("export net.pt2 --opset 0", "no opset 0"),
+        ("check net.pt2 --opset 99", "no opset 99"),
+        ("verify net.pt2 --opset -1", "no opset -1"),
+        ("export net.pt2 --opset 17", "cannot bring this model to opset 17"),
+        ("sensitive-nodes net.pt2", "net.pt2 is not an ONNX file"),
         ("kernels --only ftt", "unknown family, 'ftt'"),
         ("run missing.py", "missing.py: no such file"),
         ("lift aten::nothing", "aten::nothing"),
@@ -114,7 +162,42 @@ def test_each_bad_input_gets_one_clear_line(capsys):
         assert main(arguments.split()) == 2, arguments
         out, err = capsys.readouterr()
         assert (out, err.count("\n")) == ("", 1), arguments
-        assert expected in err
+        assert expected in err, arguments
+    assert before == {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize("opset", [17, 21])
+def test_the_opset_and_the_target_are_delivered(opset):
+    assert main(["export", "net.py:build", "--opset", str(opset), "--target", "cuda"]) == 0
+    onnx.checker.check_model(model := onnx.load("net.onnx"), full_check=True)
+    assert model.opset_import[0].version == opset
+    assert {entry.key: entry.value for entry in model.metadata_props}["faithful_ops.target"] == "cuda"
+
+
+def test_export_writes_as_cp_would():
+    def export(name):
+        assert main(["export", "net.py:build", "-o", name]) == 0
+
+    export("model.json")
+    whole = Path("model.json").read_bytes()
+    assert onnx.load_from_string(whole).graph.node
+    Path("private.onnx").touch(mode=0o600)
+    Path("link.onnx").symlink_to("private.onnx")
+    export("link.onnx")
+    assert Path("link.onnx").is_symlink()
+    assert (Path("private.onnx").read_bytes(), stat.S_IMODE(os.stat("private.onnx").st_mode)) == (whole, 0o600)
+    Path("folder").mkdir()
+    Path("other name").touch()
+    os.link("other name", "folder/net.onnx")
+    export("folder/")
+    assert Path("other name").read_bytes() == whole
+    os.mkfifo("pipe")
+    read = []
+    (reader := threading.Thread(target=lambda: read.append(Path("pipe").read_bytes()), daemon=True)).start()
+    export("pipe")
+    reader.join(10)
+    assert Path("pipe").is_fifo()
+    assert read == [whole]
 
 
 def test_a_file_as_windows_saves_it_and_with_neighbours(capsys):
@@ -152,17 +235,22 @@ def test_the_help_says_that_loading_runs_code(command, capsys):
 
 
 def test_run_registers_and_gives_the_script_its_own_arguments_and_exit_code():
+    """It starts an interpreter with no ONNX Runtime, so it also shows that the other commands here need none."""
     Path("tools").mkdir()
     Path("tools/neighbour.py").write_text("CODE = 7\n")
     Path("tools/script.py").write_text(
         "import sys, torch, neighbour\n"
+        "from faithful_ops.cli.main import main\n"
         "program = torch.onnx.export(torch.nn.ReLU().eval(), (torch.ones(1),), dynamo=True, verbose=False)\n"
         "print(__name__, sys.argv, program.model.metadata_props['faithful_ops.families'])\n"
+        "assert main(['export', 'net.py:build']) == main(['sensitive-nodes', 'net.onnx', '--json']) == 0\n"
         "sys.exit(neighbour.CODE)\n"
     )
     result = python("run", "--only", "fft", "tools/script.py", "--only", "x", "--", "-h")
-    assert result.stdout == "__main__ ['tools/script.py', '--only', 'x', '--', '-h'] fft\n", result.stderr
+    own_line = "__main__ ['tools/script.py', '--only', 'x', '--', '-h'] fft"
+    assert result.stdout.splitlines() == [own_line, "Wrote net.onnx", "[]"], result.stderr
     assert result.returncode == 7
+    assert "faithful_ops.version" in {entry.key for entry in onnx.load("net.onnx").metadata_props}
 
 
 def test_run_shows_the_scripts_own_traceback(capsys):
@@ -171,9 +259,3 @@ def test_run_shows_the_scripts_own_traceback(capsys):
     error = capsys.readouterr().err
     assert "ZeroDivisionError" in error
     assert "runpy" not in error
-
-
-def test_export_needs_no_runtime():
-    result = python("export", "net.py:build")
-    assert result.returncode == 0, result.stderr
-    assert "faithful_ops.version" in {entry.key for entry in onnx.load("net.onnx").metadata_props}

@@ -1,0 +1,132 @@
+"""`sensitive_nodes`: the nodes that quantisation and float16 conversion must leave alone.
+
+A node is chosen by the op that it came from, which the exporter records in it, and not by the shape of the graph.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+import torch
+
+from faithful_ops.catalogue import catalogue
+from faithful_ops.diagnose import files, places
+
+# A float32 formula of these families has constants and steps that are chosen for float32's range and precision.
+_FORMULAS = ("math", "missing")
+_PRECISE = ("fft", "linalg")
+_TRANSFORM = re.compile(r"::_?(i?stft|fft_\w+)")
+_INVERSE = re.compile(r"istft|c2r|fft_i")
+
+_MOVES = frozenset({
+    "Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice", "Split", "Squeeze",
+    "Transpose", "Unsqueeze",
+})  # fmt: skip
+_ON_SPECTRA = _MOVES | {
+    "Abs", "Add", "And", "Atan", "Clip", "Div", "Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less",
+    "LessOrEqual", "Log", "Max", "Min", "Mul", "Neg", "Not", "Or", "Pow", "Reciprocal", "ReduceL2", "ReduceMax",
+    "ReduceMean", "ReduceSum", "ReduceSumSquare", "Sign", "Sqrt", "Sub", "Where",
+}  # fmt: skip
+_PRODUCTS = ("MatMul", "Gemm", "Einsum")
+
+
+def _loaded(model: "str | os.PathLike[str] | onnx.ModelProto | torch.onnx.ONNXProgram") -> ir.Model:
+    if isinstance(model, str | os.PathLike):
+        loaded = ir.from_proto(files.read_onnx(path := Path(model)))
+        ir.external_data.set_base_dir(loaded.graph, path.parent)
+        return loaded
+    if isinstance(model, onnx.ModelProto):
+        return ir.from_proto(model)
+    if not isinstance(model, torch.onnx.ONNXProgram):
+        raise TypeError(f"The model must be a path, a ModelProto or an ONNXProgram, not {type(model).__name__}.")
+    return model.model
+
+
+def _sources(node: ir.Node) -> list[ir.Node]:
+    return list(node.predecessors())
+
+
+def _readers(node: ir.Node) -> list[ir.Node]:
+    """A spectrum's range is too wide for 8 or 16 bits until its logarithm is taken."""
+    return [] if node.op_type == "Log" else list(node.successors())
+
+
+def _reached(
+    start: Iterable[ir.Node], step: Callable[[ir.Node], list[ir.Node]], admits: Callable[[ir.Node], bool]
+) -> set[ir.Node]:
+    found, todo = set[ir.Node](), list(start)
+    while todo:
+        new = {node for node in step(todo.pop()) if node not in found and admits(node)}
+        found |= new
+        todo += new
+    return found
+
+
+class _Graph:
+    def __init__(self, model: ir.Model) -> None:
+        self.nodes = list(ir.traversal.RecursiveGraphIterator(model.graph))
+        self.origins = {node: places.origin_of(node.metadata_props) for node in self.nodes}
+        self.varying = {value for value in model.graph.inputs if not value.is_initializer()}
+        """The values that depend on what is in an input, and not on its shape alone."""
+        for node in self.nodes:
+            bodies = list(_bodies(node))
+            self.varying.update(value for body in bodies for value in body.inputs)
+            if bodies or (node.op_type not in ("Shape", "Size") and not self.varying.isdisjoint(node.inputs)):
+                self.varying.update(node.outputs)
+
+    def is_fixed(self, node: ir.Node) -> bool:
+        return self.varying.isdisjoint(node.outputs) and node.op_type not in ("Shape", "Size")
+
+    def from_ops(self, wanted: Callable[[str], object]) -> set[ir.Node]:
+        return {node for node, op in self.origins.items() if op and wanted(op)}
+
+    def _is_filter_bank(self, value: ir.Value | None) -> bool:
+        """Learned weights have both signs."""
+        while value is not None and (node := value.producer()) is not None and node.op_type in _MOVES:
+            value = node.inputs[0]
+        tensor = None if value is None else ir.convenience.get_const_tensor(value)
+        return tensor is not None and bool((tensor.numpy() >= 0).all())
+
+    def keeps_a_spectrum(self, node: ir.Node) -> bool:
+        if node.op_type in _PRODUCTS:
+            return any(self._is_filter_bank(value) for value in node.inputs[:2] if value not in self.varying)
+        return node.op_type in _ON_SPECTRA
+
+
+def _bodies(node: ir.Node) -> Iterator[ir.Graph]:
+    return (x.as_graph() for x in node.attributes.values() if x.type == ir.AttributeType.GRAPH)
+
+
+def sensitive_nodes(model: "str | os.PathLike[str] | onnx.ModelProto | torch.onnx.ONNXProgram") -> list[str]:
+    """The names of the nodes to keep in float32: pass them as `nodes_to_exclude=` or `node_block_list=`.
+
+    They are the Fourier transforms, a spectrum's way through a filter bank to its logarithm, `torch.linalg`, and
+    our stable formulas. The model's own layers are not among them, so its weights still shrink.
+
+    Args:
+        model: A path, a ModelProto or an ONNXProgram, as it was exported.
+    """
+    loaded = _loaded(model)
+    graph = _Graph(loaded)
+    if graph.nodes and not any(graph.origins.values()) and len(loaded.graph.initializers) + len(graph.nodes) > 1:
+        raise ValueError(
+            "The nodes of this file do not say which ops they came from. Take the file as the dynamo exporter wrote "
+            "it, at opset 18 or above, before any tool that drops the nodes' metadata."
+        )
+    replaced = loaded.metadata_props.get("faithful_ops.overridden", "").split(",")
+    real = [entry for entry in catalogue() if "real" in entry.inputs]
+    formulas = {entry.op for entry in real if entry.family in _FORMULAS and entry.op in replaced}
+    precise = {entry.op for entry in real if entry.family in _PRECISE}
+    transforms = graph.from_ops(_TRANSFORM.search)
+    forward = transforms - graph.from_ops(_INVERSE.search)
+
+    found = transforms | graph.from_ops(lambda op: op in precise or op in formulas)
+    found |= _reached(forward, _readers, graph.keeps_a_spectrum)
+    # Padding, framing and the window come before a transform. A Gather there may read an embedding's table.
+    found |= _reached(transforms, _sources, lambda node: node.op_type in (_MOVES | {"Mul"}) - {"Gather"})
+    found |= _reached(found, _sources, graph.is_fixed)
+    found |= {inner for node in found for body in _bodies(node) for inner in ir.traversal.RecursiveGraphIterator(body)}
+    return list(dict.fromkeys(node.name for node in graph.nodes if node in found and node.name))
