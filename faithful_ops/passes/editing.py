@@ -68,14 +68,14 @@ class Inserter:
         ir.convenience.replace_nodes_and_values(graph, self.anchor, [self.anchor], [], self.anchor.outputs, [result])
 
     def forward(self, value: ir.Value) -> None:
-        """Like `replace`, for a value that has a name or readers of its own."""
-        (old,) = self.anchor.outputs
-        if old.is_graph_output() and (value.name or value.uses() or value.graph is not old.graph):
-            value = self("Identity", value)
-        if not value.name:
-            return self.replace(value)
-        old.replace_all_uses_with(value)
-        self.anchor.graph.remove(self.anchor, safe=True)  # type: ignore[union-attr]
+        """Like `replace`, for a value that may have other readers, and so must keep its own name."""
+        (old,), graph, source = self.anchor.outputs, self.anchor.graph, value.producer()
+        if source is not None and source.graph is graph and not value.uses() and not value.is_graph_output():
+            self.replace(value)
+        elif old.is_graph_output():
+            self.replace(self("Identity", value))
+        else:
+            old.replace_all_uses_with(value)
 
 
 def at_each(*op_types: str) -> Callable[[Callable[[ir.Node], None]], Callable[[ir.Model], None]]:

@@ -89,6 +89,13 @@ def total(first: Term, *others: Term) -> Term:
     return first
 
 
+def cube(x: Term, exponent: Term) -> Term | None:
+    power = constant_of(exponent.value, most=1)
+    if power is None or power.ndim or power.item() != 3:
+        return None
+    return x * x * x
+
+
 def log_softmax(x: Term, axis: int = -1) -> Term | None:
     if x.add.anchor.graph.opset_imports.get("", 18) < 18:  # type: ignore[union-attr]
         return None

@@ -52,8 +52,8 @@ def _is_no_activation(node: ir.Node) -> bool:
     return not node.metadata_props.get("namespace", "").endswith(("hardtanh.default", "relu6.default"))
 
 
-def _is_truth_test(node: ir.Node) -> bool:
-    return node.attributes.get_int("to") == ir.DataType.BOOL
+def _gives_booleans(node: ir.Node) -> bool:
+    return node.outputs[0].dtype == ir.DataType.BOOL
 
 
 # A formula may use the ops of the rules below its own.
@@ -66,8 +66,9 @@ _RULES = (
     _Rule(("Exp", "Max", "Min"), _FLOAT, formulas.keeping_nan, Fault.LOSES_NAN),
     _Rule(("Greater",), _FLOAT, lambda a, b: b < a, Fault.LOSES_NAN),
     _Rule(("GreaterOrEqual",), _FLOAT, lambda a, b: b.apply("LessOrEqual", a), Fault.LOSES_NAN),
-    _Rule(("Cast",), _FLOAT, lambda x, **_: ~x.equals(0), Fault.LOSES_NAN, _is_truth_test),
+    _Rule(("Cast",), _FLOAT, lambda x, **_: ~x.equals(0), Fault.LOSES_NAN, _gives_booleans),
     _Rule(("ReduceMax", "ReduceMin"), _FLOAT, formulas.reaching_infinity, Fault.REDUCTIONS_START_FINITE),
+    _Rule(("Pow",), _FLOAT, formulas.cube, Fault.POW_THROUGH_LOGARITHMS),
     _Rule(("LogSoftmax",), _FLOAT, formulas.log_softmax),
     _Rule(("Round",), _FLOAT, formulas.nearest_whole),
     _Rule(("Sum",), _FLOAT, formulas.total),
@@ -76,8 +77,9 @@ _RULES = (
     _Rule(("IsNaN",), _FLOAT, lambda x: ~x.equals(x)),
     _Rule(("Abs",), _INTEGERS, lambda x: x.apply("Max", x * -1)),
     _Rule(("Neg",), _INTEGERS, lambda x: x * -1),
-    _Rule(("Or",), _BOOL, lambda a, b: b.unless(a, a)),
-    _Rule(("Xor",), _BOOL, lambda a, b: b.unless(a, ~b)),
+    _Rule(("Where",), _BOOL, lambda test, a, b: (test & a).apply("Or", ~test & b), when=_gives_booleans),
+    _Rule(("Xor",), _BOOL, lambda a, b: a.apply("Or", b) & ~(a & b)),
+    _Rule(("Or",), _BOOL, lambda a, b: ~(~a & ~b)),
     _Rule(("Slice",), (*_BOOL, *_INTEGERS), formulas.slice_by_gather),
     _Rule(("Concat", "Equal", "Squeeze", "Tile", "Transpose", "Trilu"), _BOOL, formulas.through_integers),
 )

@@ -28,6 +28,7 @@ class Fault(enum.Enum):
     INTEGERS_THROUGH_FLOAT32 = "integer Div and Mod go through float32, and lose low bits past 2^24"
     INTEGERS_THROUGH_FLOAT64 = "integer ReduceSum, ReduceProd, Pow and fmod go through float64, and lose low bits"
     LOSES_NAN = "Max, Min, Exp, Greater and a Cast to bool take a NaN for a number"
+    POW_THROUGH_LOGARITHMS = "Pow is exp(y log x), so even a cube is inexact"
     PRODUCTS_IN_TF32 = "float32 MatMul, Gemm and Conv round their factors to 11 significant bits"
     READING_BACK_WAITS = "each pass of a Loop, each If, and each size that depends on data waits for the device"
     REDUCTIONS_SKIP_NAN = "ReduceMax, ReduceMin, ArgMax and ArgMin skip a NaN that does not come first"

@@ -20,6 +20,7 @@ WEBGPU = Target(
         **dict.fromkeys(("IsInf", "IsNaN", "LogSoftmax", "Round", "Sum"), (_FLOAT,)),
         **dict.fromkeys(("Abs", "Neg"), (_INT32,)),
         **dict.fromkeys(("Concat", "Equal", "Or", "Squeeze", "Tile", "Transpose", "Trilu", "Xor"), (_BOOL,)),
+        "Where": (_BOOL,),  # It has one, which fails when it runs.
         "Mod": (*CPU.missing["Mod"], _FLOAT),
         "Sign": (_FLOAT, _INT32),
         "Slice": (_BOOL, _INT32),
@@ -30,6 +31,7 @@ WEBGPU = Target(
         Fault.BOUNDS_DROP_NAN,
         Fault.FLUSHES_SUBNORMALS,
         Fault.GATHER_NEVER_FAILS,
+        Fault.POW_THROUGH_LOGARITHMS,
         Fault.READING_BACK_WAITS,
     }
     - {Fault.FLOAT32_DFT_IS_INEXACT},

@@ -100,10 +100,7 @@ def aten_log_sigmoid(self: ir.Value) -> ir.Value:
     return evaluate(lambda x: 0 - stable_softplus(-x), self)
 
 
-_OF_THE_TERMS = (
-    "4 ULP of the result or the larger operand, plus in float64 the effect of rounding the operands' difference d: "
-    "|d| / 2 ULP of the smaller term's share, as in eager"
-)
+_OF_THE_TERMS = "4 ULP of the result or of (1 + d) base^-d, whichever is larger, where d is the operands' distance"
 
 
 @kernel("aten::logaddexp", family="math", fixes="the exponentials overflow and underflow", bound=_OF_THE_TERMS)

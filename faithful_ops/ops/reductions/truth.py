@@ -3,15 +3,16 @@
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.graph import BOOL, INT32, cast, const, op, rank_of, shape_of
+from faithful_ops.ops.building.graph import BOOL, FLOAT, cast, const, op, rank_of, shape_of
 from faithful_ops.ops.reductions.axes import Dims, reduced_axes, reduction_axes
 
 
 def _any_true(flags: ir.Value, x: ir.Value, dim: Dims, keepdim: bool) -> ir.Value:
     if dim is not None and not isinstance(dim, int) and not dim:
         return flags
-    largest = op.ReduceMax(op.Cast(flags, to=INT32), reduction_axes(x, dim), keepdims=keepdim)
-    return op.Greater(largest, const(0, INT32))
+    # Not every runtime takes the maximum of nothing. A float32 count may stop growing, but never wraps around to 0.
+    count = op.ReduceSum(op.Cast(flags, to=FLOAT), reduction_axes(x, dim), keepdims=keepdim)
+    return op.Greater(count, const(0, FLOAT))
 
 
 def _truth_is_plain(x: ir.Value, dim: Dims) -> bool:
