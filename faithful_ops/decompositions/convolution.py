@@ -1,7 +1,8 @@
-"""Convolutions that no Conv or ConvTranspose node of the target can compute."""
+"""Convolutions and linear layers that no Conv, ConvTranspose or Gemm node of the target can compute."""
 
 import math
 import operator
+from collections.abc import Sequence
 
 import onnx_ir as ir
 import torch
@@ -9,12 +10,14 @@ from torch import Tensor
 
 from faithful_ops.catalogue import Call, decomposition
 from faithful_ops.context import target_has
+from faithful_ops.decompositions.pieces import missing
 
 aten = torch.ops.aten
 
 
 def _padded(x: Tensor, before: list[int], after: list[int]) -> Tensor:
-    return aten.constant_pad_nd(x, [n for ends in zip(before[::-1], after[::-1], strict=True) for n in ends])
+    pads = [n for ends in zip(before[::-1], after[::-1], strict=True) for n in ends]
+    return aten.constant_pad_nd(x, pads) if x.dtype != torch.int16 else aten.constant_pad_nd(x.int(), pads).short()
 
 
 def _by_windows(x: Tensor, weight: Tensor, stride: list[int], dilation: list[int], groups: int) -> Tensor:
@@ -27,7 +30,7 @@ def _by_windows(x: Tensor, weight: Tensor, stride: list[int], dilation: list[int
         x = x.index_select(2 + axis, places.reshape(-1)).unflatten(2 + axis, (taps[axis], count))
     x = x.permute(0, 1, *range(2, x.ndim, 2), *range(3, x.ndim, 2))
     batch, sizes, depth = x.shape[0], x.shape[2 + rank :], math.prod(weight.shape[1:])
-    product = weight.reshape(groups, -1, depth) @ x.reshape(batch, groups, depth, math.prod(sizes))
+    product = _product(weight.reshape(groups, -1, depth), x.reshape(batch, groups, depth, math.prod(sizes)))
     return product.reshape(batch, weight.shape[0], *sizes)
 
 
@@ -46,7 +49,13 @@ def _per_axis(option: list[int], weight: Tensor) -> list[int]:
 
 
 def _by_products(x: Tensor) -> bool:
-    return x.dtype == torch.float64 and not target_has("Conv", ir.DataType.DOUBLE)
+    """ONNX defines Conv for floating types only."""
+    return not x.is_floating_point() or (x.dtype == torch.float64 and not target_has("Conv", ir.DataType.DOUBLE))
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """MatMul has no integers below 32 bits. Narrowing its result wraps around as a narrow sum would."""
+    return a @ b if a.dtype.itemsize >= 4 else (a.int() @ b.int()).to(a.dtype)
 
 
 def _is_beyond_conv(call: Call) -> bool:
@@ -61,7 +70,7 @@ def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 @decomposition(
     "aten::convolution",
     family="arguments",
-    fixes="float64 does not load, nor does an `output_padding` as large as the stride",
+    fixes="float64 and integers do not load, nor does an `output_padding` as large as the stride",
     bound="that of the matrix product",
     when=_is_beyond_conv,
 )
@@ -86,3 +95,29 @@ def real_convolution(
         y = aten.convolution(input, weight, None, stride, nothing, dilation, True, nothing, groups)
     # The whole result is computed first. Then `output_padding` lengthens it, and `padding` crops both ends.
     return with_bias(_padded(_padded(y, nothing, extra), *[[-n for n in padding]] * 2), bias)
+
+
+@missing(
+    "conv1d conv2d conv3d",
+    bound="that of the matrix product",
+    fixes="float64 and integers do not load",
+    when=lambda call: _by_products(call.input),
+)
+def convolution_by_products(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sequence[int] = (1,),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    groups: int = 1,
+) -> Tensor:
+    batch = input if input.ndim == weight.ndim else input.unsqueeze(0)
+    y = real_convolution(batch, weight, bias, [*stride], [*padding], [*dilation], False, [0], groups)
+    return y if batch is input else y[0]
+
+
+@missing("linear", bound="exact", fixes="integers do not load", when=lambda call: not call.input.is_floating_point())
+def integer_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    y = _product(input, weight.t())
+    return y if bias is None else y + bias

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-import onnx_ir as ir
 import torch
 from torch import Tensor
 
 from faithful_ops.catalogue import decomposition
 from faithful_ops.context import context
+from faithful_ops.decompositions.pieces import comparable, has_float64, is_empty, missing, positions
 from faithful_ops.scans import Scan
 
 
@@ -30,9 +30,53 @@ def running_totals(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: 
     family="math",
     fixes="a float32 total, such as a phase, drifts from eager's, which on the CPU is added up in float64",
     bound="one rounding of the exact sum",
-    when=lambda call: (
-        (call.dtype or call.self.dtype) == torch.float32 and context().target.has_type(ir.DataType.DOUBLE)
-    ),
+    when=lambda call: (call.dtype or call.self.dtype) == torch.float32 and has_float64(),
 )
 def cumsum(self: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
     return self.float().double().cumsum(dim).float()
+
+
+def _so_far(flags: Tensor, dim: int) -> Tensor:
+    """How many are true up to each item, itself included."""
+    return flags.cumsum(dim, dtype=torch.int32)
+
+
+def _product_by_logarithms(x: Tensor, dim: int) -> Tensor:
+    """Zeros, infinities and NaN act on a sum of logarithms just as they do on a product."""
+    negatives = _so_far(x + x.reciprocal() < 0, dim)  # The reciprocal shows the sign of a zero.
+    return x.abs().log().cumsum(dim).exp() * (1 - 2 * (negatives & 1)).to(x.dtype)
+
+
+@missing(
+    "cumprod",
+    bound="1 ULP in float32; one rounding for each factor in float64, or on a target without it; exact for integers",
+    takes_half=True,
+)
+def cumprod(self: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
+    result = context().result_dtype
+    x = comparable(self.to(result))
+    if x.ndim == 0 or is_empty(x):
+        return x.to(result)
+    if x.dtype == torch.float32 and has_float64():
+        return _product_by_logarithms(x.double(), dim).float().to(result)
+    products = torch.ops.faithful_ops.running(x, dim, "Mul")
+    if not x.is_floating_point():
+        return products.to(result)
+    # A product that has reached 0 or infinity stays there. The scan could multiply it by a run that has overflowed.
+    is_stuck = ~((products != 0) & (products.abs() < torch.inf))
+    stuck = _so_far(is_stuck, dim)
+    later = torch.where(stuck == 0, 1.0, torch.where(is_stuck & (stuck == 1), products, x))
+    return torch.where(stuck > 0, _product_by_logarithms(later, dim), products).to(result)
+
+
+@missing("cummax cummin", bound="exact")
+def running_extreme(self: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """As in eager, the last of equal items gives the index, and a NaN beats every number."""
+    if self.ndim == 0 or is_empty(self):
+        return self, torch.zeros_like(self, dtype=torch.int64)
+    x, scan = comparable(self), torch.ops.faithful_ops.running
+    values = scan(x, dim, "Max" if context().op is torch.ops.aten.cummax.default else "Min")
+    if x.is_floating_point():
+        values = torch.where(_so_far(x.isnan(), dim) > 0, torch.nan, values)
+    leads = (x == values) | (x != x)
+    return values.to(self.dtype), scan(leads.long() * positions(x, dim), dim, "Max")

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from faithful_ops.context import RefusedError
 from tests.cases import attention
 from tests.harness import ANY, accurate, check, differing, export, metadata, op_types, runners
-from tools.ulp.functions import EXACT, MENDED
+from tools.ulp.functions import EXACT, FUNCTIONS, MENDED
 from tools.ulp.measure import measure
 
 POINTS = {torch.float32: 32_000, torch.float64: 800}
@@ -15,9 +15,9 @@ both_types = pytest.mark.parametrize("dtype", POINTS, ids=str)
 
 
 @both_types
-def test_within_4_ulp(dtype, provider):
+def test_within_their_bounds(dtype, provider):
     found = dict(zip(MENDED[dtype], measure(MENDED[dtype], dtype, POINTS[dtype], provider=provider), strict=True))
-    assert not {name: errors.file.max() for name, errors in found.items() if errors.file.max() > 4}
+    assert not {name: errors.file.max() for name, errors in found.items() if errors.file.max() > FUNCTIONS[name].bound}
     odd = {"log1p", "expm1", "sinh", "erf", "atan", "asin", "asinh", "atanh"}
     assert not [name for name in odd & found.keys() if found[name].lost_signs.any()]
 
@@ -31,6 +31,14 @@ def test_exact_functions_give_eagers_bits(dtype, provider):
 def test_the_measure_sees_a_lost_answer():
     (errors,) = measure(["log1p"], torch.float32, 800, stock=True)
     assert errors.file.max() > 2**20 > 2 > errors.eager.max()
+
+
+def test_the_points_of_logaddexp_show_why_its_bound_is_not_a_share_of_the_result(monkeypatch):
+    monkeypatch.setitem(FUNCTIONS, "logaddexp", FUNCTIONS["logaddexp"]._replace(term=torch.maximum))
+    (errors,) = measure(["logaddexp"], torch.float64, 800)
+    a, b = errors.operands
+    assert (errors.right.abs() < 1e-12 * torch.maximum(a, b).abs()).sum() > 50, "too few points cancel"
+    assert errors.file.max() > 4, "no point shows the rounding of the distance between the operands"
 
 
 def test_ordinary_calls_keep_their_stock_translation():

@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -93,8 +93,11 @@ class _Failures:
         return {owner: self._doomed[x] for owner, x in zip(owners, nodes, strict=False) if x in self._doomed}
 
 
-def _export(batch: _Batch, stock: bool, owners: list[Sample]) -> tuple[onnx.ModelProto, dict[Sample, Verdict]]:
+def _export(
+    batch: _Batch, stock: bool, owners: list[Sample], dynamic: bool
+) -> tuple[onnx.ModelProto, dict[Sample, Verdict]]:
     inputs = tuple(itertools.chain(*vars(batch).pop("inputs")))
+    free = (tuple([torch.export.Dim.AUTO] * x.ndim for x in inputs),) if dynamic and inputs else None
     with contextlib.nullcontext() if stock else faithful_ops.register():
         failures = _Failures()
         with (
@@ -102,7 +105,7 @@ def _export(batch: _Batch, stock: bool, owners: list[Sample]) -> tuple[onnx.Mode
             # The exporter's later ways to capture take seconds to fail as the first did.
             mock.patch.object(_capture_strategies, "CAPTURE_STRATEGIES", _capture_strategies.CAPTURE_STRATEGIES[:1]),
         ):
-            model = torch.onnx.export(batch, inputs, dynamo=True, verbose=False).model_proto
+            model = torch.onnx.export(batch, inputs, dynamic_shapes=free, dynamo=True, verbose=False).model_proto
     return model, failures.by_sample(owners)
 
 
@@ -127,13 +130,24 @@ def _part(model: onnx.ModelProto, inputs: list[Any], outputs: list[Any]) -> onnx
     )
 
 
-def _run_batch(wanted: dict[Sample, list[Any]], stock: bool) -> dict[Sample, Verdict]:
+def _as_exported(sample: Sample, part: onnx.ModelProto, want: list[Any]) -> Verdict:
+    try:
+        got = Runner(part, threads=1)(sample.tensors)
+    except Exception as error:
+        return _refusal("runtime", error)
+    return judge(sample, got, want)
+
+
+def run_batch(
+    wanted: dict[Sample, list[Any]], stock: bool, examine: Callable[..., Verdict] = _as_exported, dynamic: bool = False
+) -> dict[Sample, Verdict]:
+    """Export the samples together, with every axis free if `dynamic`, and `examine` each one's part of the file."""
     samples = list(wanted)
     if not samples:
         return {}
     owners, batch = [sample for sample in samples for _ in wanted[sample]], _Batch(samples)
     try:
-        model, verdicts = _export(batch, stock, owners)
+        model, verdicts = _export(batch, stock, owners, dynamic)
         failure = None
         if len(model.graph.output) != len(owners):
             failure = Verdict(WRONG, f"{len(model.graph.output)} results for {len(owners)}")
@@ -144,20 +158,15 @@ def _run_batch(wanted: dict[Sample, list[Any]], stock: bool) -> dict[Sample, Ver
         rest = [sample for sample in samples if sample not in verdicts]
         step = max(1, len(rest) if verdicts else math.ceil(len(rest) / 4))
         for start in range(0, len(rest), step):
-            verdicts |= _run_batch({sample: wanted[sample] for sample in rest[start : start + step]}, stock)
+            some = {sample: wanted[sample] for sample in rest[start : start + step]}
+            verdicts |= run_batch(some, stock, examine, dynamic)
         return verdicts
     inputs, outputs = iter(model.graph.input), iter(model.graph.output)
     for sample, want in wanted.items():
         tensors = sample.tensors
         ends = list(itertools.islice(inputs, len(tensors))), list(itertools.islice(outputs, len(want)))
-        if sample in verdicts:
-            continue
-        try:
-            got = Runner(_part(model, *ends), threads=1)(tensors)
-        except Exception as error:
-            verdicts[sample] = _refusal("runtime", error)
-        else:
-            verdicts[sample] = judge(sample, got, want)
+        if sample not in verdicts:
+            verdicts[sample] = examine(sample, _part(model, *ends), want)
     return verdicts
 
 
@@ -168,6 +177,6 @@ def run_samples(keys: list[Key], stock: bool) -> dict[Key, Verdict]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             wanted = {sample: want for sample in samples.values() if (want := eager(sample)) is not None}
-            verdicts = _run_batch(wanted, stock)
+            verdicts = run_batch(wanted, stock)
         found |= {key: verdicts.get(sample, Verdict(UNSUITED)) for key, sample in samples.items()}
     return found

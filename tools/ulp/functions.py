@@ -17,7 +17,11 @@ class Function(NamedTuple):
     float64_is_off: bool = False
     """Eager's float64 is too far off to judge even float32."""
     term: Callable[..., torch.Tensor] = lambda x, *others: torch.zeros_like(x)
-    """For a sum that can cancel, the term at whose size errors count."""
+    """Errors count at this size wherever the result is smaller, as it is when a sum cancels."""
+    bound: float = 4
+    """The error in ULP that a mended function is held to."""
+    points: Callable[[torch.dtype, int], tuple[torch.Tensor, ...]] | None = None
+    """The operands to measure at, for a type and a count, if `domain` does not suit."""
 
 
 def _exp(x: Any) -> Any:
@@ -54,12 +58,33 @@ def _logit(x: Any) -> Any:
     return mp.log(mp.mpf(x) / (1 - x))
 
 
+def _logaddexp(eager: Callable[..., torch.Tensor], base: float, log_of_base: Callable[[], Any]) -> Function:
+    def exact(a: Any, b: Any) -> Any:
+        return max(a, b) + _softplus(-abs(a - b) * log_of_base()) / log_of_base()
+
+    def term(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        """The smaller operand's share of the result, with the effect of rounding the distance between the two."""
+        distance = (a.double() - b.double()).abs()
+        return ((1 + distance) * base**-distance).nan_to_num(0)
+
+    def points(dtype: torch.dtype, count: int) -> tuple[torch.Tensor, ...]:
+        draw = uniform_points(count // 8)
+        share, far = draw(-40, 0).exp(), draw(-60, -1)
+        cancelling = torch.stack([share.log(), (-share).log1p()]) / math.log(base)
+        # The larger operand is as small as the other's share, and too small to change their distance.
+        absorbed = torch.stack([base**far * draw(-2, 2), far])
+        return tuple(torch.cat([torch.stack(domain(dtype, count, 2)), cancelling.to(dtype), absorbed.to(dtype)], 1))
+
+    return Function(eager, exact, 2, term=term, points=points)
+
+
 def _same(name: str) -> tuple[str, Function]:
     return name, Function(getattr(torch, name), getattr(mp, name))
 
 
 FUNCTIONS = {
-    **dict(map(_same, ("log", "log10", "log1p", "sqrt", "sin", "cos", "tan", "tanh", "erf"))),
+    **dict(map(_same, ("log", "log10", "log1p", "sqrt", "sin", "cos", "tanh", "erf"))),
+    "tan": Function(torch.tan, mp.tan, bound=8, term=lambda x: torch.where(x.abs() > 1e9, 2 + 2 * x.tan() ** 2, 0)),
     **dict(map(_same, ("asin", "acos", "atan", "asinh", "acosh", "atanh"))),
     **{
         name: Function(getattr(torch, name))
@@ -111,10 +136,8 @@ FUNCTIONS = {
     "gelu": Function(F.gelu, lambda x: x * _erfc(-x / mp.sqrt(2)) / 2),
     "gelu(tanh)": Function(lambda x: F.gelu(x, approximate="tanh")),
     "hypot": Function(torch.hypot, mp.hypot, 2),
-    "logaddexp": Function(torch.logaddexp, lambda a, b: max(a, b) + _softplus(-abs(a - b)), 2, term=torch.maximum),
-    "logaddexp2": Function(
-        torch.logaddexp2, lambda a, b: max(a, b) + _softplus(-abs(a - b) * mp.ln2) / mp.ln2, 2, term=torch.maximum
-    ),
+    "logaddexp": _logaddexp(torch.logaddexp, math.e, lambda: 1),
+    "logaddexp2": _logaddexp(torch.logaddexp2, 2, lambda: mp.ln2),
     "xlogy": Function(torch.xlogy, lambda a, b: a * mp.log(b), 2),
     "xlog1py": Function(torch.special.xlog1py, lambda a, b: a * mp.log1p(b), 2),
 }
@@ -126,23 +149,27 @@ _IN_BOTH = [
 ]
 _EXACT = ["signbit", "copysign", "sign", "sgn", "heaviside", "trunc", "frac", "isclose"]
 _IN_FLOAT64 = [
-    "erf", "atan", "asin", "acos", "asinh", "acosh", "atanh", "elu", "selu", "celu", "softplus", "deg2rad", "rad2deg",
+    "erf", "tan", "atan", "asin", "acos", "asinh", "acosh", "atanh", "elu", "selu", "celu", "softplus", "deg2rad",
+    "rad2deg",
 ]
 # fmt: on
 MENDED = {torch.float32: _IN_BOTH, torch.float64: _IN_BOTH + _IN_FLOAT64}
-"""The functions that are held to 4 ULP."""
+"""The functions that are held to their bound."""
 EXACT = {torch.float32: _EXACT, torch.float64: [*_EXACT, "isinf", "isposinf", "isneginf", "nan_to_num"]}
 """Those that are held to eager's bits."""
 
 SPECIAL = (0.0, -0.0, math.inf, -math.inf, math.nan, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0)
 
 
+def uniform_points(count: int) -> Callable[[float, float], torch.Tensor]:
+    """A seeded source of `count` float64 numbers between two ends."""
+    generator = torch.Generator().manual_seed(0)
+    return lambda low, high: torch.empty(count, dtype=torch.float64).uniform_(low, high, generator=generator)
+
+
 def domain(dtype: torch.dtype, count: int, operands: int = 1) -> tuple[torch.Tensor, ...]:
     """About `count` points: every magnitude, the ranges where Exp is finite, and close to zeros and poles."""
-    generator, info = torch.Generator().manual_seed(0), torch.finfo(dtype)
-
-    def uniform(low: float, high: float) -> torch.Tensor:
-        return torch.empty(count // 16, dtype=torch.float64).uniform_(low, high, generator=generator)
+    generator, info, uniform = torch.Generator().manual_seed(1), torch.finfo(dtype), uniform_points(count // 16)
 
     def shuffled(x: torch.Tensor) -> torch.Tensor:
         return x[torch.randperm(len(x), generator=generator)]

@@ -10,6 +10,7 @@ import torch
 import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, Runner
 from tools.ulp.functions import FUNCTIONS, Function, domain
+from tools.ulp.special import SPECIAL_FUNCTIONS
 
 
 class Errors(NamedTuple):
@@ -36,11 +37,11 @@ class _Calls(torch.nn.Module):
         super().__init__()
         self.functions, self.training = functions, False
 
-    def forward(self, x: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> list[torch.Tensor]:
-        return [function.eager(x) if function.operands == 1 else function.eager(a, b) for function in self.functions]
+    def forward(self, *operands: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
+        return [function.eager(*own) for function, own in zip(self.functions, operands, strict=True)]
 
 
-def _true_values(function: Function, operands: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, torch.Tensor]:
+def true_values(function: Function, operands: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, torch.Tensor]:
     """Each as a float64 and the remainder. mpmath leaves infinities, NaN and signed zeros to eager."""
     high = function.eager(*(x.double() for x in operands)).double()
     low = torch.zeros_like(high)
@@ -51,14 +52,17 @@ def _true_values(function: Function, operands: tuple[torch.Tensor, ...]) -> tupl
             if all(x and math.isfinite(x) for x in point):
                 with contextlib.suppress(ZeroDivisionError):
                     value = function.exact(*map(mp.mpf, point))
-                    if isinstance(value, mp.mpf) and math.isfinite(value) and (value or function.float64_is_off):
-                        high[i], low[i] = float(value), float(value - float(value))
+                    if isinstance(value, mp.mpf) and (function.float64_is_off or (value and math.isfinite(value))):
+                        high[i] = float(value)
+                        low[i] = float(value - float(value)) if math.isfinite(value) else 0
     return high, low
 
 
-def _in_ulp(got: torch.Tensor, true: tuple[torch.Tensor, torch.Tensor], scale: torch.Tensor) -> torch.Tensor:
-    info, (high, low) = torch.finfo(scale.dtype), true
-    got, rounded = got.double(), high.to(scale.dtype).double()
+def _in_ulp(
+    got: torch.Tensor, true: tuple[torch.Tensor, torch.Tensor], scale: torch.Tensor, dtype: torch.dtype
+) -> torch.Tensor:
+    info, (high, low) = torch.finfo(dtype), true
+    got, rounded = got.double(), high.to(dtype).double()
     unit = (high.abs().fmax(scale).clamp(info.tiny, info.max).frexp().exponent - 1).double().exp2()
     error = ((got - high - low).abs() / unit / info.eps).nan_to_num(math.inf, math.inf)
     return torch.where(~rounded.isfinite() & ((got == rounded) | (got.isnan() & rounded.isnan())), 0, error)
@@ -66,14 +70,14 @@ def _in_ulp(got: torch.Tensor, true: tuple[torch.Tensor, torch.Tensor], scale: t
 
 def measure(names: list[str], dtype: torch.dtype, count: int, stock: bool = False, provider: str = CPU) -> list[Errors]:
     """All the functions go into one file."""
-    functions, domains = [FUNCTIONS[name] for name in names], {n: domain(dtype, count, n) for n in (1, 2)}
-    inputs = (*domains[1], *domains[2])
+    functions = [(FUNCTIONS | SPECIAL_FUNCTIONS)[name] for name in names]
+    inputs = tuple(f.points(dtype, count) if f.points else domain(dtype, count, f.operands) for f in functions)
     with contextlib.nullcontext() if stock else faithful_ops.register():
         model = torch.onnx.export(_Calls(functions), inputs, dynamo=True, verbose=False).model_proto
+    results = Runner(model, provider, threads=1)([x for operands in inputs for x in operands])
     found = []
-    for function, got in zip(functions, Runner(model, provider, threads=1)(inputs), strict=True):
-        operands = domains[function.operands]
-        true, scale = _true_values(function, operands), function.term(*operands).abs()
-        errors = (_in_ulp(values, true, scale) for values in (got, function.eager(*operands)))
+    for function, operands, got in zip(functions, inputs, results, strict=True):
+        true, scale = true_values(function, operands), function.term(*operands).abs()
+        errors = (_in_ulp(values, true, scale, dtype) for values in (got, function.eager(*operands)))
         found.append(Errors(operands, got.double(), true[0], *errors))
     return found

@@ -9,6 +9,7 @@ from faithful_ops import private
 from faithful_ops.catalogue import named_arguments
 from faithful_ops.context import context
 from faithful_ops.decompositions.complex.rules import axes, is_complex, rule
+from faithful_ops.decompositions.shapes import circular_pad, grown_and_cropped
 
 aten = torch.ops.aten
 
@@ -110,21 +111,14 @@ def squeeze(self: Tensor, dim: int | list[int] | None = None) -> Tensor:
 
 @rule("pad", bound="exact")
 def pad(self: Tensor, pad: list[int], mode: str = "constant", value: float | None = None) -> Tensor:
-    """ONNX's Pad crops before it reflects or replicates, where eager crops after. It wraps only from opset 19."""
+    """ONNX's Pad crops before it reflects or replicates, where eager crops after."""
     if mode == "constant":
         return aten.constant_pad_nd(self, pad, value or 0)
-    grow, crop = [torch.sym_max(n, 0) for n in pad], [torch.sym_min(n, 0) for n in pad]
-    crops = any(not isinstance(n, int) or n for n in crop)
-    if mode != "circular":
-        self = each_part(aten.pad.default, self.dtype, self, grow, mode)
-        return aten.constant_pad_nd(self, crop) if crops else self
-    self = aten.constant_pad_nd(self, crop) if crops else self
-    for axis, (before, after) in zip(
-        range(-1, -self.ndim - 1, -1), zip(grow[::2], grow[1::2], strict=True), strict=False
-    ):
-        ends = self.narrow(axis, self.shape[axis] - before, before), self.narrow(axis, 0, after)
-        self = torch.cat([ends[0], self, ends[1]], axis)
-    return self
+    if mode == "circular":
+        return circular_pad(self, pad)
+    grow, crop = grown_and_cropped(pad)
+    self = each_part(aten.pad.default, self.dtype, self, grow, mode)
+    return aten.constant_pad_nd(self, crop) if crop else self
 
 
 @rule("alias alias_copy clone contiguous detach lift_fresh_copy resolve_conj resolve_neg prims::view_of", bound="exact")

@@ -1,32 +1,52 @@
-"""Complex covariances in a form that can be traced: torch's own checks the values of its weights."""
+"""Covariances in a form that can be traced: torch's own read the values of tensors to check them."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from faithful_ops.catalogue import Function
 from faithful_ops.exporter.tracing.forms import traced_as
 
 
-@traced_as(torch.cov, Tensor.cov, family="complex", when=lambda call: call.input.is_complex())
+def _for_real_and_complex(*originals: Callable[..., Tensor]) -> Callable[[Function], Function]:
+    """An input of more than two axes is left to torch, which says what is wrong with it."""
+    for_real = traced_as(*originals, family="missing", when=lambda c: c.input.ndim <= 2 and not c.input.is_complex())
+    for_complex = traced_as(*originals, family="complex", when=lambda c: c.input.ndim <= 2 and c.input.is_complex())
+    return lambda function: for_real(for_complex(function))
+
+
+def _covariance_matrix(x: Tensor, correction: int, fweights: Tensor | None, aweights: Tensor | None) -> Tensor:
+    x = torch.atleast_2d(x)
+    x = x.to(torch.promote_types(x.dtype, torch.float32))
+    weights = x.real.new_ones(x.shape[1])
+    for factor in (fweights, aweights):
+        weights = weights if factor is None else weights * factor.to(weights.dtype)
+    total = weights.sum()
+    # Shares of the total, so that a single observation is exactly its own mean.
+    centred = x - (x * (weights / total)).sum(1, keepdim=True)
+    freedom = total - correction * (1 if aweights is None else (weights * aweights).sum() / total)
+    return centred @ (centred * weights).mH / freedom.clamp(min=0).to(weights.dtype)
+
+
+def _as_eager_gives(matrix: Tensor, input: Tensor) -> Tensor:
+    matrix = matrix.to(torch.result_type(input, 1.0))
+    is_one_variable = input.ndim < 2 or (isinstance(input.shape[0], int) and input.shape[0] == 1)
+    return matrix[0, 0] if is_one_variable else matrix
+
+
+@_for_real_and_complex(torch.cov, Tensor.cov)
 def _cov(
     input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:
-    if input.ndim > 2:
-        return torch.cov(input)  # Raises eager's error.
-    z = torch.atleast_2d(input)
-    weights = z.real.new_ones(z.shape[1])
-    for factor in (fweights, aweights):
-        weights = weights if factor is None else weights * factor
-    total = weights.sum()
-    centred = z - (z * weights).sum(1, keepdim=True) / total
-    freedom = total - correction * (1 if aweights is None else (weights * aweights).sum() / total)
-    return (centred @ (centred * weights).mH / freedom.clamp(min=0)).squeeze()
+    return _as_eager_gives(_covariance_matrix(input, correction, fweights, aweights), input)
 
 
-@traced_as(torch.corrcoef, Tensor.corrcoef, family="complex", when=lambda call: call.input.is_complex())
+@_for_real_and_complex(torch.corrcoef, Tensor.corrcoef)
 def _corrcoef(input: Tensor) -> Tensor:
-    covariance = _cov(input)
-    if covariance.ndim == 0:
-        return covariance / covariance
+    covariance = _covariance_matrix(input, 1, None, None)
     spread = covariance.diagonal().real.sqrt()
     ratio = covariance / spread.unsqueeze(1) / spread
-    return torch.complex(ratio.real.clamp(-1, 1), ratio.imag.clamp(-1, 1))
+    if ratio.is_complex():
+        return _as_eager_gives(torch.complex(ratio.real.clamp(-1, 1), ratio.imag.clamp(-1, 1)), input)
+    return _as_eager_gives(ratio.clamp(-1, 1), input)

@@ -12,6 +12,14 @@ from faithful_ops.scans import Scan
 Binary: TypeAlias = Callable[[ir.Value, ir.Value], ir.Value]
 
 
+_POWERS_OF_2 = [2**turn for turn in range(62)]
+
+
+def doublings(length: ir.Value) -> ir.Value:
+    """How often 1 must be doubled to reach `length`, as a scalar."""
+    return op.ReduceSum(op.Cast(op.Less(const(_POWERS_OF_2), length), to=INT64), keepdims=0)
+
+
 class _GraphScan(Scan[ir.Value]):
     def split(self, x: ir.Value, distance: Size) -> tuple[ir.Value, ir.Value, ir.Value]:
         return cut(x, self.axis, 0, distance), cut(x, self.axis, 0, op.Neg(ints(distance))), cut(x, self.axis, distance)
@@ -25,6 +33,7 @@ def running_totals(name: str, combine: Binary, x: ir.Value, axis: int, length: S
     scan = _GraphScan(lambda earlier, later: combine(later, earlier), axis)
     if isinstance(length, int):
         return scan.unrolled(x, length)
-    distances = const([2**turn for turn in range(62)])
-    turns = op.ReduceSum(op.Cast(op.Less(distances, length), to=INT64), keepdims=0)
-    return repeat(name, turns, lambda turn, totals: scan.take_in(totals, op.Gather(distances, turn)), x, dtype)
+    distances = const(_POWERS_OF_2)
+    return repeat(
+        name, doublings(length), lambda turn, totals: scan.take_in(totals, op.Gather(distances, turn)), x, dtype
+    )

@@ -1,4 +1,4 @@
-"""Scatters that reduce, and the histogram that is one."""
+"""Scatters that reduce, and the histograms that are such scatters."""
 
 import math
 
@@ -6,7 +6,22 @@ import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
 from faithful_ops.ops.building.conditions import is_floating
-from faithful_ops.ops.building.graph import BOOL, FLOAT, INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of
+from faithful_ops.ops.building.graph import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    INT64,
+    Size,
+    cast,
+    const,
+    dtype_of,
+    ints,
+    narrow_to,
+    op,
+    opmath,
+    rank_of,
+    require,
+)
 from faithful_ops.ops.building.real import Real, evaluate
 
 
@@ -84,3 +99,20 @@ def aten_histc(self: ir.Value, bins: int = 100, min: float = 0, max: float = 0) 
         return Real.of(op.Slice(counts, [0], [bins]), x.dtype)
 
     return evaluate(formula, self, min, max)
+
+
+@kernel(
+    "aten::bincount",
+    family="missing",
+    fixes="`weights` does not export, and the counts take memory for every pair of an item and a bin",
+    bound="exact, or that of the sum",
+    takes_half=True,
+)
+def aten_bincount(self: ir.Value, weights: ir.Value | None = None, minlength: Size = 0) -> ir.Value:
+    """bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor"""
+    index = cast(self, INT64)
+    dtype = INT64 if weights is None else FLOAT if weights.dtype == FLOAT else DOUBLE
+    bins = op.ReduceMax(op.Concat(op.Add(index, const(1)), ints(minlength), axis=0))
+    bins = op.Add(bins, require(op.GreaterOrEqual(index, const(0)), "bincount: the input must not be negative"))
+    amounts = _filled_like(index, 1, INT64) if weights is None else cast(weights, dtype)
+    return _scatter_into(op.Expand(const(0, dtype), bins), 0, index, amounts, "add")

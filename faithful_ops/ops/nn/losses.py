@@ -1,9 +1,10 @@
 """Loss functions."""
 
 import onnx_ir as ir
+import torch
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of
+from faithful_ops.catalogue import kernel, own_op
+from faithful_ops.ops.building.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of, require
 from faithful_ops.ops.building.real import Real, evaluate
 from faithful_ops.ops.reductions.axes import may_reduce_nothing, sum_along
 
@@ -11,9 +12,9 @@ from faithful_ops.ops.reductions.axes import may_reduce_nothing, sum_along
 @kernel(
     "aten::cross_entropy_loss",
     family="arguments",
-    fixes="`label_smoothing` is dropped, and probabilities as `target` do not load",
+    fixes="`label_smoothing` is dropped, and probabilities as `target`, or an input with no batch, do not load",
     bound="that of the sums",
-    when=lambda call: call.label_smoothing or dtype_of(call.target).is_floating_point(),
+    when=lambda call: call.label_smoothing or dtype_of(call.target).is_floating_point() or rank_of(call.self) == 1,
 )
 def aten_cross_entropy_loss(
     self: ir.Value,
@@ -38,6 +39,7 @@ def aten_cross_entropy_loss(
         losses = total(terms * (Real.of(target, dtype) * (1 - label_smoothing) + share), [axis])
         count = Real.of(op.Size(losses.value), dtype)
     else:
+        target = target if rank_of(self) > 1 else op.Reshape(target, const([]))
         ignored = op.Equal(cast(target, INT64), const(ignore_index))
         labels = op.Where(ignored, const(0), cast(target, INT64))
         own = Real(op.Squeeze(op.GatherElements(terms.value, op.Unsqueeze(labels, [axis]), axis=axis), [axis]), dtype)
@@ -63,3 +65,15 @@ def aten_mse_loss(self: ir.Value, target: ir.Value, reduction: int = 1) -> ir.Va
         return sum_along(miss * miss, None, keepdim=False) / Real.of(op.Size(miss.value), x.dtype)
 
     return evaluate(formula, self, target)
+
+
+@own_op("not_negative(Tensor x, str what) -> Tensor", eager=lambda x, what: x.clone())
+def _traced_not_negative(x: torch.Tensor, what: str) -> torch.Tensor:
+    return x.new_empty(x.shape)
+
+
+@kernel("faithful_ops::not_negative", family="missing", fixes="a check on values cannot be traced", bound="exact")
+def not_negative(x: ir.Value, what: str) -> ir.Value:
+    """x itself. The run fails if an item is negative, as eager's does."""
+    zero = require(op.Not(Real(x, dtype_of(x)) < 0), f"{what} must not be negative")
+    return op.Add(x, op.Cast(zero, to=dtype_of(x)))

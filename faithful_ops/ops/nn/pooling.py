@@ -1,4 +1,4 @@
-"""Average pooling where the divisor is not the size of the window."""
+"""Average pooling where the divisor is not the size of the window, and max pooling that keeps a NaN."""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.catalogue import Call, Condition, kernel
-from faithful_ops.context import target_suffers
-from faithful_ops.ops.building.graph import const, dtype_of, ints, op, rank_of, shape_of
+from faithful_ops.context import context, target_suffers
+from faithful_ops.ops.building.conditions import is_floating
+from faithful_ops.ops.building.graph import FLOAT, INT64, arange, const, dtype_of, ints, op, rank_of, reshape, shape_of
 from faithful_ops.targets import Fault
 
 _OVERHANG = "some runtimes count what `ceil_mode` adds as padding"
@@ -104,3 +105,51 @@ def aten_avg_pool3d(
 ) -> ir.Value:
     """avg_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, ...) -> Tensor"""
     return _average_pool(self, 3, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+
+
+@kernel(
+    *(f"aten::max_pool{axes}d{suffix}" for axes in (1, 2, 3) for suffix in ("", "_with_indices")),
+    family="math",
+    fixes="a NaN is skipped",
+    bound="exact, but a window of -inf gives the lowest finite number",
+    when=lambda call: is_floating(call) and target_suffers(Fault.REDUCTIONS_SKIP_NAN) and context().stock is not None,
+)
+def aten_max_pool(
+    self: ir.Value,
+    kernel_size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    ceil_mode: bool = False,
+) -> ir.Value | list[ir.Value]:
+    """max_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, ...) -> Tensor"""
+    stock, name, dtype = context().stock, context().op.name(), dtype_of(self)
+    assert stock is not None
+    axes = int(name.removeprefix("aten::max_pool")[0])
+    window, strides, before, gaps = (
+        _per_axis(option, axes) for option in (kernel_size, stride or kernel_size, padding, dilation)
+    )
+    result, unbatched = stock(self, window, strides, before, gaps, ceil_mode), rank_of(self) == axes + 1
+
+    def pooled(op_type: str, x: ir.Value, **more: Sequence[int] | int) -> ir.Value:
+        x = op.Unsqueeze(x, [0]) if unbatched else x
+        y = getattr(op, op_type)(x, kernel_shape=window, strides=strides, pads=before * 2, ceil_mode=ceil_mode, **more)
+        y = y[0] if op_type == "MaxPool" else y
+        return op.Squeeze(y, [0]) if unbatched else y
+
+    has_indices = name.endswith("indices")
+    values = result[0] if has_indices else result
+    if dtype == FLOAT and max(gaps) == 1 and 1 not in context().results_read:
+        # The mean square is NaN only if the window has one. Unlike IsNaN, both ops suit a CNN's blocked layout.
+        values = op.Sub(values, op.Min(pooled("AveragePool", op.Mul(self, self), count_include_pad=1), const(0, FLOAT)))
+        return [values, result[1]] if has_indices else values
+    marks = op.Cast(op.IsNaN(self), to=dtype)
+    if has_indices:
+        # Eager gives the index of the window's last NaN. Marks count from 1, and are exact in a plane of 2^24 items.
+        plane = op.Shape(self, start=-axes)
+        places = op.Add(arange(op.ReduceProd(plane)), const(1))
+        marks = op.Mul(marks, op.Cast(reshape(places, plane), to=dtype))
+    last = pooled("MaxPool", marks, dilations=gaps)
+    has_nan = op.Greater(last, const(0, dtype))
+    values = op.Where(has_nan, const(math.nan, dtype), values)
+    return [values, op.Where(has_nan, op.Sub(op.Cast(last, to=INT64), const(1)), result[1])] if has_indices else values

@@ -1,9 +1,10 @@
 """Running totals along an axis."""
 
 import onnx_ir as ir
+import torch
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.graph import DOUBLE, rank_of, size
+from faithful_ops.catalogue import kernel, own_op
+from faithful_ops.ops.building.graph import DOUBLE, dtype_of, op, rank_of, size
 from faithful_ops.ops.building.real import Real, evaluate
 from faithful_ops.ops.building.scans import running_totals
 from faithful_ops.ops.elementwise.exponentials import stable_logaddexp
@@ -28,3 +29,21 @@ def aten_logcumsumexp(self: ir.Value, dim: int) -> ir.Value:
         return Real(running_totals("logcumsumexp", add, x.value, axis, size(self, axis), DOUBLE), DOUBLE)
 
     return evaluate(scan, self, in_float64=True)
+
+
+def _running_in_torch(x: torch.Tensor, dim: int, op_type: str) -> torch.Tensor:
+    if op_type == "Mul":
+        return x.cumprod(dim, dtype=x.dtype)
+    return (x.cummax(dim) if op_type == "Max" else x.cummin(dim)).values
+
+
+@own_op("running(Tensor x, int dim, str op_type) -> Tensor", eager=_running_in_torch)
+def _traced_running(x: torch.Tensor, dim: int, op_type: str) -> torch.Tensor:
+    return x.new_empty(x.shape)
+
+
+@kernel("faithful_ops::running", family="missing", fixes="ONNX scans only sums", bound="one rounding for each item")
+def running(x: ir.Value, dim: int, op_type: str) -> ir.Value:
+    """The total of each prefix under "Mul", "Max" or "Min"."""
+    axis = dim % rank_of(x)
+    return running_totals(f"running_{op_type}", getattr(op, op_type), x, axis, size(x, axis), dtype_of(x))

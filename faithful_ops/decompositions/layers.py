@@ -1,0 +1,181 @@
+"""Normalisation by planes, volume sampling and other layers."""
+
+import itertools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from faithful_ops.catalogue import Call, decomposition
+from faithful_ops.context import context
+from faithful_ops.decompositions.pieces import along, is_empty, is_static, merged, missing
+
+aten = torch.ops.aten
+
+_SHORT_SUM = 2**14
+"""Up to this many items, the one running sum of InstanceNormalization is as accurate as eager."""
+_DRIFTS = "the statistics of a large image drift by 1e-5; float64 and an empty batch do not load"
+_BY_ROWS = "that of a two-pass variance, with each row added up by itself"
+
+
+def _is_beyond_instance_normalization(x: Tensor, channels: int = 1) -> bool:
+    items = channels * math.prod(x.shape[2:])
+    is_long = x.ndim > 3 and not (is_static(items) and items <= _SHORT_SUM)
+    return is_long or x.dtype == torch.float64 or is_empty(x)
+
+
+def _mean_of_groups(row_sums: Tensor, groups: int, x: Tensor) -> Tensor:
+    """From the sums of x's rows, each channel's copy of its group's mean."""
+    planes = row_sums.sum(list(range(2, x.ndim))).reshape(x.shape[0], groups, x.shape[1] // groups)
+    means = planes.sum(2, keepdim=True) / (planes.shape[2] * math.prod(x.shape[2:]))
+    return means.expand(planes.shape).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+
+
+def _affine(centred: Tensor, scale: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    y = centred * (scale if weight is None else scale * along(weight, 1, centred.ndim))
+    return y if bias is None else y + along(bias, 1, centred.ndim)
+
+
+def _normalized(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> list[Tensor]:
+    """The result, and each group's mean and inverse deviation."""
+    if is_empty(x):
+        return [x, *[x.new_zeros((x.shape[0], groups))] * 2]
+    planes = x if x.ndim > 2 else x.unsqueeze(2)
+    mean = _mean_of_groups(planes.sum(-1, keepdim=True), groups, planes)
+    centred = planes - mean
+    # A norm adds up the squares without storing them.
+    squares = torch.linalg.vector_norm(centred, dim=-1, keepdim=True).square()
+    scale = (_mean_of_groups(squares, groups, planes) + eps).rsqrt()
+    statistics = (merged(each, 1)[:, :: x.shape[1] // groups] for each in (mean, scale))
+    return [_affine(centred, scale, weight, bias).reshape(x.shape), *statistics]
+
+
+@decomposition(
+    "aten::group_norm",
+    family="math",
+    fixes=_DRIFTS,
+    bound=_BY_ROWS,
+    when=lambda call: _is_beyond_instance_normalization(call.input, call.input.shape[1] // call.num_groups),
+)
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Tensor:
+    return _normalized(input, num_groups, weight, bias, eps)[0]
+
+
+@decomposition(
+    "aten::native_group_norm",
+    family="math",
+    fixes=_DRIFTS,
+    bound=_BY_ROWS,
+    when=lambda call: _is_beyond_instance_normalization(call.input, call.C // call.group),
+)
+def native_group_norm(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, N: int, C: int, HxW: int, group: int, eps: float
+) -> list[Tensor]:
+    return _normalized(input, group, weight, bias, eps)
+
+
+def _takes_instance_norm(call: Call) -> bool:
+    return _is_beyond_instance_normalization(call.input) if call.use_input_stats else call.input.dtype == torch.float64
+
+
+@decomposition("aten::instance_norm", family="math", fixes=_DRIFTS, bound=_BY_ROWS, when=_takes_instance_norm)
+def instance_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
+    if use_input_stats:
+        return _normalized(input, input.shape[1], weight, bias, eps)[0]
+    mean, variance = (along(x, 1, input.ndim) for x in (running_mean, running_var))
+    return _affine(input - mean, (variance + eps).rsqrt(), weight, bias)
+
+
+_FIRST_OPSET_WITH_VOLUMES = 20
+_NEAREST, _BORDER, _REFLECTION = 1, 1, 2
+
+
+def _source_position(coordinate: Tensor, length: int, padding_mode: int, align_corners: bool) -> Tensor:
+    """From the grid's -1 to 1, to a position among the items of an axis."""
+    size = coordinate.new_full((), length)
+    span, start = (size - 1, 0.0) if align_corners else (size, -0.5)
+    offset = (coordinate + 1) / 2 * span
+    if padding_mode == _REFLECTION:
+        period = (2 * span).clamp(min=1)
+        offset = (offset - period * (offset / period).round()).abs()
+    position = offset + start
+    return torch.minimum(position.clamp(min=0), size - 1) if padding_mode in (_BORDER, _REFLECTION) else position
+
+
+@missing(
+    "grid_sampler grid_sampler_3d",
+    bound="that of a sum of 8 products",
+    fixes="a volume does not load before opset 20, and `grid_sampler_3d` does not export",
+    when=lambda call: (
+        call.input.ndim == 5
+        and (context().opset < _FIRST_OPSET_WITH_VOLUMES or context().op is aten.grid_sampler_3d.default)
+    ),
+)
+def sample_volume(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    if context().opset >= _FIRST_OPSET_WITH_VOLUMES:
+        return aten.grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
+    points, taps = grid.reshape(grid.shape[0], 1, math.prod(grid.shape[1:4]), 3), []
+    for axis, length in enumerate(input.shape[2:]):
+        position = _source_position(points[..., 2 - axis], length, padding_mode, align_corners)
+        low = position.round() if interpolation_mode == _NEAREST else position.floor()
+        pairs: list[tuple[Tensor, Any]] = [(low, 1.0)]
+        if interpolation_mode != _NEAREST:
+            pairs = [(low, low + 1 - position), (low + 1, position - low)]
+        stride = math.prod(input.shape[3 + axis :])
+        taps.append([(place.long() * stride, (place >= 0) & (place < length), weight) for place, weight in pairs])
+    voxels, terms = merged(input, 2), []
+    for (z, in_z, by_z), (y, in_y, by_y), (x, in_x, by_x) in itertools.product(*taps):
+        inside = in_z & in_y & in_x
+        items = voxels.gather(2, ((z + y + x) * inside).expand(-1, input.shape[1], -1))
+        terms.append(torch.where(inside, items * (by_z * by_y * by_x), 0.0))
+    return sum(terms[1:], terms[0]).reshape(*input.shape[:2], *grid.shape[1:4])
+
+
+@missing("rrelu_with_noise_functional", bound="one rounding")
+def rrelu(
+    self: Tensor,
+    noise: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    generator: Any = None,
+) -> tuple[Tensor, Tensor]:
+    if not training:
+        return aten.leaky_relu(self, (lower + upper) / 2), noise
+    slopes = torch.where(self <= 0, torch.rand_like(self) * (upper - lower) + lower, 1.0)
+    return self * slopes, slopes
+
+
+_BY_DIFFERENCES = 2
+"""The `compute_mode` that never uses a matrix product."""
+
+
+@missing("pdist _pdist_forward", bound="that of the sum over the features")
+def pdist(self: Tensor, p: float = 2.0) -> Tensor:
+    rows = torch.arange(self.shape[0], device=self.device)
+    count = self.shape[0] * (self.shape[0] - 1) // 2
+    # The result is the upper triangle. Where one of its rows ends, the next one's start is skipped.
+    ends = (self.shape[0] - 1 - rows).cumsum(0)
+    skipped = rows.new_zeros(count + 1).scatter_add(0, ends, rows + 2).cumsum(0)[:count]
+    places = torch.arange(count, device=self.device) + skipped + 1
+    return aten._cdist_forward(self, self, p, _BY_DIFFERENCES).flatten().gather(0, places)

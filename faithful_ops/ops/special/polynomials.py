@@ -1,0 +1,94 @@
+"""Orthogonal polynomials, by their three-term recurrences. The time grows with the largest degree."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from faithful_ops.catalogue import kernel
+from faithful_ops.context import context
+from faithful_ops.ops.building.control_flow import iterate
+from faithful_ops.ops.building.graph import DOUBLE, INT64, const, eager_type, op
+from faithful_ops.ops.building.real import Real
+from faithful_ops.ops.special.fits import precisely
+
+
+class _Recurrence(NamedTuple):
+    linear: Callable[[Real], Real]
+    """The polynomial of degree 1. That of degree 0 is 1."""
+    step: Callable[[Real, Real, Real, Real], Real]
+    """From x, k and the polynomials of degrees k - 1 and k, that of degree k + 1."""
+
+
+def _chebyshev(x: Real, k: Real, before: Real, now: Real) -> Real:
+    return 2 * x * now - before
+
+
+_CHEBYSHEV = {
+    "chebyshev_polynomial_t": _Recurrence(lambda x: x, _chebyshev),
+    "chebyshev_polynomial_u": _Recurrence(lambda x: 2 * x, _chebyshev),
+    "chebyshev_polynomial_v": _Recurrence(lambda x: 2 * x - 1, _chebyshev),
+    "chebyshev_polynomial_w": _Recurrence(lambda x: 2 * x + 1, _chebyshev),
+}
+_RECURRENCES = {
+    **_CHEBYSHEV,
+    **{f"shifted_{name}": recurrence for name, recurrence in _CHEBYSHEV.items()},
+    "hermite_polynomial_h": _Recurrence(lambda x: 2 * x, lambda x, k, before, now: 2 * (x * now - k * before)),
+    "hermite_polynomial_he": _Recurrence(lambda x: x, lambda x, k, before, now: x * now - k * before),
+    "laguerre_polynomial_l": _Recurrence(
+        lambda x: 1 - x, lambda x, k, before, now: ((2 * k + 1 - x) * now - k * before) / (k + 1)
+    ),
+    "legendre_polynomial_p": _Recurrence(
+        lambda x: x, lambda x, k, before, now: ((2 * k + 1) * x * now - k * before) / (k + 1)
+    ),
+}
+_LARGEST_UNROLLED = 16
+
+
+def _of_fixed_degree(recurrence: _Recurrence, x: Real, n: int) -> Real:
+    if n < 1:
+        return Real(op.Expand(const(n == 0, x.dtype), op.Shape(x.value)), x.dtype)
+    before, now = Real.of(1, x.dtype), recurrence.linear(x)
+    for k in range(1, n):
+        before, now = now, recurrence.step(x, Real.of(k, x.dtype), before, now)
+    return now
+
+
+def _of_any_degree(recurrence: _Recurrence, x: Real, n: Real) -> Real:
+    """An item stops changing once its own degree is reached."""
+    dtype = x.dtype
+
+    def step(turn: ir.Value, *states: ir.Value) -> Sequence[ir.Value | None]:
+        k, (before, now) = Real(op.Cast(turn, to=dtype), dtype) + 1, (Real(state, dtype) for state in states)
+        return None, now.value, now.unless(k < n, recurrence.step(x, k, before, now)).value
+
+    first = recurrence.linear(x).unless(n < 1, Real.of(n.equals(0), dtype))
+    ones = op.Expand(const(1, dtype), op.Shape(first.value))
+    largest = op.ReduceMax(op.Concat(op.Reshape(n.value, [-1]), const([1], dtype), axis=0), keepdims=0)
+    passes = op.Sub(op.Cast(largest, to=INT64), const(1))
+    return Real(iterate("polynomial", passes, step, (ones, dtype), (first.value, dtype))[1], dtype)
+
+
+@kernel(
+    *(f"aten::special_{name}{overload}" for name in _RECURRENCES for overload in ("", ".x_scalar", ".n_scalar")),
+    family="missing",
+    fixes="it does not export",
+    bound="one rounding, and n^2 roundings in float64 at the size of the largest polynomial of degree up to n",
+)
+def aten_orthogonal_polynomial(x: ir.Value | float, n: ir.Value | float) -> ir.Value:
+    """special_chebyshev_polynomial_t(Tensor x, Tensor n) -> Tensor"""
+    name = context().op.overloadpacket.__name__.removeprefix("special_")
+
+    def formula(point: Real, degree: Real) -> Real:
+        point = 2 * point - 1 if name.startswith("shifted") else point
+        if not isinstance(n, ir.Value) and abs(n) <= _LARGEST_UNROLLED:
+            return _of_fixed_degree(_RECURRENCES[name], point, int(n))
+        # Eager truncates the degree to an int64, and gives 0 if that is negative or does not fit.
+        degree = Real.of(-1, degree.dtype).unless(op.And(degree > -1, degree < 2.0**63), abs(degree).apply("Floor"))
+        if not name.startswith("hermite"):
+            return _of_any_degree(_RECURRENCES[name], point, degree)
+        is_too_high = degree > (512 if eager_type() == DOUBLE else 128)  # Eager's limits.
+        return _of_any_degree(_RECURRENCES[name], point, degree.unless(is_too_high, 0)).unless(is_too_high, math.nan)
+
+    return precisely(formula, x, n)
