@@ -150,13 +150,14 @@ def source() -> str:
     with mp.workprec(240):
         root = mp.findroot(mp.digamma, 1.46)
         head = mp.floor(root * 2**22) / 2**22
+        bernoulli = (float(mp.bernoulli(2 * k) / mp.factorial(2 * k)) for k in range(1, 13))
         parts = [
             '"""Written by `python -m tools.coefficients`, which says what each number is. Do not edit it."""\n',
             "from faithful_ops.ops.special.fits import Fit\n",
             "# fmt: off",
             f"DIGAMMA_ROOT = ({float(head)!r}, {float(root - head)!r})",
             f"HALF_PI = (\n{_numbers(_half_pi_in_pieces())}\n)",
-            f"EULER_MACLAURIN = (\n{_numbers(float(mp.bernoulli(2 * k) / mp.factorial(2 * k)) for k in range(1, 13))}\n)",
+            f"EULER_MACLAURIN = (\n{_numbers(bernoulli)}\n)",
             "TEMME = (",
             *(f"    (\n{_numbers(series, 8)}\n    )," for series in temme_series()),
             ")",

@@ -41,10 +41,10 @@ def _so_far(flags: Tensor, dim: int) -> Tensor:
     return flags.cumsum(dim, dtype=torch.int32)
 
 
-def _product_by_logarithms(x: Tensor, dim: int) -> Tensor:
-    """Zeros, infinities and NaN act on a sum of logarithms just as they do on a product."""
+def _product_by_logarithms(sizes: Tensor, x: Tensor, dim: int) -> Tensor:
+    """The signs are x's. Zeros, infinities and NaN act on a sum of logarithms just as they do on a product."""
     negatives = _so_far(x + x.reciprocal() < 0, dim)  # The reciprocal shows the sign of a zero.
-    return x.abs().log().cumsum(dim).exp() * (1 - 2 * (negatives & 1)).to(x.dtype)
+    return sizes.abs().log().cumsum(dim).exp() * (1 - 2 * (negatives & 1)).to(sizes.dtype)
 
 
 @missing(
@@ -58,7 +58,7 @@ def cumprod(self: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tens
     if x.ndim == 0 or is_empty(x):
         return x.to(result)
     if x.dtype == torch.float32 and has_float64():
-        return _product_by_logarithms(x.double(), dim).float().to(result)
+        return _product_by_logarithms(x.double(), x, dim).float().to(result)
     products = torch.ops.faithful_ops.running(x, dim, "Mul")
     if not x.is_floating_point():
         return products.to(result)
@@ -66,7 +66,7 @@ def cumprod(self: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tens
     is_stuck = ~((products != 0) & (products.abs() < torch.inf))
     stuck = _so_far(is_stuck, dim)
     later = torch.where(stuck == 0, 1.0, torch.where(is_stuck & (stuck == 1), products, x))
-    return torch.where(stuck > 0, _product_by_logarithms(later, dim), products).to(result)
+    return torch.where(stuck == 0, products, _product_by_logarithms(later, x, dim)).to(result)
 
 
 @missing("cummax cummin", bound="exact")
