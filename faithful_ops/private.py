@@ -14,6 +14,7 @@ TESTED = {"torch": "2.7, 2.8, 2.13 and 2.16", "onnxscript": "0.7.2"}
 
 _EXPORTER = "torch.onnx._internal.exporter"
 _PYTREE = "torch.utils._pytree"
+_SIZE = "torch.fx.experimental.sym_node:SymNode"
 _RULES = "onnxscript.rewriter.rules.common"
 
 # Our name for each, and where it lives as "module:attribute". Of several places, the first that exists counts.
@@ -43,6 +44,16 @@ _FOR_EXPORT = {
     "set_shape_type": f"{_EXPORTER}._core:_set_shape_type",
     "to_onnx_program": f"{_EXPORTER}._core:_exported_program_to_onnx_program",
     "optimize": f"{_EXPORTER}._onnx_program:ONNXProgram.optimize",
+    "combine_args": "torch.export.dynamic_shapes:_combine_args",
+    "map_over_shapes": "torch.export.dynamic_shapes:_tree_map_with_path",
+    "export_program": f"{_EXPORTER}._core:export",
+    "set_node_metadata": f"{_EXPORTER}._core:_set_node_metadata",
+    "override_composites": "torch.export.exported_program:_override_composite_implicit_decomp",
+    "evaluate_size": f"{_SIZE}.evaluate",
+    "expect_of_size": f"{_SIZE}.expect_true",
+    **{f"size_{name}": f"{_SIZE}.{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    "rnn_hidden_size": "torch.nn:RNNBase.get_expected_hidden_size",
+    "lstm_cell_size": "torch.nn:LSTM.get_expected_cell_size",
     "legacy_export": "torch.onnx._internal.torchscript_exporter.utils:_export torch.onnx.utils:_export",
     "FoldConstantsPass": "onnxscript.optimizer._constant_folding:FoldConstantsPass",
     "fold_input_limit": "onnxscript.optimizer._constant_folding:DEFAULT_CONSTANT_FOLD_INPUT_SIZE_LIMIT",
@@ -58,9 +69,8 @@ _FOR_DIAGNOSIS = {
     "tree_flatten_with_path": f"{_PYTREE}:tree_flatten_with_path",
     "tree_structure": f"{_PYTREE}:tree_structure",
     "tree_unflatten": f"{_PYTREE}:tree_unflatten",
-    "combine_args": "torch.export.dynamic_shapes:_combine_args",
-    "map_over_shapes": "torch.export.dynamic_shapes:_tree_map_with_path",
     "draft_export": "torch.export._draft_export:draft_export",
+    "forget_stacks": "torch.fx.experimental.symbolic_shapes:ShapeEnv.cleanup",
     "narrow_range": "torch.fx.experimental.symbolic_shapes:ShapeEnv._update_var_to_range",
     "run_capture_strategy": f"{_EXPORTER}._capture_strategies:CaptureStrategy.__call__",
     "translate_node": f"{_EXPORTER}._core:_handle_call_function_node_with_lowering",

@@ -12,13 +12,18 @@ import torch
 from faithful_ops import private
 from faithful_ops._version import __version__
 from faithful_ops.exporter import state
+from faithful_ops.exporter.fitting import Traced
+from faithful_ops.exporter.guards.assumptions import noting
+from faithful_ops.exporter.guards.watching import Watch
 from faithful_ops.exporter.lowering import bag_results
 from faithful_ops.exporter.lowering.borders import keep_output_casts, store_weights_as_pairs
 from faithful_ops.exporter.lowering.choosing import keep_ours_whole
+from faithful_ops.exporter.lowering.recorder import ORIGIN
 from faithful_ops.exporter.lowering.rewriting import apply_decompositions
 from faithful_ops.exporter.options import Options
 from faithful_ops.exporter.patching import Patch
 from faithful_ops.exporter.tracing.forms import TraceableForms
+from faithful_ops.exporter.tracing.packing import packed_batches
 from faithful_ops.exporter.translation import Translator
 from faithful_ops.ops.building.graph import onnx_type
 from faithful_ops.passes.table import Stage, run_passes
@@ -28,6 +33,7 @@ Original = Callable[..., Any]
 _TORCHLIB_OPSET = 18
 # torch calls some of the hooks with nothing that leads to the export. These carry what they need to know.
 _preparing: contextvars.ContextVar[Translator | None] = contextvars.ContextVar("preparing", default=None)
+_watch: contextvars.ContextVar[Watch | None] = contextvars.ContextVar("watch", default=None)
 _will_optimize = contextvars.ContextVar("will_optimize", default=False)
 
 
@@ -37,8 +43,22 @@ def _translator(registry: Any) -> Translator | None:
 
 
 def _export(original: Original, *args: Any, **kwargs: Any) -> Any:
-    with state.holding(_will_optimize, bool(kwargs.get("optimize"))):
+    watch = (
+        Watch(kwargs.get("dynamic_shapes"), kwargs.get("dynamic_axes")) if "guards" in (state.active() or ()) else None
+    )
+    with state.holding(_will_optimize, bool(kwargs.get("optimize"))), state.holding(_watch, watch):
         return original(*args, **kwargs)
+
+
+def _export_program(original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
+    """Guards are written last, when the inputs have their final names."""
+    if (watch := _watch.get()) is None:
+        return original(model, *args, **kwargs)
+    watch.model = model
+    with noting(watch.notes):
+        program = original(model, *args, **kwargs)
+    watch.write(program.model)
+    return program
 
 
 def _from_torchlib(original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -55,7 +75,7 @@ def _from_torchlib(original: Original, *args: Any, **kwargs: Any) -> Any:
 def _capture(original: Original, *args: Any, **kwargs: Any) -> Any:
     if (options := state.active()) is None or not options.families:
         return original(*args, **kwargs)
-    with TraceableForms(options):
+    with TraceableForms(options), packed_batches(options):
         return original(*args, **kwargs)
 
 
@@ -68,7 +88,9 @@ def _number_type(original: Original, dtype: torch.dtype) -> Any:
 
 
 def _prepare(original: Original, exported_program: Any, *, registry: Any) -> Any:
-    with state.holding(_preparing, _translator(registry)):
+    if translator := _translator(registry):
+        translator.traced = Traced.of(exported_program)
+    with state.holding(_preparing, translator):
         return original(exported_program, registry=registry)
 
 
@@ -111,20 +133,34 @@ def _set_shape_type(original: Original, value: Any, meta_val: Any, complex_to_fl
     options = state.active()
     is_pair = complex_to_float and isinstance(meta_val, torch.Tensor) and meta_val.is_complex()
     if is_pair and options and options.families and value.dtype in (None, onnx_type(meta_val.dtype)):
-        meta_val = meta_val.new_empty((*meta_val.shape, 2), dtype=meta_val.dtype.to_real())
-    original(value, meta_val, complex_to_float)
+        original(value, meta_val.new_empty((*meta_val.shape, 2), dtype=meta_val.dtype.to_real()), complex_to_float)
+    else:
+        original(value, meta_val, complex_to_float)
+    if watch := _watch.get():
+        watch.mend_shape(value, meta_val)
+
+
+def _set_node_metadata(original: Original, fx_node: torch.fx.Node, ir_node: Any) -> None:
+    """A decomposition's nodes name the op that the model called, which `sensitive_nodes` and `verify` look for."""
+    original(fx_node, ir_node)
+    if origin := fx_node.meta.get(ORIGIN):
+        ir_node.metadata_props[ORIGIN] = origin
 
 
 def _to_onnx_program(original: Original, exported_program: Any, *, registry: Any, **kwargs: Any) -> Any:
     translator = _translator(registry)
     if translator and translator.options.families:
         keep_output_casts(exported_program)
+    if watch := _watch.get():
+        watch.settle(exported_program)
     program = original(exported_program, registry=registry, **kwargs)
     if translator:
         options = translator.options
         if options.families:
             store_weights_as_pairs(program.model)
             run_passes(program.model, Stage.TRANSLATED, options.families, options.context)
+            if translator.traced:
+                translator.traced.hand_over(program.model, options.context.target)
             if not _will_optimize.get():
                 run_passes(program.model, Stage.FINAL, options.families, options.context)
             # The program stays ours after the export is over, and after `unregister`.
@@ -173,6 +209,7 @@ def warn_legacy_once() -> None:
 
 PATCHES = (
     Patch("export_compat", _export, ("optimize",)),
+    Patch("export_program", _export_program, ("model",)),
     Patch("from_torchlib", _from_torchlib),
     Patch("capture", _capture),
     Patch("dtype_to_type_ctor", _number_type, ("dtype",)),
@@ -182,6 +219,7 @@ PATCHES = (
     Patch("promotion_rule", _promotion_rule, ("node",)),
     Patch("dispatch", _dispatch, ("node", "registry")),
     Patch("set_shape_type", _set_shape_type, ("value", "meta_val", "complex_to_float")),
+    Patch("set_node_metadata", _set_node_metadata, ("fx_node", "ir_node")),
     Patch("to_onnx_program", _to_onnx_program, ("exported_program", "registry")),
     Patch("optimize", _optimize),
     Patch("legacy_export", _legacy_export),

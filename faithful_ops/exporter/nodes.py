@@ -26,7 +26,11 @@ def has_complex(arguments: Any) -> bool:
 
 def source_line(node: Node) -> str | None:
     """The last line outside torch that led to this node, as `path:12`."""
-    frames = re.findall(r'File "(.+?)", line (\d+)', node.meta.get("stack_trace") or "")
+    return last_own_line(node.meta.get("stack_trace"))
+
+
+def last_own_line(stack_trace: str | None) -> str | None:
+    frames = re.findall(r'File "(.+?)", line (\d+)', stack_trace or "")
     own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0])]
     return ":".join((own or frames)[-1]) if frames else None
 

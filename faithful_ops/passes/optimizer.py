@@ -23,6 +23,7 @@ from faithful_ops.passes.editing import (
     is_exactly,
     is_random,
 )
+from faithful_ops.passes.guards import MARK
 
 
 class _RemoveExactNoOps(ir.passes.InPlacePass):
@@ -44,10 +45,11 @@ class _RemoveExactNoOps(ir.passes.InPlacePass):
 
 
 def _guarded(rule: Any, is_safe: Callable[[ir.Node], bool]) -> Any:
-    """A stock rule that also asks `is_safe` of the last node that it matched."""
+    """A stock rule that also asks `is_safe` of the last node that it matched, and leaves a guard's nodes alone."""
 
     def check(self: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
-        return is_safe(context.root) and rule.check(self, context, *args, **kwargs)
+        is_guard = any(MARK in node.metadata_props for node in context.nodes)
+        return not is_guard and is_safe(context.root) and rule.check(self, context, *args, **kwargs)
 
     guarded: Any = type(rule.__name__, (rule,), {"check": check})
     return guarded.rule()

@@ -26,12 +26,6 @@ LEFT_OUT = {
 }
 LEFT_OUT_FOR_COMPLEX = {
     "storage-level": ("as_strided*",),
-    "matrix factorisations, and ops computed by one": (
-        "cholesky*", "geqrf", "logdet", "lu", "lu_*", "norm.nuc", "ormqr", "pinverse", "qr", "svd", "triangular_solve",
-        "linalg.cholesky*", "linalg.cond", "linalg.det", "linalg.eig*", "linalg.householder_product", "linalg.inv*",
-        "linalg.ldl_*", "linalg.lstsq*", "linalg.lu*", "linalg.matrix_rank*", "linalg.pinv*", "linalg.qr",
-        "linalg.slogdet", "linalg.solve*", "linalg.svd*", "linalg.tensorinv", "linalg.tensorsolve",
-    ),
 }
 # fmt: on
 

@@ -25,6 +25,9 @@ aten, prims = torch.ops.aten, torch.ops.prims
 NEED_CONTIGUOUS = (aten.view.default, aten._unsafe_view.default, aten.as_strided.default, aten.view_as_complex.default)
 """Type promotion runs the graph again on fake tensors, and there these ops check their input's strides."""
 
+ORIGIN = "faithful_ops.origin"
+"""The key, in a new node's metadata, of the op that the model called."""
+
 _HALF_TYPES = (torch.float16, torch.bfloat16)
 _ORIGIN = ("stack_trace", "nn_module_stack", "source_fn_stack", "torch_fn", "from_node", "custom")
 
@@ -72,6 +75,7 @@ class Recorder:
     def before(self, node: Node) -> Iterator[None]:
         """New nodes go before `node`, and share its source line and module."""
         self._origin = {key: node.meta[key] for key in _ORIGIN if key in node.meta}
+        self._origin[ORIGIN] = str(node.target)
         # Below autograd, composite ops such as matmul arrive whole.
         with self.graph.inserting_before(node), private.below_autograd():
             yield

@@ -8,9 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch.overrides import TorchFunctionMode
 
-from faithful_ops.catalogue import FAMILIES, Condition, Function, call_of
+from faithful_ops import private
+from faithful_ops.catalogue import FAMILIES, Call, Condition, Function, call_of
+from faithful_ops.context import using
 from faithful_ops.exporter.options import Options
 
 
@@ -25,7 +28,7 @@ _FORMS: dict[Any, list[_Form]] = {}
 
 
 def traced_as(*originals: Any, family: str, when: Condition | None = None) -> Callable[[Function], Function]:
-    """Trace this function in place of `originals`. It must take every argument that they take."""
+    """Trace this function in place of `originals`. A call that does not fit its signature is left to torch."""
     if family not in FAMILIES:
         raise ValueError(f"The family {family!r} is none of {', '.join(FAMILIES)}.")
 
@@ -37,6 +40,19 @@ def traced_as(*originals: Any, family: str, when: Condition | None = None) -> Ca
     return enter
 
 
+def has_symbolic_number(call: Call) -> bool:
+    """Some argument is a size, or was computed from one."""
+    return any(isinstance(x, torch.SymInt | torch.SymFloat) for x in private.tree_leaves(list(vars(call).values())))
+
+
+def _takes(form: _Form, args: Any, kwargs: Any) -> bool:
+    try:
+        call = call_of(form.function, args, kwargs)
+    except TypeError:  # Another overload, a NumPy spelling such as `axis=`, or a mistake that torch will name.
+        return False
+    return form.when is None or bool(form.when(call))
+
+
 class TraceableForms(TorchFunctionMode):
     def __init__(self, options: Options) -> None:
         super().__init__()
@@ -45,6 +61,7 @@ class TraceableForms(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         for form in _FORMS.get(func, ()):
-            if form.family in self._options and (form.when is None or form.when(call_of(form.function, args, kwargs))):
-                return form.function(*args, **kwargs)
+            if form.family in self._options and _takes(form, args, kwargs):
+                with using(self._options.context):
+                    return form.function(*args, **kwargs)
         return func(*args, **kwargs)

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from faithful_ops import private
-from faithful_ops.catalogue import Call, own_op
-from faithful_ops.exporter.tracing.forms import traced_as
+from faithful_ops.catalogue import own_op
+from faithful_ops.context import context
+from faithful_ops.exporter.tracing.forms import has_symbolic_number, traced_as
+from faithful_ops.ops.building.graph import DOUBLE
 
 
 @own_op(
@@ -63,7 +64,8 @@ def _window(shape: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     """`shape` gives the window's values at positions from 0 to 1."""
 
     def window(window_length: int, periodic: bool = True, *args: float, **kwargs: Any) -> torch.Tensor:
-        k = torch.arange(window_length, dtype=torch.float64, device=kwargs.get("device"))
+        wide = torch.float64 if context().target.has_type(DOUBLE) else torch.float32
+        k = torch.arange(window_length, dtype=wide, device=kwargs.get("device"))
         span = torch.full_like(k, window_length if periodic else window_length - 1)
         values = shape(k / span, *args, **{name: kwargs[name] for name in ("alpha", "beta") if name in kwargs})
         values = torch.where(span > int(periodic), values, 1.0)
@@ -100,9 +102,5 @@ _SYMBOLIC_FORMS: dict[Any, Callable[..., torch.Tensor]] = {
 }
 
 
-def _has_symbolic_size(call: Call) -> bool:
-    return any(isinstance(x, torch.SymInt) for x in private.tree_leaves(list(vars(call).values())))
-
-
 for _original, _form in _SYMBOLIC_FORMS.items():
-    traced_as(_original, family="fft", when=_has_symbolic_size)(_form)
+    traced_as(_original, family="fft", when=has_symbolic_number)(_form)

@@ -1,6 +1,5 @@
 """What all reductions share: the axes that `dim` means, and the number of items on them."""
 
-import re
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -23,8 +22,9 @@ def reduced_axes(x: ir.Value, dim: Dims) -> list[int]:
 
 
 def may_reduce_nothing(x: ir.Value, dim: Dims) -> bool:
-    """A length is zero, or depends on data, as that of `x[mask]` does. torch names such lengths u0, u1 and so on."""
-    return any(re.search(r"^0$|\bu\d", str(shape_of(x)[axis])) for axis in reduced_axes(x, dim))
+    """A length is zero, or is known only at run time."""
+    lengths = (shape_of(x)[axis] for axis in reduced_axes(x, dim))
+    return any(not isinstance(length, int) or length == 0 for length in lengths)
 
 
 def item_count(x: ir.Value, dim: Dims, dtype: ir.DataType) -> Real:

@@ -1,0 +1,100 @@
+"""Which of tracing's assumptions become guards."""
+
+from collections.abc import Iterator
+
+import sympy
+
+from faithful_ops.exporter.guards.assumptions import Assumption, Kind, with_zero
+from faithful_ops.exporter.guards.axes import FreeAxes, Point, holds
+from faithful_ops.exporter.guards.trials import Outcome, Trials
+from faithful_ops.passes.size_formulas import is_computable
+
+
+def _is_about_edges(formula: sympy.Basic) -> bool:
+    """Whether it is sure to hold when every size is at least 2."""
+    whole = formula.replace(lambda part: type(part).__name__ == "ToFloat", lambda part: part.args[0])
+    moved = whole.xreplace({size: size + 2 for size in formula.free_symbols})
+    return (moved.expand() if isinstance(moved, sympy.Rel) else moved) is sympy.true
+
+
+class Chooser:
+    def __init__(self, axes: FreeAxes, trials: Trials) -> None:
+        self._axes, self._trials = axes, trials
+        self._fixed = {symbol: size for symbol, size in axes.traced_as.items() if size.is_number}
+        self.guards: dict[sympy.Basic, str | None] = {}
+        """Each condition, with its source line."""
+        self.allowed: list[Point] = []
+        """Sizes that break one of torch's own assumptions, and that the file takes all the same."""
+
+    def add(self, formula: sympy.Basic, line: str | None) -> None:
+        if not is_computable(formula):
+            for symbol in sorted(formula.free_symbols, key=str):
+                self.add(sympy.Eq(symbol, self._axes.example[symbol]), line)
+        elif formula.free_symbols:
+            self.guards.setdefault(formula, line)
+
+    def _is_harmless(self, edge: Point) -> bool:
+        """Unless the two agree at 2, a trial at 0 or 1 shows nothing, and the file is left to take that size."""
+        at_edge, at_two = (self._axes.sizes(self._axes.moved(x)) for x in (edge, dict.fromkeys(edge, 2)))
+        return self._trials.outcome(at_edge) is Outcome.SAME or self._trials.outcome(at_two) is not Outcome.SAME
+
+    def _breaking(self, formula: sympy.Basic, least: int) -> Iterator[Point]:
+        """Sizes near the example's, or small ones, at which the formula is false."""
+        for symbol in sorted(formula.free_symbols, key=str):
+            n = self._axes.example[symbol]
+            for size in dict.fromkeys((n - 1, n + 1, n - 2, n + 2, n - 3, n + 3, n // 2, 5, 4, 3, 2, 1, 2 * n)):
+                if size >= least and not holds(formula, point := self._axes.moved({symbol: size})):
+                    yield point
+
+    def _branch(self, formula: sympy.Basic, line: str | None) -> None:
+        """A model often treats 0 or 1 apart only to save work, and then the traced path is right there too."""
+        if not _is_about_edges(formula):
+            self.add(formula, line)
+            return
+        symbols = sorted(formula.free_symbols, key=str)
+        edges = [{symbol: n} for symbol in symbols for n in (0, 1)] + [dict.fromkeys(symbols, 1)] * (len(symbols) > 1)
+        broken = [edge for edge in edges if not holds(formula, self._axes.moved(edge))]
+        harmless = [edge for edge in broken if self._is_harmless(edge)]
+        if harmless != broken:
+            self.add(sympy.Or(formula, *(sympy.And(*map(sympy.Eq, x, x.values())) for x in harmless)), line)
+
+    def _count(self, formula: sympy.Basic, line: str | None) -> None:
+        """A model that joins the pieces again, or takes only the first, does not depend on their number."""
+        sizes = [self._axes.sizes(point) for point in self._breaking(formula, least=1)]
+        if not sizes or any(self._trials.outcome(other) is not Outcome.SAME for other in sizes):
+            self.add(formula, line)
+
+    def _internal(self, formula: sympy.Basic, line: str | None) -> None:
+        """Nearly all are about memory layout, so one becomes a guard only if it is seen to change a result."""
+        points = (point for point in self._breaking(formula, least=2) if all(holds(x, point) for x in self.guards))
+        if (point := next(points, None)) is None:
+            return
+        if self._trials.differs(self._axes.sizes(point)):
+            self.add(formula, line)
+        else:
+            self.allowed.append(point)
+
+    def _fixed_by_torch(self, symbol: sympy.Symbol, line: str | None) -> None:
+        """The file's input still takes any size, and stays so unless the constant is seen to change a result."""
+        example = self._axes.example
+        # An axis of 1 that was broadcast may grow to the size of any other.
+        others = sorted({2, *example.values()} - {0, 1})[:6] if example[symbol] == 1 else [1, example[symbol] + 1]
+        points = [example | {symbol: size} for size in others]
+        if any(self._trials.differs(self._axes.sizes(point)) for point in points):
+            self.add(sympy.Eq(symbol, example[symbol]), line)
+        else:
+            self.allowed += points
+
+    def consider(self, assumption: Assumption) -> None:
+        formula, kind, line = with_zero(assumption.formula), assumption.kind, assumption.line
+        if not formula.free_symbols <= self._axes.example.keys():
+            return  # It is about a size that depends on data.
+        if kind is Kind.FIXED:
+            if formula not in self.guards:
+                self._fixed_by_torch(formula.lhs, line)
+        elif kind is Kind.NUMBER and formula.free_symbols <= self._fixed.keys():
+            for symbol in sorted(formula.free_symbols, key=str):
+                self.add(sympy.Eq(symbol, self._fixed[symbol]), line)
+        elif (formula := formula.xreplace(self._fixed)).free_symbols:
+            ways = {Kind.NUMBER: self.add, Kind.BRANCH: self._branch, Kind.COUNT: self._count}
+            ways.get(kind, self._internal)(formula, line)

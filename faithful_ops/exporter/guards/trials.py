@@ -1,0 +1,151 @@
+"""Running the model and its traced graph side by side in PyTorch, at sizes where an assumption is broken."""
+
+import contextlib
+import enum
+import functools
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export.graph_signature import InputKind, OutputKind
+
+from faithful_ops import private
+
+aten = torch.ops.aten
+
+Sizes = Mapping[tuple[int, int | None], int]
+"""New sizes, by the position of a flat argument and its axis. The axis is None for an argument that is a size."""
+Shapes = Mapping[torch.fx.Node, list[tuple[int, ...]]]
+
+
+class Outcome(enum.Enum):
+    SAME = enum.auto()
+    DIFFERENT = enum.auto()
+    GRAPH_FAILS = enum.auto()
+    MODEL_FAILS = enum.auto()
+    """The graph is not run then: it lacks the model's checks, without which some ops corrupt memory."""
+
+
+@dataclass(frozen=True)
+class _Trial:
+    outcome: Outcome
+    shapes: Shapes
+
+
+class _Interpreter(torch.fx.Interpreter):
+    """Runs a graph as a file would, to which strides mean nothing, and keeps each result's shape."""
+
+    def __init__(self, module: torch.fx.GraphModule) -> None:
+        super().__init__(module)
+        self.shapes: dict[torch.fx.Node, list[tuple[int, ...]]] = {}
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        is_view = target in (aten.view.default, aten._unsafe_view.default)
+        return super().call_function(aten.reshape.default if is_view else target, args, kwargs)
+
+    def run_node(self, n: torch.fx.Node) -> Any:
+        result = super().run_node(n)
+        self.shapes[n] = [tuple(getattr(x, "shape", ())) for x in private.tree_leaves(result)]
+        return result
+
+
+def _resized(x: Any, position: int, sizes: Sizes) -> Any:
+    if not isinstance(x, Tensor):
+        return sizes.get((position, None), x)
+    x = x.detach().clone()
+    for axis, length in enumerate(x.shape):
+        if (wanted := sizes.get((position, axis), length)) != length:
+            x = x.index_select(axis, torch.arange(wanted, device=x.device) % length)
+    # On an example of all zeros or all ones, two different programs too easily agree.
+    if x.is_floating_point() and x.numel() and (x == x.flatten()[0]).all():
+        x = x + torch.rand_like(x) / 4
+    return x
+
+
+def _agree(got: Any, want: Any) -> bool:
+    """Up to rounding: the graph's ops are decomposed, and so add in another order."""
+    if not (isinstance(got, Tensor) and isinstance(want, Tensor)):
+        return not isinstance(want, int | float) or bool(got == want)
+    if (got.shape, got.dtype) != (want.shape, want.dtype):
+        return False
+    if not want.numel() or not (want.is_floating_point() or want.is_complex()):
+        return torch.equal(got, want)
+    share = max(torch.finfo(want.dtype).eps, torch.finfo(torch.float32).eps) ** 0.5
+    return torch.allclose(got, want, share, share * want.abs().nan_to_num(0, 0, 0).max().item(), equal_nan=True)
+
+
+@contextlib.contextmanager
+def _left_as_it_was(model: torch.nn.Module) -> Iterator[None]:
+    """A forward pass may set attributes, and write to buffers."""
+    saved = [(module, dict(vars(module))) for module in model.modules()]
+    try:
+        for module, _ in saved:
+            module._buffers = {name: x if x is None else x.clone() for name, x in module._buffers.items()}
+        yield
+    finally:
+        for module, attributes in saved:
+            vars(module).clear()
+            vars(module).update(attributes)
+
+
+class Trials:
+    def __init__(self, model: Any, program: torch.export.ExportedProgram) -> None:
+        """`model` is None if there is only the program."""
+        self._model, self._program = model, program
+        self._trials: dict[frozenset[Any], _Trial] = {}
+
+    def _attempt(self, run: Callable[[Any], list[Any]], sizes: Sizes) -> list[Any] | None:
+        """Both sides draw the same random numbers, and the user's generator does not move."""
+        leaves = itertools.count()
+        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+        with torch.no_grad(), torch.random.fork_rng(devices), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                return run(private.tree_map(lambda x: _resized(x, next(leaves), sizes), self._program.example_inputs))
+            except Exception:  # Whatever the user's code raises at a size that it does not take.
+                return None
+
+    def _run_model(self, inputs: Any) -> list[Any]:
+        with _left_as_it_was(self._model):
+            return private.tree_leaves(self._model(*inputs[0], **inputs[1]))
+
+    def _run_graph(self, interpreter: _Interpreter, inputs: Any) -> list[Any]:
+        program, signature = self._program, self._program.graph_signature
+        given, stored = iter(private.tree_leaves(inputs)), {**program.state_dict, **program.constants}
+        flat = [next(given) if x.kind == InputKind.USER_INPUT else stored[x.target] for x in signature.input_specs]
+        results = zip(signature.output_specs, interpreter.run(*flat, enable_io_processing=False), strict=True)
+        return [result for spec, result in results if spec.kind == OutputKind.USER_OUTPUT]
+
+    def _try(self, sizes: Sizes) -> _Trial:
+        if self._model is None or (want := self._attempt(self._run_model, sizes)) is None:
+            return _Trial(Outcome.MODEL_FAILS, {})
+        interpreter = _Interpreter(self._program.graph_module)
+        if (got := self._attempt(functools.partial(self._run_graph, interpreter), sizes)) is None:
+            return _Trial(Outcome.GRAPH_FAILS, interpreter.shapes)
+        is_same = len(got) == len(want) and all(map(_agree, got, want))
+        return _Trial(Outcome.SAME if is_same else Outcome.DIFFERENT, interpreter.shapes)
+
+    def _trial(self, sizes: Sizes) -> _Trial:
+        if (key := frozenset(sizes.items())) not in self._trials:
+            self._trials[key] = self._try(sizes)
+        return self._trials[key]
+
+    def outcome(self, sizes: Sizes) -> Outcome:
+        return self._trial(sizes).outcome
+
+    def shapes(self, sizes: Sizes) -> Shapes:
+        """The shapes of each node's results, as far as the graph gets."""
+        return self._trial(sizes).shapes
+
+    def differs(self, sizes: Sizes) -> bool:
+        """A graph that differs at the example too, as one with dropout may, shows nothing."""
+        return self.outcome(sizes) is Outcome.DIFFERENT and self.outcome({}) is Outcome.SAME
+
+    def forget(self, all_sizes: Iterable[Sizes]) -> None:
+        """To be called when the graph has been edited in a way that matters at these sizes."""
+        for sizes in all_sizes:
+            self._trials.pop(frozenset(sizes.items()), None)

@@ -1,0 +1,80 @@
+"""The guards family's part in one export."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx_ir as ir
+import sympy
+import torch
+
+from faithful_ops import private
+from faithful_ops.exporter.guards.assumptions import Kind, Notes, recorded_by_torch
+from faithful_ops.exporter.guards.axes import FreeAxes
+from faithful_ops.exporter.guards.broadcasts import Broadcasts, true_sizes
+from faithful_ops.exporter.guards.choosing import Chooser
+from faithful_ops.exporter.guards.trials import Trials
+from faithful_ops.passes.guards import Axis, add_guards
+
+
+@dataclass
+class Watch:
+    """It notes assumptions while the model is traced, settles them before translation, and writes guards at the end."""
+
+    dynamic_shapes: Any
+    dynamic_axes: Any
+    """These two are as the user gave them. The exporter drops their names before it traces."""
+    model: Any = None
+    notes: Notes = field(default_factory=dict)
+    guards: dict[sympy.Basic, str | None] = field(default_factory=dict)
+    axes: dict[sympy.Symbol, Axis] = field(default_factory=dict)
+    renamed: dict[int, dict[int, str]] = field(default_factory=dict)
+
+    def _names(self, program: torch.export.ExportedProgram, axes: FreeAxes) -> dict[sympy.Symbol, str]:
+        """The names that the user gave to axes."""
+        if self.dynamic_axes or not isinstance(self.model, torch.nn.Module):
+            # The names are out of reach, so axes that have come out equal count as declared so.
+            return {symbol: str(size) for symbol, size in axes.traced_as.items()}
+        named: dict[tuple[int, int], str] = {}
+
+        def note(_: Any, tensor: Any, spec: Any) -> None:
+            if isinstance(tensor, torch.Tensor) and spec:
+                for axis, dim in spec.items() if isinstance(spec, dict) else enumerate(spec):
+                    if name := dim if isinstance(dim, str) else getattr(dim, "__name__", None):
+                        named[id(tensor), axis % tensor.ndim] = name
+
+        if isinstance(shapes := self.dynamic_shapes, dict | tuple | list):
+            inputs = private.combine_args(self.model, *program.example_inputs)
+            private.map_over_shapes(
+                note, inputs if isinstance(shapes, dict) else type(shapes)(inputs.values()), shapes, tree_name="inputs"
+            )
+        leaves = private.tree_leaves(program.example_inputs)
+        keys = {symbol: (id(leaves[places[0][0]]), places[0][1]) for symbol, places in axes.in_call.items()}
+        return {symbol: named[key] for symbol, key in keys.items() if key in named}
+
+    def settle(self, program: torch.export.ExportedProgram) -> None:
+        axes = FreeAxes(program)
+        if axes.shape_env is None:
+            return
+        is_traced_here = not isinstance(self.model, torch.export.ExportedProgram)
+        earlier = [] if is_traced_here else recorded_by_torch(axes.shape_env)
+        assumptions = [*earlier, *self.notes.get(axes.shape_env, {}).values()]
+        trials = Trials(self.model if is_traced_here else None, program)
+        chooser = Chooser(axes, trials)
+        equalities = [x for x in assumptions if x.kind in (Kind.BROADCAST, Kind.EQUAL)]
+        broadcasts = Broadcasts(program.graph, axes, trials, self._names(program, axes) if equalities else {})
+        # What the model's own guards rule out needs no trial.
+        for assumption in sorted(assumptions, key=lambda x: x.kind not in (Kind.BRANCH, Kind.NUMBER)):
+            (broadcasts if assumption.kind in (Kind.BROADCAST, Kind.EQUAL) else chooser).consider(assumption)
+        for formula, line in broadcasts.guards():
+            chooser.add(formula, line)
+        runs = [(point, axes.example) for point in broadcasts.points] + [(point, point) for point in chooser.allowed]
+        self.renamed = true_sizes(program.graph, axes, trials, runs)
+        self.guards, self.axes = chooser.guards, axes.in_file
+
+    def mend_shape(self, value: ir.Value, traced: Any) -> None:
+        if (names := self.renamed.get(id(traced))) and value.shape is not None:
+            value.shape = ir.Shape(names.get(axis, size) for axis, size in enumerate(value.shape))
+
+    def write(self, model: ir.Model) -> None:
+        if self.guards:
+            add_guards(model, self.guards, self.axes)

@@ -1,0 +1,74 @@
+"""Products whose C++ code reads its arguments' sizes as plain numbers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from faithful_ops.exporter.guards.assumptions import require_nonzero
+from faithful_ops.exporter.tracing.forms import traced_as
+from faithful_ops.symbolic import in_example, is_dynamic, is_symbolic
+
+
+@traced_as(torch.kron, Tensor.kron, family="arguments", when=lambda call: is_dynamic(call.input, call.other))
+def _kron(input: Tensor, other: Tensor) -> Tensor:
+    rank = max(input.ndim, other.ndim)
+    outer, inner = ([1] * (rank - x.ndim) + list(x.shape) for x in (input, other))
+    blocks = input.view([n for size in outer for n in (size, 1)]) * other.view([n for size in inner for n in (1, size)])
+    return blocks.contiguous().view([a * b for a, b in zip(outer, inner, strict=True)])
+
+
+@traced_as(
+    torch.linalg.multi_dot, family="arguments", when=lambda call: len(call.tensors) > 1 and is_dynamic(*call.tensors)
+)
+def _multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """The file has one order for all sizes. It gets rid of the example's longest inner axis first."""
+    chain = list(tensors)
+    while len(chain) > 1:
+        lengths = [in_example(x.shape[-1]) or 0 for x in chain[:-1]]
+        i = lengths.index(max(lengths))
+        chain[i : i + 2] = [chain[i] @ chain[i + 1]]
+    return chain[0]
+
+
+@traced_as(
+    torch.chain_matmul, family="arguments", when=lambda call: len(call.matrices) > 1 and is_dynamic(*call.matrices)
+)
+def _chain_matmul(*matrices: Tensor, out: None = None) -> Tensor:
+    return _multi_dot(matrices)
+
+
+@traced_as(torch.bilinear, family="arguments", when=lambda call: is_dynamic(call.input1, call.input2, call.weight))
+def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    result = ((input1 @ weight.transpose(0, 1).flatten(1)).unflatten(-1, weight.shape[::2]) * input2.unsqueeze(-2)).sum(
+        -1
+    )
+    return result if bias is None else result + bias
+
+
+@traced_as(torch.complex, family="complex", when=lambda call: is_dynamic(call.real) and is_dynamic(call.imag))
+def _complex(real: Tensor, imag: Tensor) -> Tensor:
+    """The two parts are put side by side, which does not broadcast."""
+    return torch.complex(*torch.broadcast_tensors(real, imag))
+
+
+def _with_channels(original: Any, axis: int) -> Callable[..., Tensor]:
+    def convolve(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """From no input channels eager makes no output channels, and ONNX makes zeros."""
+        require_nonzero(weight.shape[axis])
+        return original(input, weight, *args, **kwargs)
+
+    return convolve
+
+
+for _axis, _originals in enumerate(
+    [
+        (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d),
+        (torch.conv1d, torch.conv2d, torch.conv3d),
+    ]
+):
+    for _original in _originals:
+        traced_as(_original, family="guards", when=lambda call: is_symbolic(*call.weight.shape[:2]))(
+            _with_channels(_original, _axis)
+        )

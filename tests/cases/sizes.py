@@ -1,0 +1,92 @@
+"""Ops whose stock export keeps something of the example's size. Each file also runs at sizes that it has not seen."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn, randn
+
+from tests.harness import Case, computed_in
+
+AUTO = torch.export.Dim.AUTO
+
+
+def resized(name, kernel, fn, example, *others, tol=1e-6):
+    """The axes in which the others differ from the example are free. A shape stands for a random tensor."""
+    calls = [tuple(x if torch.is_tensor(x) else randn(x) for x in call) for call in (example, *others)]
+    free = tuple(
+        {k: AUTO for k in range(x.ndim) if any(call[i].shape[k] != x.shape[k] for call in calls)} or None
+        for i, x in enumerate(calls[0])
+    )
+    oracle = computed_in(torch.float64, fn) if tol else None
+    return Case(f"sizes/{name}", kernel, fn, calls[0], tol, oracle, dynamic=free, more=calls[1:])
+
+
+def images(name, kernel, fn, make=randn, **rest):
+    return resized(name, kernel, fn, *([make(1, 2, *size)] for size in [(12, 12), (13, 17), (5, 4), (1, 1)]), **rest)
+
+
+def rows(name, kernel, fn, *counts, **rest):
+    return resized(name, kernel, fn, *([(n, 3)] for n in counts), **rest)
+
+
+def with_ties_and_nan(*shape):
+    x = randn(shape).round() + 0.0
+    x.view(-1)[5::7][:9] = torch.nan
+    return x
+
+
+def grids(x):
+    theta = x.flatten()[0] + torch.arange(6.0, dtype=x.dtype).view(1, 2, 3)
+    return F.affine_grid(theta, x.shape, align_corners=False), F.affine_grid(theta, x.shape, align_corners=True)
+
+
+def spaced(x):
+    n = x.shape[0]
+    return (
+        torch.linspace(-1, 2, n, dtype=x.dtype),
+        torch.logspace(0, 2, n, dtype=x.dtype),
+        torch.linspace(-3, n, n, dtype=torch.int64),
+    )
+
+
+def transforms(x):
+    spectra = torch.fft.rfft(x, n=16), torch.fft.fft2(x, s=(4, 16))
+    return *map(torch.view_as_real, spectra), torch.fft.irfft(x, n=30)
+
+
+def cut_by_a_tensor(x):
+    return x.repeat(2, 1)[: torch.ceil(torch.as_tensor(160 * x.shape[0] / 441)).long()]
+
+
+def broadcasts(x, y):
+    return (
+        torch.take_along_dim(x, y.argsort(1), 1),
+        *torch.broadcast_tensors(x, y),
+        torch.view_as_real(torch.complex(x, y)),
+    )
+
+
+PAIRS = [(4, 5), (4, 5)], [(6, 3), (1, 3)], [(1, 3), (6, 3)]
+
+CASES = [
+    images("adaptive-average", "adaptive_average", lambda x: F.adaptive_avg_pool2d(x, (6, 5))),
+    images("area", None, lambda x: F.interpolate(x[0], scale_factor=1.7, mode="area")),
+    images(
+        "adaptive-maximum",
+        "adaptive_maximum",
+        lambda x: F.adaptive_max_pool2d(x, (3, 5), return_indices=True),
+        with_ties_and_nan,
+        tol=0,
+    ),
+    images("affine-grid", None, grids),
+    rows("spaced", None, spaced, 5, 9, 2, 1, 0),
+    resized("transforms", None, transforms, [(4, 16)], [(7, 40)], [(2, 5)]),
+    rows("pieces", None, lambda x: (x.diff(n=3, dim=0), *x.tensor_split(3), *x.chunk(3)), 3, 6, 7, 15, tol=0),
+    rows("cut-by-a-tensor", None, cut_by_a_tensor, 20, 441, 3, tol=0),
+    rows("no-rows", "aten_mean", lambda x: (x.repeat_interleave(2, 0), x.mean(0), x.var(0)), 4, 3, 0),
+    rows("products", None, lambda x: (torch.kron(x, x[0]), torch.linalg.multi_dot([x, x.T, x])), 4, 7, 1),
+    resized("broadcasts", "broadcast_against", broadcasts, *PAIRS, tol=0),
+    resized("loss-that-broadcasts", "broadcast_together", F.l1_loss, *PAIRS),
+    resized("cosines", "cosine_similarity", F.cosine_similarity, *PAIRS, [(2, 1), (2, 4)]),
+    resized("gru", "recurrent_layer", nn.GRU(4, 5, 2), [(7, 3, 4)], [(11, 2, 4)], [(1, 1, 4)]),
+    resized("projected-lstm", "recurrent_layer", nn.LSTM(4, 5, proj_size=2), [(7, 3, 4)], [(2, 1, 4)]),
+]
