@@ -2,9 +2,19 @@
 
 import copy
 import fnmatch
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import weakref
 from collections.abc import Iterator
+from pathlib import Path
 
 import onnx
+
+from tools import cuda_assignments
+from tools.cuda_stubs import build_stubs
 
 # The only ops on the data path that may run on the CPU, and in which cases.
 EXCEPTIONS = {
@@ -42,3 +52,22 @@ def misplaced(name: str, model: onnx.ModelProto, on_cpu: list[tuple[str, str]]) 
     """The op types that the CPU runs on data, exceptions aside."""
     data = {node.name for node in data_nodes(model.graph, {value.name for value in model.graph.input})}
     return {op for node, op in on_cpu if node in data and not fnmatch.fnmatch(name, EXCEPTIONS.get(op, ""))}
+
+
+class Placer:
+    """Asks the onnxruntime-gpu wheel in a folder. That takes a second process, since this one has the CPU wheel."""
+
+    def __init__(self, wheel: Path) -> None:
+        self._scratch = tempfile.TemporaryDirectory()
+        build_stubs(wheel / "onnxruntime/capi/libonnxruntime_providers_cuda.so", Path(self._scratch.name))
+        environment = {**os.environ, "PYTHONPATH": str(wheel), "LD_LIBRARY_PATH": self._scratch.name}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._process = subprocess.Popen([sys.executable, cuda_assignments.__file__], env=environment, **pipes)
+        weakref.finalize(self, self._process.communicate)
+
+    def problem(self, name: str, model: onnx.ModelProto) -> str | list[str]:
+        """Why a row's file does not load, or the op types that the CPU runs on its data."""
+        onnx.save(model := behind_a_layer(model), file := Path(self._scratch.name, "model.onnx"))
+        print(file, file=self._process.stdin, flush=True)
+        found = json.loads(self._process.stdout.readline())
+        return found if isinstance(found, str) else sorted(misplaced(name, model, found))

@@ -1,4 +1,7 @@
-"""The nodes that a CUDA session leaves on the CPU, or why it did not load. tools.placement runs this as a script."""
+"""The nodes that a CUDA session leaves on the CPU, or why it did not load.
+
+As a script, it reads a file's path from each line of its input, and answers each with a line of JSON.
+"""
 
 import json
 import sys
@@ -24,4 +27,5 @@ def nodes_on_cpu(model: str | bytes) -> list[tuple[str, str]] | str:
 
 if __name__ == "__main__":
     ort.set_default_logger_severity(3)
-    print(json.dumps([nodes_on_cpu(path) for path in sys.argv[1:]]))
+    for line in sys.stdin:
+        print(json.dumps(nodes_on_cpu(line.rstrip("\n"))), flush=True)

@@ -130,6 +130,17 @@ def keeping_nan(*inputs: Term, **attributes: Any) -> Term:
     return result
 
 
+def with_normal_floor(x: Term, *bounds: Term) -> Term | None:
+    """A subnormal floor is there to keep a divisor from zero, and would itself count as zero."""
+    floor, tiny = constant_of(bounds[0].value, most=1) if bounds else None, 2.0**-126
+    return as_it_stands(x, x.like(tiny), *bounds[1:]) if floor is not None and 0 < floor.item() < tiny else None
+
+
+def kept_apart(*inputs: Term) -> Term:
+    """A LeakyRelu of slope 1 changes nothing, and no optimiser looks through it."""
+    return as_it_stands(*(x.apply("LeakyRelu", alpha=1.0) if constant_of(x.value, 1) is None else x for x in inputs))
+
+
 def reaching_infinity(x: Term, *axes: Term, **attributes: Any) -> Term:
     """Halving leaves only an infinity at the edge of the range."""
     edge = float(FLOAT.max) * (-1 if x.add.anchor.op_type == "ReduceMax" else 1)

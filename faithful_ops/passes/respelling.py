@@ -7,12 +7,13 @@ import onnx_ir as ir
 
 from faithful_ops.context import context, target_suffers
 from faithful_ops.passes import formulas
-from faithful_ops.passes.editing import Inserter, all_nodes
+from faithful_ops.passes.editing import Inserter, all_nodes, constant_of
 from faithful_ops.passes.terms import Term, infer_types
 from faithful_ops.targets import Fault
 
 _FLOAT, _BOOL = (ir.DataType.FLOAT,), (ir.DataType.BOOL,)
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
+_LINEAR = ("Add", "Div", "Mul", "Sub")
 _DONE = "faithful_ops.respelled"
 """The key in a node's `meta` for the rules that made it. The passes run again if the user optimises later."""
 
@@ -52,6 +53,16 @@ def _is_no_activation(node: ir.Node) -> bool:
     return not node.metadata_props.get("namespace", "").endswith(("hardtanh.default", "relu6.default"))
 
 
+def _has_a_number(node: ir.Node | None) -> bool:
+    return node is not None and node.op_type in _LINEAR and any(constant_of(x, 1) is not None for x in node.inputs)
+
+
+def _follows_another_constant(node: ir.Node) -> bool:
+    """A product and then a sum is the one order that stays as it is."""
+    before = [x.op_type for x in node.predecessors() if _has_a_number(x)] if _has_a_number(node) else []
+    return any(op in ("Add", "Sub") or node.op_type in ("Div", "Mul") for op in before)
+
+
 def _gives_booleans(node: ir.Node) -> bool:
     return node.outputs[0].dtype == ir.DataType.BOOL
 
@@ -62,6 +73,8 @@ _RULES = (
     _Rule(("Mod",), _FLOAT, formulas.float_remainder),
     _Rule(("Mod",), _INTEGERS, formulas.integer_remainder, Fault.INTEGERS_THROUGH_FLOAT32),
     _Rule(("Div",), _INTEGERS, formulas.integer_quotient, Fault.INTEGERS_THROUGH_FLOAT32),
+    _Rule(_LINEAR, _FLOAT, formulas.kept_apart, Fault.REGROUPS_CONSTANTS, _follows_another_constant),
+    _Rule(("Clip", "Max"), _FLOAT, formulas.with_normal_floor, Fault.FLUSHES_SUBNORMALS),
     _Rule(("Clip",), _FLOAT, formulas.keeping_nan, Fault.BOUNDS_DROP_NAN, _is_no_activation),
     _Rule(("Exp", "Max", "Min"), _FLOAT, formulas.keeping_nan, Fault.LOSES_NAN),
     _Rule(("Greater",), _FLOAT, lambda a, b: b < a, Fault.LOSES_NAN),

@@ -26,6 +26,7 @@ OPENVINO = Target(
         Fault.INTEGERS_THROUGH_FLOAT32,
         Fault.LOSES_NAN,
         Fault.REDUCTIONS_START_FINITE,
+        Fault.REGROUPS_CONSTANTS,
     }
     - {Fault.FLOAT32_DFT_IS_INEXACT},
 )

@@ -31,6 +31,7 @@ WEBGPU = Target(
         Fault.BOUNDS_DROP_NAN,
         Fault.FLUSHES_SUBNORMALS,
         Fault.GATHER_NEVER_FAILS,
+        Fault.LOG_NEAR_ONE_IS_INEXACT,
         Fault.POW_THROUGH_LOGARITHMS,
         Fault.READING_BACK_WAITS,
     }

@@ -4,13 +4,10 @@ This is a placement check: each graph is loaded, and none is run. It says nothin
 """
 
 import argparse
+import dataclasses
 import fnmatch
-import json
 import logging
-import os
-import subprocess
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,14 +16,16 @@ import onnx
 import torch
 from torch.utils._pytree import tree_leaves
 
-import tools
+import faithful_ops
 from tests.cases import CASES
 from tests.harness import Case, exported, in_dtype, kernels_used
-from tests.placement import behind_a_layer, misplaced
-from tools.cuda_stubs import build_stubs
+from tests.placement import Placer
+from tests.targets.drafts import from_draft
+from tests.targets.table import exported_for
 from tools.quick_exports import make_exports_quick
 
 DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+Graph = tuple[Case, torch.dtype | None, str, onnx.ModelProto]
 
 
 def _own_dtype(case: Case) -> torch.dtype | None:
@@ -35,36 +34,41 @@ def _own_dtype(case: Case) -> torch.dtype | None:
     return next((dtype for dtype in types if dtype in DTYPES), None)
 
 
-def _exported_in(case: Case, dtype: torch.dtype) -> onnx.ModelProto | None:
-    """None if eager does not take this dtype, or the kernel refuses it or leaves it to the stock translation."""
+def _converted(case: Case, dtype: torch.dtype) -> tuple[Case, str, onnx.ModelProto] | None:
+    """None if eager does not take this dtype, or the kernel refuses it. Only the file for CUDA computes in bfloat16."""
+    target = "cuda" if dtype == torch.bfloat16 else "cpu"
+    if (twin := in_dtype(case, dtype)) is None:
+        return None
+    twin = dataclasses.replace(twin, options=twin.options | {"target": target})
     try:
-        model = (twin := in_dtype(case, dtype)) and exported(twin)
+        return twin, target, exported(twin)
     except torch.onnx.OnnxExporterError as error:
         if "faithful_ops cannot export" not in str(error):
             raise
         return None
-    return model if model and case.kernel in kernels_used(model) else None
 
 
-def graphs(cases: list[Case], every_case: bool) -> Iterator[tuple[Case, torch.dtype | None, onnx.ModelProto]]:
-    """Each case as it stands. Then each kernel in the dtypes that its cases lack."""
-    covered = set()
+def own_graphs(cases: list[Case]) -> Iterator[Graph]:
     for case in cases:
-        covered.add((case.kernel, _own_dtype(case)))
-        yield case, _own_dtype(case), exported(case)
+        yield case, _own_dtype(case), "cpu", exported(case)
+        yield case, _own_dtype(case), "cuda", exported_for(case, "cuda")
+
+
+def converted_graphs(cases: list[Case], every_case: bool) -> Iterator[Graph]:
+    """Each kernel in the dtypes that its rows lack. One that is given float32 for a half type has no other graph."""
+    covered = {(case.kernel, _own_dtype(case)) for case in cases}
+    takes_half = {kernel.function.__name__ for kernel in faithful_ops.kernels() if kernel.takes_half}
     for case in (case for case in cases if case.kernel and _own_dtype(case)):
         for dtype in DTYPES:
-            wanted = dtype != _own_dtype(case) if every_case else (case.kernel, dtype) not in covered
-            if wanted and (model := _exported_in(case, dtype)):
-                covered.add((case.kernel, dtype))
-                yield case, dtype, model
-
-
-def assignments(wheel: Path, files: list[Path], scratch: Path) -> list[list[tuple[str, str]] | str]:
-    build_stubs(wheel / "onnxruntime/capi/libonnxruntime_providers_cuda.so", scratch)
-    environment = {**os.environ, "PYTHONPATH": str(wheel), "LD_LIBRARY_PATH": str(scratch)}
-    command = [sys.executable, Path(tools.__file__).with_name("cuda_assignments.py"), *files]
-    return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
+            is_new = (case.kernel, dtype) not in covered and (dtype.itemsize > 2 or case.kernel in takes_half)
+            if (dtype != _own_dtype(case) if every_case else is_new) and (found := _converted(case, dtype)):
+                twin, target, model = found
+                covered.update((kernel, dtype) for kernel in (case.kernel, *kernels_used(model)))
+                # A call that is left to the stock translation is not ours to place.
+                if case.kernel in kernels_used(model):
+                    yield case, dtype, target, model
+                    if target == "cpu" and (for_cuda := from_draft(twin, "cuda")):
+                        yield case, dtype, "cuda", for_cuda
 
 
 def main() -> int:
@@ -74,22 +78,22 @@ def main() -> int:
     )
     parser.add_argument("patterns", nargs="*", default=["*"], help="the names of the cases to check")
     parser.add_argument("--every-case", action="store_true", help="convert all of a kernel's cases, not one")
+    parser.add_argument("--converted-only", action="store_true", help="leave out the rows that the suite places")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     make_exports_quick()
     cases = [case for case in CASES if any(fnmatch.fnmatch(case.name, pattern) for pattern in arguments.patterns)]
-    with tempfile.TemporaryDirectory() as scratch:
-        files, failed = {}, 0
-        for index, (case, dtype, model) in enumerate(graphs(cases, arguments.every_case)):
-            onnx.save(behind_a_layer(model), file := Path(scratch, f"{index}.onnx"))
-            files[file] = case.name, str(dtype).removeprefix("torch.")
-        for file, found in zip(files, assignments(arguments.wheel, list(files), Path(scratch)), strict=True):
-            name, dtype = files[file]
-            if problem := found if isinstance(found, str) else sorted(misplaced(name, onnx.load(file), found)):
-                failed += 1
-                print(f"{name} in {dtype}: {problem}")
-    print(f"placement: {len(files) - failed} passed, {failed} failed")
+    placer, passed, failed = Placer(arguments.wheel), 0, 0
+    for graphs in (
+        own_graphs([] if arguments.converted_only else cases),
+        converted_graphs(cases, arguments.every_case),
+    ):
+        for case, dtype, target, model in graphs:
+            if problem := placer.problem(case.name, model):
+                print(f"{case.name} in {str(dtype).removeprefix('torch.')}, for {target}: {problem}", flush=True)
+            passed, failed = passed + (not problem), failed + bool(problem)
+    print(f"placement: {passed} passed, {failed} failed")
     return int(failed > 0 or not cases)
 
 

@@ -5,13 +5,19 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
-from faithful_ops.context import context
+from faithful_ops.context import context, target_suffers
 from faithful_ops.ops.building.graph import DOUBLE, FLOAT, INT32, const, op
 from faithful_ops.ops.building.real import Real, evaluate
+from faithful_ops.targets import Fault
 
 
 def stable_log1p(x: Real) -> Real:
     """log(1 + x), plus the first-order effect of rounding that sum."""
+    if target_suffers(Fault.LOG_NEAR_ONE_IS_INEXACT):
+        # This is 2 atanh(x / (2 + x)), as a series.
+        ratio, terms = x / (x + 2), 17 if x.dtype == DOUBLE else 8
+        series = x - ratio * (x - (ratio * ratio).polynomial([0, *(2 / (2 * k + 1) for k in range(1, terms))]))
+        return x.unless(abs(x) > 0, series.unless(abs(x) > 0.5, (x + 1).apply("Log")))
     # Outside these bounds the sum is exact or its rounding does not show, and the correction could be 0 / 0.
     inner = x.apply("Clip", -0.5, 2.0**20)
     rounded = inner + 1
@@ -27,6 +33,8 @@ def stable_expm1(x: Real) -> Real:
 def stable_softplus(x: Real) -> Real:
     """log(1 + exp(x))."""
     small = (-abs(x)).apply("Exp")
+    if target_suffers(Fault.LOG_NEAR_ONE_IS_INEXACT):
+        return x.apply("Relu") + stable_log1p(small)
     rounded = small + 1
     return x.apply("Relu") + (rounded.apply("Log") + (small - (rounded - 1)) / rounded)
 

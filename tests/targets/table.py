@@ -1,0 +1,148 @@
+"""A row of tests/cases, exported for a target and judged on that target's runtime."""
+
+import fnmatch
+import functools
+import os
+import warnings
+from pathlib import Path
+
+import onnx
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from faithful_ops.diagnose import runtime
+from faithful_ops.passes.float64 import DOUBLE
+from tests.harness import (
+    CUDA,
+    NO_SPINNING,
+    as_outputs,
+    assert_matches,
+    assert_stays_on_cuda,
+    export,
+    exported,
+    nodes,
+    right_value,
+)
+from tests.placement import Placer
+from tests.targets import limits
+from tests.targets.cuda_model import cuda_model
+from tests.targets.drafts import from_draft, keeping_draft
+
+OWN_FUNCTIONS = 1e-5
+"""WebGPU's and OpenVINO's Exp, Sin, Erf and Div are their own. A shader's exp(x) may be off by 3 + 2|x| ULP."""
+_TINY = torch.finfo(torch.float32).tiny
+
+
+@functools.lru_cache(maxsize=4)
+def exported_for(case, target):
+    if (model := from_draft(case, target)) is None:
+        with keeping_draft(case, target), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The model has float64")
+            model = export(case.fn, case.args, case.dynamic, **case.options | {"target": target})
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+@functools.cache
+def _why_absent(target):
+    try:
+        runtime.require(runtime.provider_name(target))
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
+def need(target):
+    """Skip the test if the runtime is absent, unless the environment says that it must be there."""
+    if reason := _why_absent(target):
+        (pytest.fail if target in os.environ.get("FAITHFUL_OPS_REQUIRE", "").split(",") else pytest.skip)(reason)
+
+
+def has_float64(case):
+    weights = list(case.fn.parameters()) if isinstance(case.fn, torch.nn.Module) else []
+    tensors = [*tree_leaves(case.args), *weights, *as_outputs(right_value(case, case.args))]
+    return any(isinstance(x, torch.Tensor) and x.dtype.to_real() == torch.float64 for x in tensors)
+
+
+def float64_in(model):
+    constants = [tensor.name for tensor in model.graph.initializer if tensor.data_type == DOUBLE]
+    attributes = ((node.name, attribute) for node in nodes(model.graph) for attribute in node.attribute)
+    return constants + [name for name, x in attributes if DOUBLE in (x.t.data_type, x.name == "to" and x.i)]
+
+
+def _flushed(x):
+    """Neither runtime keeps the sign of a zero, and WebGPU takes a subnormal float32 for zero."""
+    return torch.where(x.float().abs() < _TINY, 0, x) if x.is_floating_point() else x
+
+
+def assert_close_to_eager(got, want, tol):
+    """Half types and integers keep the row's own bound, since their last bit is far above a float32's."""
+    want = as_outputs(want)
+    assert len(got) == len(want)
+    for x, right in zip(got, want, strict=True):
+        own = max(tol, OWN_FUNCTIONS) if right.dtype == torch.float32 else tol
+        assert_matches([_flushed(x)], _flushed(right), own)
+
+
+def check_executed(case, target):
+    need(target)
+    if has_float64(case):
+        pytest.skip(f"{target} has no float64")
+    limit = limits.of(case.name, target)
+
+    def holds(inputs):
+        model = exported_for(case, target)
+        assert case.name in limits.OWN_FLOAT64 or not float64_in(model)
+        run = runtime.Runner(model, target, threads=1, config=NO_SPINNING)
+        for args in (case.args, *case.more):
+            args = tree_map_only(torch.Tensor, inputs, args)
+            assert_close_to_eager(run(tree_leaves(args)), right_value(case, args), (limit and limit.tol) or case.tol)
+
+    if limit is None or limit.inputs or limit.tol:
+        return holds(limit.inputs if limit and limit.inputs else lambda x: x)
+    with pytest.raises(limit.raises):
+        holds(lambda x: x)
+    pytest.xfail(limit.reason)
+
+
+def check_modelled_or_skip(case):
+    """The file for CUDA, in the model of its arithmetic."""
+    if limit := limits.of(case.name, "cuda-model"):
+        pytest.skip(limit.reason)
+    run = cuda_model(exported_for(case, "cuda"))
+    for args in (case.args, *case.more):
+        assert_matches(run(tree_leaves(args)), right_value(case, args), case.tol)
+
+
+def check_on_cuda(case):
+    """The file for CUDA, on the provider with its default settings. The model's own products may then use TF32."""
+    model = exported_for(case, "cuda")
+    assert_stays_on_cuda(model, case.name)
+    own_products = any(fnmatch.fnmatch(case.name, pattern) for pattern in limits.OWN_PRODUCTS)
+    for optimize in (True, False):
+        run = runtime.Runner(model, CUDA, optimize=optimize, default_settings=not own_products)
+        for args in (case.args, *case.more):
+            assert_matches(run(tree_leaves(args)), right_value(case, args, CUDA), case.tol)
+
+
+@functools.cache
+def _placer():
+    wheel = os.environ.get("FAITHFUL_OPS_GPU_WHEEL")
+    return Placer(Path(wheel)) if wheel else None
+
+
+def check_placement(case):
+    """The default file and the file for CUDA, loaded by the real provider against do-nothing libraries."""
+    if (placer := _placer()) is None:
+        pytest.skip("FAITHFUL_OPS_GPU_WHEEL does not name a folder with onnxruntime-gpu")
+    for target, model in (("cpu", exported(case)), ("cuda", exported_for(case, "cuda"))):
+        assert not placer.problem(case.name, model), f"for target {target}"
+
+
+CHECKS = {
+    "cuda-model": check_modelled_or_skip,
+    "cuda-placement": check_placement,
+    "webgpu": functools.partial(check_executed, target="webgpu"),
+    "openvino": functools.partial(check_executed, target="openvino"),
+}
