@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from faithful_ops.context import context, target_suffers
 from faithful_ops.passes import formulas
-from faithful_ops.passes.editing import Inserter, all_nodes, constant_of
+from faithful_ops.passes.editing import HALF_TYPES, Inserter, all_nodes, constant_of
 from faithful_ops.passes.terms import Term, infer_types
 from faithful_ops.targets import Fault
 
@@ -41,11 +41,11 @@ class _Rule:
         return pairs if target_suffers(self.fault) else set()
 
 
-def _is_made_whole(node: ir.Node) -> bool:
-    """Whether a quotient is rounded to a whole number, where its last bit can decide."""
-    users = node.outputs[0].consumers()
-    to_integers = any(user.op_type == "Cast" and user.outputs[0].dtype in _INTEGERS for user in users)
-    return to_integers or any(user.op_type in ("Ceil", "Floor", "Round") for user in users)
+def _is_rounded(node: ir.Node) -> bool:
+    """Whether a quotient is rounded to a whole number or a half type, where its last bit can decide."""
+    users = [last for user in node.successors() for last in (user.successors() if user.op_type == "Sub" else [user])]
+    is_cast = any(user.op_type == "Cast" and user.outputs[0].dtype in (*_INTEGERS, *HALF_TYPES) for user in users)
+    return is_cast or any(user.op_type in ("Ceil", "Floor", "Round") for user in users)
 
 
 def _is_no_activation(node: ir.Node) -> bool:
@@ -69,7 +69,7 @@ def _gives_booleans(node: ir.Node) -> bool:
 
 # A formula may use the ops of the rules below its own.
 _RULES = (
-    _Rule(("Div",), _FLOAT, formulas.true_quotient, Fault.DIVIDES_BY_RECIPROCAL, _is_made_whole),
+    _Rule(("Div",), _FLOAT, formulas.true_quotient, Fault.DIVIDES_BY_RECIPROCAL, _is_rounded),
     _Rule(("Mod",), _FLOAT, formulas.float_remainder),
     _Rule(("Mod",), _INTEGERS, formulas.integer_remainder, Fault.INTEGERS_THROUGH_FLOAT32),
     _Rule(("Div",), _INTEGERS, formulas.integer_quotient, Fault.INTEGERS_THROUGH_FLOAT32),

@@ -48,8 +48,8 @@ def exported_for(case, target):
 def _why_absent(target):
     try:
         runtime.require(runtime.provider_name(target))
-    except RuntimeError as error:
-        return str(error)
+    except Exception as error:
+        return f"no {target} to run on: {error}"
     return None
 
 
@@ -117,6 +117,7 @@ def check_modelled_or_skip(case):
 
 def check_on_cuda(case):
     """The file for CUDA, on the provider with its default settings. The model's own products may then use TF32."""
+    need("cuda")
     model = exported_for(case, "cuda")
     assert_stays_on_cuda(model, case.name)
     own_products = any(fnmatch.fnmatch(case.name, pattern) for pattern in limits.OWN_PRODUCTS)
@@ -141,6 +142,7 @@ def check_placement(case):
 
 
 CHECKS = {
+    "cuda": check_on_cuda,
     "cuda-model": check_modelled_or_skip,
     "cuda-placement": check_placement,
     "webgpu": functools.partial(check_executed, target="webgpu"),

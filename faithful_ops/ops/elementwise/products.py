@@ -10,7 +10,7 @@ import torch
 
 from faithful_ops.catalogue import kernel
 from faithful_ops.context import context, target_has, target_suffers
-from faithful_ops.ops.building.graph import BOOL, INT64, cast, const, op
+from faithful_ops.ops.building.graph import BOOL, DOUBLE, INT64, cast, const, op
 from faithful_ops.ops.building.operands import Arithmetic, Operand, as_double, follows_gpu_eager, is_scalar
 from faithful_ops.ops.elementwise.sums import OWN_TYPES, SCALARS
 from faithful_ops.targets import Fault
@@ -71,6 +71,10 @@ def _division_by(divisor: Operand, b: ir.Value, dtype: ir.DataType, rounding_mod
 def _floor_quotient(a: ir.Value, b: ir.Value, dtype: ir.DataType, divide: Step, step: Step) -> ir.Value:
     """Python's `//`, which agrees with `%` even where a / b rounds to a whole number."""
     rest, zero, plain = op.Mod(a, b, fmod=1), const(0, dtype), divide(a)
+    if not target_has("Mod", dtype) and dtype != DOUBLE:
+        # The formula that stands in for Mod gives up on a quotient so large that the remainder no longer shows in it.
+        huge = op.And(op.Greater(op.Abs(plain), const(2.0**60, dtype)), op.Less(op.Abs(a), const(math.inf, dtype)))
+        rest = op.Where(huge, zero, rest)
     near = step(divide(step(op.Sub(a, rest))))
     near = step(op.Sub(near, cast(_has_other_sign(rest, b, dtype), dtype)))
     whole = op.Floor(near)
