@@ -4,15 +4,17 @@ import hashlib
 
 import onnx_ir as ir
 
+from faithful_ops import private
+
 # onnxscript's optimiser merges constants up to this size itself.
 SMALL = 1024
 
 
 def share_constants(model: ir.Model) -> None:
-    """Merge equal Constant nodes into one initializer, which can also go to external data."""
+    """Merge equal Constant nodes, in subgraphs too, into one initializer, which can also go to external data."""
     graph = model.graph
     shared: dict[tuple[object, ...], ir.Value] = {}
-    for node in list(graph):
+    for node in list(ir.traversal.RecursiveGraphIterator(graph)):
         tensor = ir.convenience.get_const_tensor(node.outputs[0]) if node.op_type == "Constant" else None
         if tensor is None or tensor.size <= SMALL or node.outputs[0].is_graph_output():
             continue
@@ -26,4 +28,19 @@ def share_constants(model: ir.Model) -> None:
             )
             graph.register_initializer(shared[key])
         node.outputs[0].replace_all_uses_with(shared[key])
-        graph.remove(node, safe=True)
+        assert node.graph is not None
+        node.graph.remove(node, safe=True)
+
+
+def share_folded_constants(model: ir.Model) -> None:
+    """The optimiser folds each call's ops on a shared constant anew. Merge the equal results, but no weights."""
+    shared: dict[tuple[object, ...], ir.Value] = {}
+    for name, value in list(model.graph.initializers.items()):
+        tensor, is_weight = value.const_value, "pkg.torch.onnx.original_node_name" in value.metadata_props
+        if tensor is None or is_weight or value.is_graph_input() or value.is_graph_output():
+            continue
+        if SMALL < tensor.size <= private.fold_input_limit:
+            first = shared.setdefault((tensor.dtype, tuple(tensor.shape), tensor.tobytes()), value)
+            if first is not value:
+                value.replace_all_uses_with(first)
+                del model.graph.initializers[name]

@@ -11,7 +11,7 @@ from faithful_ops.catalogue import FAMILIES
 from faithful_ops.context import Context, using
 from faithful_ops.passes.attention import mask_with_infinity
 from faithful_ops.passes.axes import keep_reduced_axes, merge_axes
-from faithful_ops.passes.constants import share_constants
+from faithful_ops.passes.constants import share_constants, share_folded_constants
 from faithful_ops.passes.float64 import demote_float64
 from faithful_ops.passes.fusions import cast_before_transpose, shield_constants
 from faithful_ops.passes.names import name_values, steady_metadata
@@ -20,6 +20,7 @@ from faithful_ops.passes.optimizer import optimize
 from faithful_ops.passes.respelling import respell, round_by_arithmetic
 from faithful_ops.passes.rounding import guard_products, lean_arithmetic
 from faithful_ops.passes.runtime_faults import infinite_clip_bounds, serial_scatters
+from faithful_ops.passes.transforms import fit_transforms
 from faithful_ops.targets import Fault, Target
 
 
@@ -56,6 +57,8 @@ _FAULTS = ("optimizer", "rounding")
 PASSES = (
     Pass(_remove_dead_nodes, Stage.TRANSLATED, FAMILIES,
          "Kernels build results that the model never reads, and later passes count a value's readers."),
+    Pass(fit_transforms, Stage.TRANSLATED, ("fft",),
+         "Ops on a whole spectrum would leave the cache, and a transform of weights would run every time."),
     Pass(lean_arithmetic, Stage.TRANSLATED, ("arithmetic",),
          "Without the rounding family, an op on two half tensors needs no casts.", unless="rounding"),
     Pass(serial_scatters, Stage.TRANSLATED, _FAULTS,
@@ -73,6 +76,8 @@ PASSES = (
 
     Pass(optimize, Stage.OPTIMIZE, ("optimizer",),
          "Some of the stock optimiser's rewrites change results."),
+    Pass(share_folded_constants, Stage.OPTIMIZE, ("fft",),
+         "Two inverse transforms of one length would store the same matrices twice."),
 
     Pass(demote_float64, Stage.FINAL, FAMILIES,
          "On a target without float64, our kernels' use of it would leave the device, or not load."),

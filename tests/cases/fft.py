@@ -55,8 +55,30 @@ def nan_in_ignored_parts(n):
     return torch.view_as_complex(z)
 
 
-# One length for each form: direct, staged, four-step, Bluestein on stages, and Bluestein on four-step.
-LENGTHS = (1, 2, 37, 400, 16000, 44100, 263, 4097)
+# One length for each form: direct, staged, four-step, a prime, a prime that needs padding, and multiples of primes.
+LENGTHS = (1, 2, 37, 400, 16000, 44100, 257, 263, 526, 4097)
+
+
+def power(z):
+    return torch.view_as_real(z).square().sum(-1)
+
+
+def filtered(x, gain):
+    """The spectrum goes out in parts and comes back in parts, and the padding is never made."""
+    return [fft.irfft(fft.rfft(x, n) * fft.rfft(gain, n), n) for n in (100, 301, 331, 400)]
+
+
+def spectrograms(x):
+    spectra = (
+        torch.stft(x, n, hop, window=torch.hann_window(n, dtype=x.dtype), return_complex=True)
+        for n, hop in ((1024, 96), (1024, 100), (1000, 77))
+    )
+    return power(next(spectra)), next(spectra)[..., :-1].abs() ** 2, next(spectra)
+
+
+def masked(z, mask):
+    window = torch.hamming_window(1024, dtype=mask.dtype)
+    return torch.istft(z * mask, 1024, 300, window=window), torch.istft(z, 1024, 64, window=window, length=2000)
 
 
 def causal_convolution(u, k):
@@ -115,6 +137,27 @@ CASES = [
         "hermitian", C2R, lambda z: (fft.hfft(z), fft.ihfft(z.real), fft.hfft2(z), fft.ihfftn(z.imag)), crandn(4, 51)
     ),
     static("shorter", C2R, lambda z: (fft.irfft(z, 7), fft.fft(z, 5), fft.rfft(z.real, 6)), crandn(3, 20)),
+    static("padded-and-in-parts", C2R, filtered, randn(3, 50), randn(50)),
+    static(
+        "one-frame",
+        C2R,
+        lambda x: [fft.irfft((z := fft.rfft(x, n)) * z.abs().sigmoid(), n) for n in (263, 320)],
+        randn(1, 320),
+    ),
+    static(
+        "blocks",
+        C2R,
+        lambda x: (z := fft.rfft(x), fft.irfft(z * 2), fft.rfft(x[:96], 1009).abs(), fft.ifft(z[:96, :512].flip(0))),
+        randn(99, 1024),
+    ),
+    static(
+        "blocks-any-batch",
+        C2R,
+        lambda x: (z := fft.rfft(x), fft.irfft(z * x[..., :501]), power(fft.rfft(x.unflatten(1, (200, 5)), dim=1))),
+        randn(2, 1000),
+        dynamic=({0: ANY},),
+        more=[(randn(1, 1000),), (randn(129, 1000),)],
+    ),
     static("integers", R2C, lambda x, i: fft.rfft(i.to(x.dtype)), randn(1), torch.arange(12)),
     static(
         "dynamic-batch",
@@ -231,6 +274,23 @@ CASES = [
     stft("complex-window", 16, randn(2, 90), crandn(16), center=False),
     stft("complex-both", 16, crandn(90), crandn(16), center=False),
     stft("float64", 30, randn(2, 90).double(), taper(30).double(), tol=1e-13),
+    static(
+        "stft-blocks",
+        "aten_stft",
+        spectrograms,
+        randn(2, 2000),
+        dynamic=({0: ANY, 1: ANY},),
+        more=[(randn(3, 7000),), (randn(1, 9600),)],
+    ),
+    static(
+        "istft-blocks",
+        "aten_istft",
+        masked,
+        crandn(2, 513, 40),
+        randn(513, 1),
+        dynamic=({0: ANY, 2: ANY}, None),
+        more=[(crandn(2, 513, 117), randn(513, 1)), (crandn(1, 513, 2), randn(513, 1))],
+    ),
     istft("plain", 512, crandn(2, 257, 20), torch.hann_window(512), hop_length=128),
     istft("uneven-hop", 21, crandn(11, 9), taper(15), hop_length=4, win_length=15, normalized=True),
     istft("two-sided", 16, crandn(2, 16, 9), center=False, length=30),

@@ -1,21 +1,26 @@
-"""A transform along one axis of a tensor: the choice of form, and the moves to and from columns.
+"""A transform of a static length along one axis of a tensor.
 
-Two kinds of Transpose are fast, that of a matrix and that of large blocks, so only those are
-used. A complex tensor has a last axis of 2, which `sizes` and `axis` do not count.
+A complex tensor that is not held in parts has a last axis of 2, which `sizes` and `axis` do not count.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.context import RefusedError
-from faithful_ops.ops.building.graph import Size, const, cut, op, reshape
-from faithful_ops.ops.fft.columns import Pair, complex_columns, inverse_real_columns, parts, real_columns, stacked, swap
-from faithful_ops.ops.fft.plan import LARGEST_LENGTH, roots
+from faithful_ops.ops.building.graph import INT64, Size, const, cut, ints, op, reshape
+from faithful_ops.ops.building.products import product
+from faithful_ops.ops.fft.blocks import count_of, for_each, size_plus, steps_to, whole_or_in_blocks
+from faithful_ops.ops.fft.borders import Finish, Parts
+from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns, real_columns
+from faithful_ops.ops.fft.lines import Line
+from faithful_ops.ops.fft.matrices import roots
+from faithful_ops.ops.fft.plan import LARGEST_LENGTH, block_size
 
-# Along the last axis, up to this many numbers take one MatMul, which needs no Transpose.
+# Along the last axis, up to this many numbers take one product, which needs no Transpose.
 DIRECT = 128
 
 
@@ -32,86 +37,95 @@ def scale_for(n: int, normalization: int) -> float:
     return (1.0, 1 / math.sqrt(n), 1 / n)[normalization]
 
 
-def _to_front(x: ir.Value, axis: int, rank: int) -> ir.Value:
-    return op.Transpose(x, perm=[axis, *range(axis), *range(axis + 1, rank)]) if axis else x
+@dataclass(frozen=True)
+class Transform:
+    """A real input may be shorter than n, and zeros then follow it. A spectrum shorter than n is the first half."""
+
+    n: int
+    given: Line
+    made: Line
+    scale: float
+    forward: bool
+
+    def by_columns(self, held: Parts, outer: Size, inner: Size, finish: Finish | None, dtype: ir.DataType) -> Parts:
+        n, given, made = self.n, self.given, self.made
+        if not made.is_complex:
+            x = inverse_real_columns(given.spectrum(held, outer, inner), n, self.scale, dtype)
+            return [made.from_columns(x, outer, inner)]
+        if given.is_complex:
+            z = complex_columns(given.spectrum(held, outer, inner), n, self.scale, self.forward, dtype)
+        else:
+            x = given.to_columns(held[0], outer, inner)
+            z = real_columns(x, n, self.scale, dtype, made.length < n, given.length)
+        return made.results(z, finish, outer, inner)
+
+    def matrix(self) -> np.ndarray:
+        """[numbers given, numbers made]"""
+        j, k = np.arange(self.given.length)[:, None], np.arange(self.made.length)
+        w = roots(j * k if self.forward else -j * k, self.n) * self.scale
+        if not self.made.is_complex:
+            w *= np.where(2 * j % self.n == 0, 1, 2)  # A bin also stands for its mirror image.
+        w = np.stack([w, 1j * w], 1).reshape(-1, len(k)) if self.given.is_complex else w
+        return np.stack([w.real, w.imag], -1).reshape(len(w), -1) if self.made.is_complex else w.real
 
 
-def _from_front(x: ir.Value, axis: int, rank: int) -> ir.Value:
-    return op.Transpose(x, perm=[*range(1, axis + 1), 0, *range(axis + 1, rank)]) if axis else x
+def _gemm(a: ir.Value, b: ir.Value) -> ir.Value:
+    """A dynamic quantiser would take a MatMul with a constant on its right for a layer. It leaves this alone."""
+    return op.Gemm(a, b, beta=0.0)
 
 
-def _others(sizes: Sequence[Size], axis: int) -> list[Size]:
-    return [*sizes[:axis], *sizes[axis + 1 :]]
+def _directly(held: Parts, transform: Transform, finish: Finish | None, dtype: ir.DataType) -> Parts:
+    """One product, along the last axis."""
+    matrix, pieces, rows = transform.matrix(), [], []
+    for part, x in enumerate(held):
+        own = np.arange(part, len(matrix), len(held))
+        flat = op.Reshape(x, [-1, len(own)])
+        # An inverse real transform ignores the imaginary parts of the DC and Nyquist bins, so it must not read them.
+        for start, end in np.flatnonzero(np.diff(np.r_[0, matrix[own].any(1), 0])).reshape(-1, 2).tolist():
+            pieces.append(flat if end - start == len(own) else cut(flat, 1, start, end))
+            rows += own[start:end].tolist()
+    flat = op.Concat(*pieces, axis=1) if len(pieces) > 1 else pieces[0]
+    factors = [matrix[rows, ::2], matrix[rows, 1::2]] if finish else [matrix[rows]]
+    results = [product(flat, const(factor, dtype), dtype, _gemm, mind_infinities=False) for factor in factors]
+    return finish(*results) if finish else results
 
 
-def real_to_columns(x: ir.Value, n: int, axis: int, rank: int) -> ir.Value:
-    if axis == rank - 1:
-        return op.Transpose(op.Reshape(x, [-1, n]), perm=[1, 0])
-    return op.Reshape(_to_front(x, axis, rank), [n, -1])
+def along_axis(
+    held: Parts, sizes: Sequence[Size], axis: int, transform: Transform, finish: Finish | None, dtype: ir.DataType
+) -> Parts:
+    given, made = transform.given, transform.made.finished(finish)
+    item = [made.length, *sizes[axis + 1 :], *made.pair]
+    outer, inner = count_of(sizes[:axis]), count_of(sizes[axis + 1 :])
 
+    def run(held: Sequence[ir.Value], outer: Size) -> Parts:
+        return transform.by_columns(list(held), outer, inner, finish, dtype)
 
-def real_from_columns(x: ir.Value, sizes: Sequence[Size], axis: int) -> ir.Value:
-    if axis == len(sizes) - 1:
-        return reshape(op.Transpose(x, perm=[1, 0]), *sizes)
-    return _from_front(reshape(x, sizes[axis], *_others(sizes, axis)), axis, len(sizes))
+    is_complex = given.is_complex and transform.made.is_complex
+    if axis == len(sizes) - 1 and transform.n * (1 + is_complex) <= DIRECT:
+        return [reshape(x, *sizes[:axis], *item) for x in _directly(held, transform, finish, dtype)]
+    if not isinstance(inner, int) or not inner:
+        return [reshape(x, *sizes[:axis], *item) for x in run(held, outer)]
+    block, width = -(-block_size(transform.n) // inner), given.numbers * inner // len(held)
+    shape = [block, made.numbers * inner]
 
+    def step(*held: ir.Value) -> Parts:
+        # A Reshape at the end of a body is a copy.
+        return [x if inner == 1 < block else op.Reshape(x, shape) for x in run(held, block)]
 
-def stacked_columns(z: ir.Value, n: int, axis: int, rank: int) -> ir.Value:
-    """A complex tensor as [(bin, part), columns]."""
-    if axis == rank - 1:
-        return op.Transpose(op.Reshape(z, [-1, 2 * n]), perm=[1, 0])
-    blocks = op.Reshape(_to_front(z, axis, rank + 1), [n, -1, 2])
-    return op.Reshape(op.Transpose(blocks, perm=[0, 2, 1]), [2 * n, -1])
+    def as_items(results: Parts) -> Parts:
+        return [op.Reshape(x, ints(-1, *item)) for x in results]
 
+    def in_blocks() -> Parts:
+        if isinstance(outer, int) and outer % block == 0:
+            return as_items(for_each([op.Reshape(x, [-1, block, width]) for x in held], dtype, step, shape, dtype))
+        items, last = [op.Reshape(x, [-1, width]) for x in held], ints(size_plus(outer, -1))
 
-def from_stacked_columns(z: ir.Value, n: int, sizes: Sequence[Size], axis: int) -> ir.Value:
-    if axis == len(sizes) - 1:
-        return reshape(op.Transpose(z, perm=[1, 0]), *sizes[:axis], n, 2)
-    blocks = op.Transpose(op.Reshape(z, [n, 2, -1]), perm=[0, 2, 1])
-    return _from_front(reshape(blocks, n, *_others(sizes, axis), 2), axis, len(sizes) + 1)
+        def step_from(start: ir.Value) -> Parts:
+            index = op.Min(op.Add(start, const(np.arange(block))), last)  # The last item fills up the last block.
+            return step(*(op.Gather(x, index) for x in items))
 
+        results = for_each([steps_to(outer, block)], INT64, step_from, shape, dtype)
+        return [cut(x, 0, 0, outer) for x in as_items(results)]
 
-def _real_matrix(n: int) -> np.ndarray:
-    """[n, (bin, part)]"""
-    w = roots(np.outer(np.arange(n), np.arange(n // 2 + 1)), n)
-    return np.stack([w.real, w.imag], -1).reshape(n, -1)
-
-
-def static_r2c(x: ir.Value, n: int, sizes: Sequence[Size], axis: int, scale: float, dtype: ir.DataType) -> ir.Value:
-    bins = n // 2 + 1
-    if axis == len(sizes) - 1 and n <= DIRECT:
-        return reshape(op.MatMul(x, const(_real_matrix(n) * scale, dtype)), *sizes[:axis], bins, 2)
-    half = real_columns(real_to_columns(x, n, axis, len(sizes)), n, scale, dtype)
-    return from_stacked_columns(half, bins, sizes, axis)
-
-
-def static_c2r(z: ir.Value, n: int, sizes: Sequence[Size], axis: int, scale: float, dtype: ir.DataType) -> ir.Value:
-    """`z` has n // 2 + 1 bins, and `sizes` is the result's."""
-    bins = n // 2 + 1
-    if axis == len(sizes) - 1 and 2 < n <= DIRECT:
-        # The imaginary parts of the DC and Nyquist bins are ignored, so they are not even read.
-        flat = reshape(z, *sizes[:axis], 2 * bins)
-        flat = op.Concat(cut(flat, -1, 0, 1), cut(flat, -1, 2, n + 1), axis=-1)
-        rows = np.r_[0, 2 : n + 1]
-        weight = np.where(rows // 2 * 2 % n == 0, scale, 2 * scale)
-        return op.MatMul(flat, const(_real_matrix(n).T[rows] * weight[:, None], dtype))
-    x = inverse_real_columns(stacked_columns(z, bins, axis, len(sizes)), n, scale, dtype)
-    return real_from_columns(x, sizes, axis)
-
-
-def transform_pair(z: Pair, n: int, scale: float, forward: bool, dtype: ir.DataType) -> Pair:
-    if forward:
-        return complex_columns(z, n, scale, dtype)
-    return swap(complex_columns(swap(z), n, scale, dtype))
-
-
-def static_c2c(
-    z: ir.Value, n: int, sizes: Sequence[Size], axis: int, scale: float, forward: bool, dtype: ir.DataType
-) -> ir.Value:
-    if axis == len(sizes) - 1 and 2 * n <= DIRECT:
-        w = roots(np.outer(np.arange(n), np.arange(n)) * (1 if forward else -1), n) * scale
-        matrix = np.stack([np.stack([w.real, w.imag], -1), np.stack([-w.imag, w.real], -1)], 1)
-        flat = op.MatMul(reshape(z, *sizes[:axis], 2 * n), const(matrix.reshape(2 * n, 2 * n), dtype))
-        return reshape(flat, *sizes, 2)
-    pair = transform_pair(parts(stacked_columns(z, n, axis, len(sizes)), n), n, scale, forward, dtype)
-    return from_stacked_columns(stacked(pair, n), n, sizes, axis)
+    results = whole_or_in_blocks(outer, block, lambda: as_items(run(held, outer)), in_blocks, dtype)
+    return results if axis == 1 else [reshape(x, *sizes[:axis], *item) for x in results]

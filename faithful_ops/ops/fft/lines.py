@@ -1,0 +1,73 @@
+"""The moves between a tensor and the columns of a matrix.
+
+Two kinds of Transpose are fast, that of a matrix and that of long runs of numbers, so only those are used.
+"""
+
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from faithful_ops.ops.building.graph import Size, op, reshape
+from faithful_ops.ops.fft.blocks import count_of
+from faithful_ops.ops.fft.borders import Finish, Parts
+from faithful_ops.ops.fft.stages import Spectrum, reshaped
+
+
+@dataclass(frozen=True)
+class Line:
+    """The input or the result of one transform. A tensor of them has the shape [outer, length, inner]."""
+
+    length: int
+    is_complex: bool
+
+    @property
+    def pair(self) -> list[int]:
+        return [2] * self.is_complex
+
+    @property
+    def numbers(self) -> int:
+        return self.length * (1 + self.is_complex)
+
+    def finished(self, finish: Finish | None) -> "Line":
+        return Line(self.length, False) if finish else self
+
+    def spectrum(self, held: Parts, outer: Size, inner: Size) -> Spectrum:
+        """The columns of a complex tensor."""
+        if len(held) == 1:
+            z = Spectrum.interleaved(self.to_columns(held[0], outer, inner), self.length)
+        else:
+            re, im = (Line(self.length, False).to_columns(x, outer, inner) for x in held)
+            z = Spectrum.apart((re, im), self.length)
+        return replace(z, single=outer == inner == 1)
+
+    def results(self, z: Spectrum, finish: Finish | None, outer: Size, inner: Size) -> Parts:
+        """The tensors that the columns of a spectrum give. They still need their shape."""
+        z = replace(z, single=outer == inner == 1)
+        if finish is None:
+            columns = [z.stacked()]
+        elif isinstance(outer, int) and isinstance(inner, int) and not z.single:
+            columns = finish(*z.parts())
+        else:
+            # Beside a scalar, a last axis of 1 would be worked through one item at a time.
+            columns = [op.Reshape(x, [self.length, -1]) for x in finish(*reshaped(z.parts(), -1))]
+        return [self.finished(finish).from_columns(x, outer, inner) for x in columns]
+
+    def to_columns(self, x: ir.Value, outer: Size, inner: Size) -> ir.Value:
+        """As [(index, part), (outer, inner)]."""
+        if inner == 1 and outer != 1:
+            return op.Transpose(op.Reshape(x, [-1, self.numbers]), perm=[1, 0])
+        if outer != 1:
+            x = op.Transpose(reshape(x, outer, self.length, count_of([inner, *self.pair])), perm=[1, 0, 2])
+        if self.is_complex and inner != 1:
+            x = op.Transpose(op.Reshape(x, [self.length, -1, 2]), perm=[0, 2, 1])
+        return op.Reshape(x, [self.numbers, -1])
+
+    def from_columns(self, x: ir.Value, outer: Size, inner: Size) -> ir.Value:
+        """The way back. The result has the right order, but still needs its shape."""
+        if inner == 1:
+            return x if outer == 1 else op.Transpose(x, perm=[1, 0])
+        if self.is_complex:
+            x = op.Transpose(op.Reshape(x, [self.length, 2, -1]), perm=[0, 2, 1])
+        if outer == 1:
+            return x
+        return op.Transpose(reshape(x, self.length, outer, count_of([inner, *self.pair])), perm=[1, 0, 2])
