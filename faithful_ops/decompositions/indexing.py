@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from faithful_ops.catalogue import Call
 from faithful_ops.context import context
@@ -66,10 +67,8 @@ def scatter_operands(self: Tensor, index: Tensor, src: Any) -> tuple[Tensor, Ten
     if not isinstance(src, Tensor):
         return base, index, base.new_full(index.shape, src)
     src = src if src.ndim else src.unsqueeze(0)
-    if not same_shape(src, index):
-        # Unlike a slice, this has the index's own sizes, whatever is known about the source's.
-        for axis, size in enumerate(index.shape):
-            src = src.index_select(axis, torch.arange(size, device=src.device))
+    for axis, size in enumerate(index.shape):
+        src = src if statically_known_true(src.shape[axis] == size) else src.narrow(axis, 0, size)
     return base, index, src
 
 

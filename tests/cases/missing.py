@@ -73,8 +73,8 @@ def scatters(x, index, source):
     )
 
 
-def scatter_inputs(rows, columns, taken):
-    return awkward(rows, columns), randn(rows - 1, columns).argsort(1)[:, :taken].contiguous(), awkward(rows, columns)
+def scatter_inputs(rows, columns, written, taken):
+    return awkward(rows, columns), randn(written, columns).argsort(1)[:, :taken].contiguous(), awkward(rows, columns)
 
 
 def distances(a, b):
@@ -169,7 +169,7 @@ CASES = [
     ),
     on_rows("write-diagonal", "diagonal_scatter", write_through_views, (4, 5), (7, 4), (5, 5)),
     exact("missing/fill-diagonal", "as_strided_scatter", lambda x: x.clone().fill_diagonal_(7), randn(4, 5)),
-    resized(exact, "scatter", "real_scatter", scatters, scatter_inputs(4, 6, 3), scatter_inputs(6, 9, 9)),
+    resized(exact, "scatter", "real_scatter", scatters, scatter_inputs(4, 6, 4, 6), scatter_inputs(6, 9, 5, 3)),
     resized(
         exact, "index-reduce", "index_reduce",
         lambda x, i, s: [x.index_reduce(0, i, s, how, include_self=how == "prod") for how in ("prod", "mean", "amax")],

@@ -21,6 +21,7 @@ from tools.sweep.samples import Key, Sample
 from tools.sweep.verdicts import REFUSED, UNSUITED, WRONG, Verdict, eager, judge
 
 BATCH = 48
+AUTO = torch.export.Dim.AUTO
 
 
 def _refusal(stage: str, error: BaseException) -> Verdict:
@@ -94,10 +95,11 @@ class _Failures:
 
 
 def _export(
-    batch: _Batch, stock: bool, owners: list[Sample], dynamic: bool
+    batch: _Batch, stock: bool, owners: list[Sample], free_from: int | None
 ) -> tuple[onnx.ModelProto, dict[Sample, Verdict]]:
     inputs = tuple(itertools.chain(*vars(batch).pop("inputs")))
-    free = (tuple([torch.export.Dim.AUTO] * x.ndim for x in inputs),) if dynamic and inputs else None
+    shapes = tuple({k: AUTO for k, n in enumerate(x.shape) if free_from and n >= free_from} for x in inputs)
+    free = (shapes,) if any(shapes) else None
     with contextlib.nullcontext() if stock else faithful_ops.register():
         failures = _Failures()
         with (
@@ -139,15 +141,18 @@ def _as_exported(sample: Sample, part: onnx.ModelProto, want: list[Any]) -> Verd
 
 
 def run_batch(
-    wanted: dict[Sample, list[Any]], stock: bool, examine: Callable[..., Verdict] = _as_exported, dynamic: bool = False
+    wanted: dict[Sample, list[Any]],
+    stock: bool,
+    examine: Callable[..., Verdict] = _as_exported,
+    free_from: int | None = None,
 ) -> dict[Sample, Verdict]:
-    """Export the samples together, with every axis free if `dynamic`, and `examine` each one's part of the file."""
+    """Export the samples together, and `examine` each one's part. Axes at least `free_from` long are dynamic."""
     samples = list(wanted)
     if not samples:
         return {}
     owners, batch = [sample for sample in samples for _ in wanted[sample]], _Batch(samples)
     try:
-        model, verdicts = _export(batch, stock, owners, dynamic)
+        model, verdicts = _export(batch, stock, owners, free_from)
         failure = None
         if len(model.graph.output) != len(owners):
             failure = Verdict(WRONG, f"{len(model.graph.output)} results for {len(owners)}")
@@ -159,7 +164,7 @@ def run_batch(
         step = max(1, len(rest) if verdicts else math.ceil(len(rest) / 4))
         for start in range(0, len(rest), step):
             some = {sample: wanted[sample] for sample in rest[start : start + step]}
-            verdicts |= run_batch(some, stock, examine, dynamic)
+            verdicts |= run_batch(some, stock, examine, free_from)
         return verdicts
     inputs, outputs = iter(model.graph.input), iter(model.graph.output)
     for sample, want in wanted.items():

@@ -18,7 +18,8 @@ def _for_real_and_complex(*originals: Callable[..., Tensor]) -> Callable[[Functi
 
 def _covariance_matrix(x: Tensor, correction: int, fweights: Tensor | None, aweights: Tensor | None) -> Tensor:
     x = torch.atleast_2d(x)
-    x = x.to(torch.promote_types(x.dtype, torch.float32))
+    has_float64_weights = aweights is not None and aweights.dtype == torch.float64
+    x = x.to(torch.promote_types(x.dtype, torch.float64 if has_float64_weights else torch.float32))
     weights = x.real.new_ones(x.shape[1])
     for factor in (fweights, aweights):
         weights = weights if factor is None else weights * factor.to(weights.dtype)
@@ -29,8 +30,9 @@ def _covariance_matrix(x: Tensor, correction: int, fweights: Tensor | None, awei
     return centred @ (centred * weights).mH / freedom.clamp(min=0).to(weights.dtype)
 
 
-def _as_eager_gives(matrix: Tensor, input: Tensor) -> Tensor:
-    matrix = matrix.to(torch.result_type(input, 1.0))
+def _as_eager_gives(matrix: Tensor, input: Tensor, aweights: Tensor | None = None) -> Tensor:
+    dtype = torch.result_type(input, 1.0)
+    matrix = matrix.to(dtype if aweights is None else torch.promote_types(dtype, aweights.dtype))
     is_one_variable = input.ndim < 2 or (isinstance(input.shape[0], int) and input.shape[0] == 1)
     return matrix[0, 0] if is_one_variable else matrix
 
@@ -39,7 +41,7 @@ def _as_eager_gives(matrix: Tensor, input: Tensor) -> Tensor:
 def _cov(
     input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:
-    return _as_eager_gives(_covariance_matrix(input, correction, fweights, aweights), input)
+    return _as_eager_gives(_covariance_matrix(input, correction, fweights, aweights), input, aweights)
 
 
 @_for_real_and_complex(torch.corrcoef, Tensor.corrcoef)
