@@ -1,6 +1,6 @@
-"""Searches, scans and distances at a usual size and at ten times that, beside eager; and what a NaN-safe max_pool costs.
+"""Searches, scans and distances at a usual size and at ten times that, and the cost of the mended layers.
 
-    python -m benchmarks.missing_ops
+python -m benchmarks.missing_ops
 """
 
 import functools
@@ -69,7 +69,9 @@ def files() -> dict[Any, onnx.ModelProto]:
         pairs = zip(inputs(1), inputs(10), strict=True)
         free = tuple({axis: ANY for axis in range(a.ndim) if a.shape[axis] != b.shape[axis]} or None for a, b in pairs)
         found[name] = export(Workload(fn, inputs(1), free), faithful=True)
-    return found | {(name, ours): export(work, ours) for name, work in _beside_stock().items() for ours in (False, True)}
+    return found | {
+        (name, ours): export(work, ours) for name, work in _beside_stock().items() for ours in (False, True)
+    }
 
 
 def _most_bytes_from_a_node(model: onnx.ModelProto, args: tuple[Tensor, ...]) -> int:
@@ -90,7 +92,8 @@ def report(models: dict[Any, onnx.ModelProto]) -> Iterator[str]:
         for args in map(inputs, (1, 10)):
             ours, eager = best_times([load(models[name], args), functools.partial(fn, *args)], rounds=3)
             job, most = sum(x.nbytes for x in (*args, fn(*args))), _most_bytes_from_a_node(models[name], args)
-            yield f"| `{name}` | {list(args[0].shape)} | {ours:.2f} | {eager:.2f} | {job / 1e6:.2f} | {most / 1e6:.2f} |"
+            figures = " | ".join(f"{figure:.2f}" for figure in (ours, eager, job / 1e6, most / 1e6))
+            yield f"| `{name}` | {list(args[0].shape)} | {figures} |"
     yield "\n| model | input | stock, ms | faithful, ms | ratio |\n" + "| --- " * 5 + "|"
     for name, work in _beside_stock().items():
         stock, ours = best_times([load(models[name, each], work.args) for each in (False, True)], rounds=12)

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from faithful_ops.catalogue import Call, decomposition
 from faithful_ops.context import context
-from faithful_ops.decompositions.pieces import along, is_empty, is_static, merged, missing
+from faithful_ops.decompositions.pieces import is_empty, is_static, merged, missing
 
 aten = torch.ops.aten
 
-_SHORT_SUM = 2**14
-"""Up to this many items, the one running sum of InstanceNormalization is as accurate as eager."""
-_DRIFTS = "the statistics of a large image drift by 1e-5; float64 and an empty batch do not load"
-_BY_ROWS = "that of a two-pass variance, with each row added up by itself"
+_SHORT_SUM = 2**12
+"""Up to this many items, the one running sum of InstanceNormalization stays within 1e-6."""
+_DRIFTS = "the statistics of a large image drift by up to 3e-4; float64 and an empty batch do not load"
+_BY_ROWS = "that of a layer norm over one row"
 
 
 def _is_beyond_instance_normalization(x: Tensor, channels: int = 1) -> bool:
@@ -25,30 +25,34 @@ def _is_beyond_instance_normalization(x: Tensor, channels: int = 1) -> bool:
     return is_long or x.dtype == torch.float64 or is_empty(x)
 
 
-def _mean_of_groups(row_sums: Tensor, groups: int, x: Tensor) -> Tensor:
-    """From the sums of x's rows, each channel's copy of its group's mean."""
-    planes = row_sums.sum(list(range(2, x.ndim))).reshape(x.shape[0], groups, x.shape[1] // groups)
-    means = planes.sum(2, keepdim=True) / (planes.shape[2] * math.prod(x.shape[2:]))
-    return means.expand(planes.shape).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
-
-
-def _affine(centred: Tensor, scale: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    y = centred * (scale if weight is None else scale * along(weight, 1, centred.ndim))
-    return y if bias is None else y + along(bias, 1, centred.ndim)
+def _by_statistics(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor, eps: float
+) -> Tensor:
+    """A batch norm, which takes one pass over x."""
+    return aten._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, 0.0, eps)[0]
 
 
 def _normalized(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> list[Tensor]:
     """The result, and each group's mean and inverse deviation."""
+    batch, channels = x.shape[:2]
     if is_empty(x):
-        return [x, *[x.new_zeros((x.shape[0], groups))] * 2]
-    planes = x if x.ndim > 2 else x.unsqueeze(2)
-    mean = _mean_of_groups(planes.sum(-1, keepdim=True), groups, planes)
-    centred = planes - mean
-    # A norm adds up the squares without storing them.
-    squares = torch.linalg.vector_norm(centred, dim=-1, keepdim=True).square()
-    scale = (_mean_of_groups(squares, groups, planes) + eps).rsqrt()
-    statistics = (merged(each, 1)[:, :: x.shape[1] // groups] for each in (mean, scale))
-    return [_affine(centred, scale, weight, bias).reshape(x.shape), *statistics]
+        return [x, *[x.new_zeros((batch, groups))] * 2]
+    rows = x if x.ndim > 2 else x.unsqueeze(2)
+    # A layer norm gives each row's statistics in one node. A group's variance is that within rows plus that between.
+    _, means, scales = aten.native_layer_norm(rows, [rows.shape[-1]], None, None, eps)
+    means, scales = (
+        each.reshape(batch, groups, channels // groups * math.prod(rows.shape[2:-1])) for each in (means, scales)
+    )
+    mean = means.mean(2, keepdim=True)
+    spread = (1 / (scales * scales) + (means - mean).square()).mean(2, keepdim=True)
+
+    def per_plane(values: Tensor) -> Tensor:
+        return values.expand(batch, groups, channels // groups).reshape(batch * channels)
+
+    weight, bias = (each if each is None else per_plane(each.reshape(groups, -1)) for each in (weight, bias))
+    planes = x.reshape(1, batch * channels, math.prod(x.shape[2:]))
+    y = _by_statistics(planes, weight, bias, per_plane(mean), per_plane(spread - eps), eps)
+    return [y.reshape(x.shape), mean[..., 0], spread[..., 0].rsqrt()]
 
 
 @decomposition(
@@ -100,8 +104,7 @@ def instance_norm(
 ) -> Tensor:
     if use_input_stats:
         return _normalized(input, input.shape[1], weight, bias, eps)[0]
-    mean, variance = (along(x, 1, input.ndim) for x in (running_mean, running_var))
-    return _affine(input - mean, (variance + eps).rsqrt(), weight, bias)
+    return _by_statistics(input, weight, bias, running_mean, running_var, eps)
 
 
 _FIRST_OPSET_WITH_VOLUMES = 20

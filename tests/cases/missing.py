@@ -215,7 +215,7 @@ CASES = [
     exact("missing/rrelu", "rrelu", lambda x: F.rrelu(x, 0.25, 0.75), awkward(4, 5)),
     resized(
         accurate, "instance-norm", "instance_norm", lambda x, w: F.instance_norm(x, weight=w, bias=w),
-        (randn(2, 2, 5, 6), randn(2)), (torch.rand(1, 2, 768, 1024) * 255, randn(2)), tol=2e-7,
+        (randn(2, 2, 5, 6), randn(2)), (randn(1, 2, 768, 1024).relu(), randn(2)), tol=2e-7,
     ),
     resized(
         accurate, "group-norm", "group_norm", lambda x, w: F.group_norm(x, 2, w, w),

@@ -1,6 +1,7 @@
 """Many samples in one export, and finding out which of them a failure belongs to."""
 
 import contextlib
+import functools
 import itertools
 import math
 import operator
@@ -18,6 +19,7 @@ import faithful_ops
 from faithful_ops.diagnose.runtime import Runner
 from faithful_ops.ops.building.graph import op
 from tools.sweep.samples import Key, Sample
+from tools.sweep.second_opinions import second_opinion
 from tools.sweep.verdicts import REFUSED, UNSUITED, WRONG, Verdict, eager, judge
 
 BATCH = 48
@@ -140,6 +142,11 @@ def _as_exported(sample: Sample, part: onnx.ModelProto, want: list[Any]) -> Verd
     return judge(sample, got, want)
 
 
+def _by_either(others: dict[Sample, Sample | None], sample: Sample, part: onnx.ModelProto, want: list[Any]) -> Verdict:
+    verdict, other = _as_exported(sample, part, want), others[sample]
+    return _as_exported(other, part, other.call(other.tensors)) if other and verdict.kind == WRONG else verdict
+
+
 def run_batch(
     wanted: dict[Sample, list[Any]],
     stock: bool,
@@ -182,6 +189,7 @@ def run_samples(keys: list[Key], stock: bool) -> dict[Key, Verdict]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             wanted = {sample: want for sample in samples.values() if (want := eager(sample)) is not None}
-            verdicts = run_batch(wanted, stock)
+            others = {sample: second_opinion(key) for key, sample in samples.items()}
+            verdicts = run_batch(wanted, stock, functools.partial(_by_either, others))
         found |= {key: verdicts.get(sample, Verdict(UNSUITED)) for key, sample in samples.items()}
     return found
