@@ -131,6 +131,8 @@ def observe(
         patches += [
             Patch("narrow_range", watcher.narrow, ("symbol",)),
             Patch("translate_node", watcher.translate, ("model", "node", "graph_like", "registry", "opset")),
+            # `check` finds the line of a failed assertion on sizes in its stack.
+            Patch("forget_stacks", lambda *_: None),
         ]
     with state.for_this_call(options, hooks.PATCHES), patched(patches, this_thread=True):
         try:
