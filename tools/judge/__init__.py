@@ -1,0 +1,1 @@
+"""Measuring `verify`: faults are planted in exported files, and it must catch and locate them."""
