@@ -15,6 +15,7 @@ import torch
 
 from faithful_ops import private
 from faithful_ops.diagnose.report.records import Place
+from faithful_ops.exporter.lowering.recorder import ORIGIN
 
 _NOT_THE_USERS = (
     *(str(Path(path).parent / "_")[:-1] for path in (torch.__file__, sympy.__file__, Path(__file__).parent)),
@@ -66,7 +67,7 @@ def of_onnx_node(metadata: dict[str, str]) -> tuple[str | None, Place]:
 
 def origin_of(metadata: dict[str, str]) -> str | None:
     """The op that the model called, even if it was decomposed on the way to this ONNX node: "aten::stft"."""
-    origin = metadata.get("faithful_ops.origin", "").removesuffix(".default").replace(".", "::", 1)
+    origin = metadata.get(ORIGIN, "").removesuffix(".default").replace(".", "::", 1)
     return origin or of_onnx_node(metadata)[0]
 
 

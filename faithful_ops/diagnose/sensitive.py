@@ -14,6 +14,7 @@ import torch
 
 from faithful_ops.catalogue import catalogue
 from faithful_ops.diagnose import files, places
+from faithful_ops.exporter.lowering.recorder import ORIGIN
 
 # A float32 formula of these families has constants and steps that are chosen for float32's range and precision.
 _FORMULAS = ("math", "missing")
@@ -31,6 +32,8 @@ _ON_SPECTRA = _MOVES | {
     "ReduceMean", "ReduceSum", "ReduceSumSquare", "Sign", "Sqrt", "Sub", "Where",
 }  # fmt: skip
 _PRODUCTS = ("MatMul", "Gemm", "Einsum")
+_LAYERS = (*_PRODUCTS, "Conv", "ConvTranspose", "Gather", "GRU", "LSTM", "RNN")
+"""These may read the model's weights."""
 
 
 def _loaded(model: "str | os.PathLike[str] | onnx.ModelProto | torch.onnx.ONNXProgram") -> ir.Model:
@@ -123,7 +126,11 @@ def sensitive_nodes(model: "str | os.PathLike[str] | onnx.ModelProto | torch.onn
     transforms = graph.from_ops(_TRANSFORM.search)
     forward = transforms - graph.from_ops(_INVERSE.search)
 
-    found = transforms | graph.from_ops(lambda op: op in precise or op in formulas)
+    # A complex op is a formula in real ones, whose nodes name it as their origin.
+    on_complex = {entry.op for entry in catalogue() if entry.family == "complex"}
+    lowered = {node for node in graph.from_ops(on_complex.__contains__) if ORIGIN in node.metadata_props}
+    computing = {node for node in lowered | graph.from_ops(formulas.__contains__) if node.op_type not in _LAYERS}
+    found = transforms | graph.from_ops(precise.__contains__) | computing
     found |= _reached(forward, _readers, graph.keeps_a_spectrum)
     # Padding, framing and the window come before a transform. A Gather there may read an embedding's table.
     found |= _reached(transforms, _sources, lambda node: node.op_type in (_MOVES | {"Mul"}) - {"Gather"})

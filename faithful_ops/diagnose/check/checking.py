@@ -20,10 +20,12 @@ from faithful_ops.diagnose.report.records import Finding, Kind, Place
 from faithful_ops.diagnose.report.reports import CheckReport
 from faithful_ops.exporter import inspection
 from faithful_ops.exporter.inspection import Observation
+from faithful_ops.exporter.interrupts import interruptible
 from faithful_ops.exporter.nodes import tensors_in
 from faithful_ops.exporter.options import Families, Options
 from faithful_ops.ops.building.products import PRODUCT_MARK, UNSPLIT
 from faithful_ops.passes.axes import has_too_many_axes
+from faithful_ops.passes.guards import guards_of
 from faithful_ops.targets import cuda_kernels
 
 
@@ -71,8 +73,18 @@ def _untranslated(seen: Observation, options: Options) -> Iterator[Finding]:
         yield _one("translation", op, message, advice, places.of_node(node))
 
 
-def _sizes(seen: Observation, model: Model, call: Call, dynamic_shapes: Any) -> tuple[list[Finding], list[str]]:
-    """The dynamic sizes that tracing fixed, and notes on those that the model's code only limited."""
+def _guards(seen: Observation) -> list[Finding]:
+    advice = "The run fails at a size that breaks it. If the file must take such sizes, write that line for every size."
+    return [
+        _one("guard", ", ".join(guard.axes), guard.condition, advice, Place(source=guard.line))
+        for guard in (guards_of(seen.program.model) if seen.program else ())
+    ]
+
+
+def _sizes(
+    seen: Observation, model: Model, call: Call, dynamic_shapes: Any, guarded: set[str | None]
+) -> tuple[list[Finding], list[str]]:
+    """The dynamic sizes that tracing fixed, and notes on those that the model's code limited with no guard."""
     program = seen.decomposed or seen.traced
     if program is None or seen.trace_error or not dynamic_shapes or not isinstance(model, torch.nn.Module):
         return [], []
@@ -98,7 +110,7 @@ def _sizes(seen: Observation, model: Model, call: Call, dynamic_shapes: Any) -> 
                 findings.append(_one("fixed_size", what, message, advice, place or Place()))
                 continue
             for word, bound in (("least", least), ("most", most)):
-                if bound > 2 and (place := place_of(bound)) is not None:
+                if bound > 2 and (place := place_of(bound)) is not None and place.source not in guarded:
                     where = f" ({place})" * bool(str(place))
                     notes.append(f"The trace holds only where {what} is at {word} {bound:.0f}{where}.")
     return findings, notes
@@ -200,6 +212,7 @@ def _observed(
     return seen, error
 
 
+@interruptible()
 def check(
     model: Model,
     args: Any = (),
@@ -236,7 +249,10 @@ def check(
     with progress() as show, quietly():
         show("Exporting")
         seen, trace_error = _observed(model, call, options, dynamic_shapes, export_options)
-        problems, notes = _sizes(seen, model, call, dynamic_shapes)
+        guards = _guards(seen)
+        problems, notes = _sizes(
+            seen, model, call, dynamic_shapes, {place.source for g in guards for place in g.places}
+        )
         if seen.trace_error or (trace_error and not problems):
             problems.append(_untraceable(seen.trace_error or trace_error or Exception(), model))
         if seen.trace_error:
@@ -262,4 +278,5 @@ def check(
         for node, kernel in seen.applied
         if node is not None
     )
-    return CheckReport(type(model).__name__, not problems, tuple(notes), name, _grouped(problems), _grouped(replaced))
+    findings = _grouped(problems), _grouped(replaced), _grouped(guards)
+    return CheckReport(type(model).__name__, not problems, tuple(notes), name, *findings)

@@ -28,6 +28,10 @@ _TO_DECIDE = (
     "Judge the values before the op that amplifies the noise, by verifying a model that returns them. "
     "Or pass rtol and atol, to say how near to eager is near enough."
 )
+_FOR_A_NARROWED_FILE = (
+    "The file is quantised or converted, so it cannot be within PyTorch's noise. Pass the rtol and atol that you can "
+    "accept, and keep faithful_ops.sensitive_nodes out of that step."
+)
 _FOR_A_SIZE = "Write that line so that it holds at every size, or keep the axis to the sizes at which it does."
 
 
@@ -71,9 +75,7 @@ class Explainer:
             return f"Export with the {' and '.join(mending)} family on, which replaces this op."
         if judged.run.input != "example" and self.judged[0].run.ok and self.file.has_other_sizes(judged.oracle.call):
             return _FOR_A_SIZE
-        return (
-            "If the file was changed after export, leave this op out of that step. Otherwise write it with other ops."
-        )
+        return "Write that line with other ops. If a later tool changed the file, keep that tool away from this op."
 
     def _fault(self, replay: Replay, judged: Judged) -> tuple[Step | None, list[Step]]:
         run, oracle = replace(judged.run, ok=not judged.failed), judged.oracle
@@ -120,6 +122,7 @@ class Explainer:
     def with_cause(self, report: VerifyReport, every_op: bool) -> VerifyReport:
         """Run the ops one by one if a run failed, or if its noise could hide a fault."""
         usable = [judged for judged in self.judged if self.file.fits(judged.oracle) and not judged.oracle.is_random]
+        usable = [judged for judged in usable if not (self.file.crashes and judged.run.optimized)]
         # A fault that shows without the runtime's optimisations is the simpler one to find.
         judged = min(usable, key=lambda j: (not j.failed, j.run.ok, not j.doubtful, j.run.optimized), default=None)
         if judged is None or (judged.run.ok and not judged.doubtful and not every_op):
@@ -140,6 +143,8 @@ class Explainer:
                 )
                 lead = "No op can be named" if judged.failed else "The ops cannot be run one by one"
                 report = _noted(report, f"{lead}: {reason}.")
+            if not report.ok and self.file.is_narrowed and not oracle.tolerance:
+                return replace(report, advice=_FOR_A_NARROWED_FILE)
             if report.verdict != "cannot tell":
                 return report
             if replay is not None:

@@ -68,6 +68,13 @@ def _is_comparable(node: Node) -> bool:
     return is_tensor(node) and "empty" not in name and not (other_result and "embedding_bag" in name)
 
 
+def _is_free(node: Node, values: Values) -> bool:
+    """Whether a value is the vectors of an `eigh` or an `svd`."""
+    call = producer(node)
+    factors = None if call is node else Factors.of(call.target, values[call])
+    return factors is not None and values[node] is not factors.values
+
+
 class Locator:
     """`run` is the one to explain, and `holds` says whether a list of outputs is beyond suspicion.
 
@@ -160,18 +167,24 @@ class Locator:
                 return f"is off by more than one rounding in {share:.0%} of its values"
         return None
 
-    def _try_vectors(self, node: Node, values: Values, got: torch.Tensor) -> Step | None:
+    def _try_vectors(self, node: Node, values: Values, got: torch.Tensor) -> _Trial | None:
         """Eigenvectors and singular vectors need not be eager's. They must be orthonormal, and belong to the values."""
-        call, want = producer(node), values[node]
-        factors = Factors.of(call.target, values[call]) if call is not node else None
-        if factors is None or want is factors.values or got.shape != as_real(want).shape:
+        call = producer(node)
+        factors = Factors.of(call.target, values[call])
+        assert factors is not None
+        is_right = values[node] is not factors.left
+        sides, errors = self.sides.setdefault(call, [None, None]), []
+        # The file may have the value only as its transpose.
+        for form in factors.forms(got, factors.right if is_right else factors.left, as_rows=is_right):
+            sides[is_right] = form
+            errors.append((float(factors.error(*sides).max()), form))
+        if not errors:
             return None
-        got = torch.view_as_complex(got) if want.is_complex() else got
-        sides = self.sides.setdefault(call, [None, None])
-        sides[want is not factors.left] = got if want is factors.left else got.mH
-        error = float(factors.error(*sides).max())
+        error, sides[is_right] = min(errors, key=lambda pair: pair[0])
         problem = f"gives vectors that are not orthonormal, or do not give back the matrix, by {error:.2g}"
-        return _step(node, error, factors.allowed / measure.ALLOWED, problem if error > factors.allowed else None)
+        return _Trial(
+            _step(node, error, factors.allowed / measure.ALLOWED, problem if error > factors.allowed else None), got
+        )
 
     def _try(self, piece: _Piece, values: Values) -> _Trial | None:
         *others, target = _working(piece.nodes)
@@ -188,8 +201,9 @@ class Locator:
             failed = _step(target, math.inf, 0.0, f"does not run: {places.summary(error)}")
             return _Trial(failed, None) if self.run.error else None
         got = got.to(want.dtype)
-        if step := self._try_vectors(piece.nodes[-1], values, got):
-            return _Trial(step, got)
+        if free := [node for node in piece.nodes if _is_free(node, values)]:
+            # What is computed from such vectors within the piece cannot be compared.
+            return self._try_vectors(target, values, got) if free == [target] else None
         exact = as_real(self.replay.in_float64(piece.nodes, values))
         exact = exact if exact.shape == want.shape else want
         noise = measure.distance(want, exact)

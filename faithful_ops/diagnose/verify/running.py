@@ -15,6 +15,7 @@ from faithful_ops.diagnose import calls, eager, places, runtime
 from faithful_ops.diagnose.calls import Call, MismatchError
 from faithful_ops.diagnose.files import read_onnx
 from faithful_ops.diagnose.report.records import Output, Run, Timing
+from faithful_ops.diagnose.verify import crashes
 from faithful_ops.diagnose.verify.oracle import Oracle
 from faithful_ops.diagnose.verify.vectors import FileVectors, with_vectors_exposed
 from faithful_ops.exporter.options import Options
@@ -39,6 +40,11 @@ class Judged:
         return [output for output in self.run.outputs if self.oracle.in_doubt(output)]
 
 
+def _narrows(node: onnx.NodeProto) -> bool:
+    to_half = node.op_type == "Cast" and any(x.name == "to" and x.i == onnx.TensorProto.FLOAT16 for x in node.attribute)
+    return "quantizelinear" in node.op_type.lower() or (to_half and "cast" in node.name)
+
+
 class File:
     """A saved model, and how the example's inputs map to its own."""
 
@@ -48,6 +54,9 @@ class File:
         self.signature = onnx.GraphProto(input=calls.file_inputs(model.graph), output=model.graph.output)
         self.signature.metadata_props.extend(model.graph.metadata_props)
         self.opset = next((x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), 0)
+        # The exporter records an origin in each of its nodes, so these were put in by a later tool.
+        self.is_narrowed = any(not node.metadata_props and _narrows(node) for node in model.graph.node)
+        self.crashes = crashes.crashes_on_load(model.graph, path)
         made = {entry.key.removeprefix("faithful_ops."): entry.value for entry in model.metadata_props}
         families = tuple(filter(None, made.get("families", "").split(",")))
         # Files of the first release record no target, and those of a later one may have a target that we lack.
@@ -75,14 +84,14 @@ class File:
         return map(oracle.judge, calls.output_order(self.signature, oracle.results), outputs)
 
     def _judge(
-        self, oracle: Oracle, results: list[torch.Tensor], inner: list[torch.Tensor]
+        self, oracle: Oracle, results: list[torch.Tensor], inner: list[list[torch.Tensor]]
     ) -> tuple[Oracle, list[Output]]:
         """Eager goes on with the file's eigenvectors and singular vectors, from among its `inner` values."""
         if not oracle.matrices:
             return oracle, list(self.judged(oracle, results))
         tried = []
         for choice in range(_MOST_CHOICES):
-            vectors = FileVectors([*inner, *results], oracle.matrices, choice)
+            vectors = FileVectors([*inner, results], oracle.matrices, choice)
             following = Oracle(self.module, oracle.call, oracle.opmath, oracle.tolerance, vectors)
             tried.append((following, list(self.judged(following, results))))
             if all(output.ok for output in tried[-1][1]):
@@ -97,6 +106,9 @@ class File:
         settings: dict[str, Any] = {"optimize": optimized, "arena": False, "default_settings": default_settings}
         runner = exposed = None
         for label, oracle in oracles.items():
+            if self.crashes and optimized and provider == runtime.CPU:
+                yield Judged(Run(label, provider, optimized, (), crashes.MESSAGE, False), oracle)
+                continue
             try:
                 runner = runner or runtime.Runner(self.path, provider, **settings)
                 calls.output_order(self.signature, oracle.results)
@@ -108,8 +120,11 @@ class File:
             if oracle.matrices:
                 # Without the inner values, only vectors among the outputs can be followed.
                 with contextlib.suppress(Exception):
-                    exposed = exposed or runtime.Runner(with_vectors_exposed(self.path), provider, **settings)
-                    inner = exposed(self.feeds(oracle.call))[len(results) :]
+                    if exposed is None:
+                        model, groups = with_vectors_exposed(self.path)
+                        exposed = runtime.Runner(model, provider, **settings)
+                    values = exposed(self.feeds(oracle.call))
+                    inner = [[values[i] for i in group] for group in groups]
             oracle, outputs = self._judge(oracle, results, inner)
             yield Judged(Run(label, provider, optimized, tuple(outputs), None, all(o.ok for o in outputs)), oracle)
 

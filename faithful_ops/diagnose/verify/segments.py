@@ -13,13 +13,13 @@ def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def reads(node: onnx.NodeProto) -> Iterator[str]:
     """A Loop or an If also reads what its bodies name."""
     yield from node.input
     for graph in _subgraphs(node):
         yield from (output.name for output in graph.output)
         for inner in graph.node:
-            yield from _reads(inner)
+            yield from reads(inner)
 
 
 def _element_type(dtype: torch.dtype) -> int:
@@ -66,7 +66,7 @@ class Cutter:
                 weights.append(name)
             elif name in self._producers:
                 nodes.add(index := self._producers[name])
-                new = set(_reads(self.model.graph.node[index])) - seen
+                new = set(reads(self.model.graph.node[index])) - seen
                 seen |= new
                 todo += sorted(new)
         return Segment(output, inputs, sorted(nodes), weights)

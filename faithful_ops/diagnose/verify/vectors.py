@@ -5,7 +5,6 @@ in everything that follows them. Vectors are right if they are orthonormal and b
 takes vectors that are, so a wrong file cannot pass by this.
 """
 
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from faithful_ops.diagnose import places
 from faithful_ops.diagnose.verify.measure import ALLOWED
+from faithful_ops.diagnose.verify.segments import reads
 
 _SPELLINGS = re.compile(r"_?(linalg_eigh|linalg_svd|svd)(\.default)?")
 _MOST_INPUT_NOISE = 5e-3
@@ -73,12 +73,12 @@ class Factors:
         """What a backward-stable method may lose, and as much again for eager's."""
         return 2 * (8 + 2 * max(self.left.shape[-2], self.right.shape[-2])) * torch.finfo(self.values.dtype).eps
 
-    def forms(self, value: Tensor, side: Tensor) -> Iterator[Tensor]:
+    def forms(self, value: Tensor, side: Tensor, as_rows: bool = False) -> Iterator[Tensor]:
         """A value of the file, in each way in which it could be this side."""
         if side.is_complex() and value.shape[-1:] == (2,) and value.dtype == self.values.dtype:
             value = torch.view_as_complex(value.contiguous())
         if value.ndim >= 2 and value.dtype == side.dtype:
-            forms = [value, value.mH, *[value.conj(), value.mT] * side.is_complex()]
+            forms = [*[value, value.mH][:: -1 if as_rows else 1], *[value.conj(), value.mT] * side.is_complex()]
             for form in forms:
                 if form.shape[-2:] == side.shape[-2:] and form.numel() == side.numel():
                     yield form.reshape(side.shape)
@@ -88,6 +88,24 @@ class Factors:
         count = self.values.shape[-1]
         u, _, vh = torch.linalg.svd(_wide(own)[..., :count].mH @ _wide(other)[..., :count])
         return torch.cat([_wide(side)[..., :count] @ u @ vh, _wide(side)[..., count:]], -1)
+
+    def right_ones(self, values: Sequence[Tensor], allowed: Tensor) -> Iterator[tuple[Tensor, Tensor, int]]:
+        """Left and right vectors from among `values` that are right, and how many of the two sides came from there."""
+
+        def are_right(left: Tensor | None, right: Tensor | None) -> bool:
+            return bool((self.error(left, right) <= allowed).all())
+
+        lefts = [_wide(form) for x in values for form in self.forms(x, self.left) if are_right(form, None)]
+        if self.left is self.right:
+            yield from ((form, form, 2) for form in lefts)
+            return
+        # A file has the right vectors as rows, and has them after the left ones.
+        forms = (form for x in values[::-1] for form in self.forms(x, self.right, as_rows=True))
+        rights = [_wide(form) for form in forms if are_right(None, form)]
+        yield from ((left, right, 2) for left in lefts for right in rights if are_right(left, right))
+        # If the model reads one side only, the file does not have the other.
+        yield from ((self.partner(form, self.right, self.left), form, 1) for form in rights)
+        yield from ((form, self.partner(form, self.left, self.right), 1) for form in lefts)
 
 
 class Matrices(TorchFunctionMode):
@@ -104,60 +122,62 @@ class Matrices(TorchFunctionMode):
         return results
 
 
-class FileVectors(TorchFunctionMode):
-    """The first run under this mode looks among the file's `values` for right vectors. Later runs get the same.
+@dataclass(frozen=True)
+class _Taken:
+    matrix: Tensor
+    left: Tensor
+    right: Tensor
+    sides: int
+    """How many of the two sides are the file's."""
 
-    `exact` has the matrices of the float64 run. Several values may be right, and `choice` says which to take.
+
+class FileVectors(TorchFunctionMode):
+    """The first run under this mode looks among the file's values for right vectors. Later runs get the same.
+
+    `groups` has the values, those of one op together. `exact` has the matrices of the float64 run. Several values may
+    be right, and `choice` says which to take.
     """
 
-    def __init__(self, values: Sequence[Tensor], exact: Sequence[Tensor], choice: int) -> None:
+    def __init__(self, groups: Sequence[Sequence[Tensor]], exact: Sequence[Tensor], choice: int) -> None:
         super().__init__()
-        self.values, self.exact, self.choice = values, list(exact), choice
+        self.groups, self.exact, self.choice = list(groups), list(exact), choice
         self.choosing, self.has_more = True, False
-        self._taken: list[tuple[Tensor, Tensor, Tensor, bool]] = []
+        self._taken: list[_Taken] = []
 
-    def _right_ones(self, factors: Factors) -> list[tuple[Tensor, Tensor]]:
+    def _allowed(self, factors: Factors) -> Tensor:
+        """The file factors its own matrix, which is as far from eager's as rounding has made it."""
         matrix, allowed = factors.matrix, torch.tensor(factors.allowed)
-        # The file factors its own matrix, which is as far from eager's as rounding has made it.
-        if self.exact and (exact := self.exact.pop(0)).shape == matrix.shape:
-            noise = matrix_norm(matrix - exact) / matrix_norm(matrix).clamp_min(1)
-            allowed = allowed + ALLOWED * noise.where(noise < _MOST_INPUT_NOISE, 0.0)
+        if not self.exact or (exact := self.exact.pop(0)).shape != matrix.shape:
+            return allowed
+        noise = matrix_norm(matrix - exact) / matrix_norm(matrix).clamp_min(1)
+        return allowed + ALLOWED * noise.where(noise < _MOST_INPUT_NOISE, 0.0)
 
-        def right(left: Tensor | None, right: Tensor | None) -> bool:
-            return bool((factors.error(left, right) <= allowed).all())
-
-        lefts = [form for value in self.values for form in factors.forms(value, factors.left) if right(form, None)]
-        if factors.left is factors.right:
-            return [(form, form) for form in lefts]
-        rights = [form for value in self.values for form in factors.forms(value, factors.right) if right(None, form)]
-        # If the model reads one side only, the file does not have the other.
-        return (
-            [pair for pair in itertools.product(lefts, rights) if right(*pair)]
-            + [(form, factors.partner(form, factors.left, factors.right)) for form in lefts]
-            + [(factors.partner(form, factors.right, factors.left), form) for form in rights]
-        )
-
-    def _choose(self, factors: Factors) -> None:
-        pairs: list[tuple[Tensor, Tensor]] = []
-        for pair in self._right_ones(factors):
-            if not any(torch.equal(pair[0], left) and torch.equal(pair[1], right) for left, right in pairs):
-                pairs.append(pair)
-        self.has_more |= len(pairs) > self.choice + 1
-        left, right = pairs[min(self.choice, len(pairs) - 1)] if pairs else (factors.left, factors.right)
-        self._taken.append((factors.matrix, _wide(left), _wide(right), bool(pairs)))
+    def _choose(self, factors: Factors) -> _Taken:
+        allowed, found = self._allowed(factors), list[tuple[int, Tensor, Tensor, int]]()
+        for i, group in enumerate(self.groups):
+            for left, right, sides in factors.right_ones(group, allowed):
+                if not any(torch.equal(left, other[1]) and torch.equal(right, other[2]) for other in found):
+                    found.append((i, left, right, sides))
+        self.has_more |= len(found) > self.choice + 1
+        if not found:
+            return _Taken(factors.matrix, _wide(factors.left), _wide(factors.right), 0)
+        i, left, right, sides = found[min(self.choice, len(found) - 1)]
+        self.groups.append(self.groups.pop(i))  # the next call most likely has the next op's
+        return _Taken(factors.matrix, left, right, sides)
 
     def follow(self, function: Any, results: Any) -> Any:
         if (factors := Factors.of(function, results)) is None:
             return results
-        if self.choosing:
-            self._choose(factors)
         matrix = factors.matrix
+        if self.choosing:
+            self._taken.append(self._choose(factors))
         kind = factors.left.shape, factors.right.shape, matrix.dtype
-        fitting = [taken for taken in self._taken if (taken[1].shape, taken[2].shape, taken[0].dtype) == kind]
+        fitting = [taken for taken in self._taken if (taken.left.shape, taken.right.shape, taken.matrix.dtype) == kind]
         if not fitting:
             return results
-        _, left, right, from_file = min(reversed(fitting), key=lambda taken: float((taken[0] - matrix).norm()))
-        if not from_file:
+        taken = min(fitting, key=lambda taken: (float((taken.matrix - matrix).norm()), -taken.sides))
+        left, right = taken.left, taken.right
+        if not taken.sides:
             # Eager keeps its own vectors, with the same signs in every run, or the noise would drown them.
             count, signs = factors.values.shape[-1], (_wide(factors.left).conj() * left).sum(-2, keepdim=True).sgn()
             left, right = _wide(factors.left) * signs.where(signs != 0, 1), _wide(factors.right)
@@ -170,23 +190,34 @@ class FileVectors(TorchFunctionMode):
         return self.follow(func, func(*args, **(kwargs or {})))
 
 
-def _gives_vectors(node: onnx.NodeProto) -> bool:
-    op = places.origin_of({entry.key: entry.value for entry in node.metadata_props})
-    return bool(re.search(r"(\b|_)(eigh|svd)(\b|_)", op or ""))
+def _call_of(node: onnx.NodeProto) -> str | None:
+    """The name of the traced `eigh` or `svd` call that a node is part of."""
+    metadata = {entry.key: entry.value for entry in node.metadata_props}
+    is_part = re.search(r"_linalg_(eigh|svd)$", places.origin_of(metadata) or "")
+    return metadata.get("namespace") if is_part else None
 
 
-def with_vectors_exposed(path: Path) -> onnx.ModelProto:
-    """The file with more outputs: what its `eigh` and `svd` nodes hand on, or every float tensor if it names no ops."""
+def with_vectors_exposed(path: Path) -> tuple[onnx.ModelProto, list[list[int]]]:
+    """The file with more outputs, and for each `eigh` and `svd` the positions of the outputs that are its results.
+
+    If the file does not say where its nodes came from, every float tensor is a candidate.
+    """
     model = onnx.load(path, format="protobuf")
-    graph = model.graph
-    inside = list(map(_gives_vectors, graph.node))
-    made = [name for node, ours in zip(graph.node, inside, strict=True) if ours for name in node.output]
-    read = {name for node, ours in zip(graph.node, inside, strict=True) if not ours for name in node.input}
-    floats = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
-    tensors = {spec.name for spec in graph.value_info if spec.type.tensor_type.elem_type in floats}
-    names = (
-        [name for name in made if name in read] if made else [x for n in graph.node for x in n.output if x in tensors]
-    )
-    outputs = {spec.name for spec in graph.output}
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name and name not in outputs)
-    return model
+    graph, groups = model.graph, dict[str | None, list[str]]()
+    outputs, calls = [spec.name for spec in graph.output], list(map(_call_of, graph.node))
+    readers: dict[str, set[str | None]] = {name: {None} for name in outputs}
+    for node, call in zip(graph.node, calls, strict=True):
+        for name in reads(node):
+            readers.setdefault(name, set()).add(call)
+    for node, call in zip(graph.node, calls, strict=True):
+        if call:
+            groups.setdefault(call, []).extend(
+                name for name in node.output if name and readers.get(name, set()) - {call}
+            )
+    if not groups:
+        floats = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+        tensors = {spec.name for spec in graph.value_info if spec.type.tensor_type.elem_type in floats}
+        groups[None] = [name for node in graph.node for name in node.output if name in tensors]
+    added = [name for names in groups.values() for name in names if name not in outputs]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in added)
+    return model, [list(map((outputs + added).index, names)) for names in groups.values()]

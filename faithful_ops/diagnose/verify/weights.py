@@ -27,14 +27,17 @@ def _read(stored: ir.Value, like: torch.Tensor) -> Iterator[torch.Tensor]:
     yield from (form for form in forms if form.shape == like.shape)
 
 
-def _is_rescaled(stored: torch.Tensor, own: torch.Tensor) -> bool:
+def _is_rescaled(stored: torch.Tensor, own: torch.Tensor, grouped: bool) -> bool:
     """Whether each channel is the model's times one number, as after a fold. Any bias can come of one."""
     if own.ndim < 2 or not own.is_floating_point():
         return own.is_floating_point()
-    for axis in (0, 1):
-        a, b = (x.double().transpose(0, axis).flatten(1) for x in (stored, own))
+    stored, own, eps = stored.double(), own.double(), torch.finfo(own.dtype).eps
+    # A transposed convolution's output channel depends on both of the first two axes, if it has groups.
+    pairs = [(stored.flatten(0, 1), own.flatten(0, 1))] * grouped
+    for a, b in ((stored, own), (stored.transpose(0, 1), own.transpose(0, 1)), *pairs):
+        a, b = a.reshape(len(a), -1), b.reshape(len(b), -1)
         scale = ((a * b).sum(1, keepdim=True) / (b * b).sum(1, keepdim=True)).nan_to_num()
-        if (a - scale * b).norm() <= 4 * torch.finfo(own.dtype).eps * a.norm():
+        if (a - scale * b).norm() <= 4 * eps * a.norm():
             return True
     return False
 
@@ -109,4 +112,5 @@ class Weights:
             return [name for name in self.own if name in found or name in renamed]
         if holds_with and found and (not self._has_folded_norms() or holds_with(self._swap(found))):
             return list(found)
-        return [name for name, value in found.items() if not _is_rescaled(value, as_real(self.own[name]))]
+        grouped = {name for name in found if any(x.op_type == "ConvTranspose" for x in self.stored[name].consumers())}
+        return [name for name, x in found.items() if not _is_rescaled(x, as_real(self.own[name]), name in grouped)]

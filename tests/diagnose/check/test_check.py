@@ -1,3 +1,5 @@
+import runpy
+
 import pytest
 import torch
 from onnxscript import opset18 as op
@@ -57,11 +59,48 @@ def test_a_fixed_size_is_found_however_it_was_asked_for(dim):
     assert (problem.kind, problem.op, problem.places[0].module) == ("fixed_size", "input axis 1", "1")
 
 
-def test_a_branch_on_a_size_is_noted():
+def test_a_branch_on_a_size_is_listed_as_a_guard_or_else_noted():
     model = Apply(lambda x: x * 2 if x.shape[0] < 8 else x)  # branch on a size
     report = faithful_ops.check(model, torch.randn(4), dynamic_shapes=({0: Dim.AUTO},))
-    assert "x axis 0 is at most 7" in report.notes[0]
-    assert line_of("branch on a size") in report.notes[0]
+    (guard,) = report.guards
+    assert (guard.op, guard.message, lines(guard)) == ("x.shape[0]", "x.shape[0] < 8", [line_of("branch on a size")])
+    assert report.ok
+    assert str(report).count(line_of("branch on a size")) == 1
+    (note,) = faithful_ops.check(model, torch.randn(4), dynamic_shapes=({0: Dim.AUTO},), skip="guards").notes
+    assert "x axis 0 is at most 7" in note
+    assert line_of("branch on a size") in note
+
+
+def test_a_dynamic_gru_raises_no_false_alarm_however_often_it_is_checked():
+    model, x = nn.GRU(3, 4, batch_first=True).eval(), torch.randn(2, 5, 3)
+    for _ in range(2):
+        report = faithful_ops.check(model, x, dynamic_shapes=({0: Dim.AUTO, 1: Dim.AUTO},))
+        assert (report.problems, report.guards, report.notes) == ((), (), ())
+
+
+LIBRARY = """import torch
+
+def raises(x):
+    return torch.mv(x, x)
+
+def fails_after_the_trace(x):
+    return x[..., : torch.ceil(torch.as_tensor(x.shape[-1] / 2)).long()]
+"""
+
+
+@pytest.mark.parametrize(("name", "line"), [("raises", 4), ("fails_after_the_trace", 7)])
+def test_a_failure_inside_a_library_has_the_users_line_and_the_librarys(name, line, tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    (path := tmp_path / "site-packages" / "sounds.py").write_text(LIBRARY)
+    function = runpy.run_path(str(path))[name]
+
+    class Caller(nn.Module):
+        def forward(self, x):
+            return function(x) + 1  # calls the library
+
+    report = faithful_ops.check(Caller().eval(), torch.randn(2, 16), dynamic_shapes=({1: Dim.AUTO},), only=[])
+    (problem,) = (problem for problem in report.problems if problem.kind == "trace")
+    assert lines(problem) == [line_of("calls the library"), f"sounds.py:{line}"]
 
 
 def test_a_model_that_does_not_trace_gets_a_short_report(capfd):

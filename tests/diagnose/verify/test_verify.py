@@ -202,6 +202,17 @@ def test_a_file_that_does_not_load_or_export_is_a_failed_report():
     assert "mystery" in report.error
 
 
+def test_a_file_that_may_crash_the_runtime_does_not_end_the_process():
+    text = """<ir_version: 9, opset_import: ["": 18]> g (float16[4, 2, 3] x) => (float[2, 3, 1] y)
+    <float[4, 1] w = {1, 1, 1, 1}> { t = Transpose<perm = [1, 2, 0]>(x) c = Cast<to = 1>(t) y = MatMul(c, w) }"""
+    model = Apply(lambda x: x.permute(1, 2, 0).float() @ torch.ones(4, 1))
+    optimised, plain = faithful_ops.verify(
+        model, torch.randn(4, 2, 3).half(), program=onnx.parser.parse_model(text)
+    ).runs
+    assert plain.ok
+    assert optimised.ok or "crashes when it loads" in optimised.error  # a later release may mend it
+
+
 def test_loops_and_branches_are_cut_out_whole():
     class Bags(nn.Module):
         def __init__(self):
