@@ -86,8 +86,9 @@ def _caller() -> FrameType:
 
 
 def _is_generated(frame: FrameType) -> bool:
-    """As torch's own checks of a program's inputs are. Code that was typed at a prompt has no file either."""
-    return frame.f_code.co_filename.startswith("<") and _module(frame) != "__main__"
+    """Whether it is code that torch wrote: a traced graph's, or the assertions about a program's inputs."""
+    code = frame.f_code
+    return code.co_filename.startswith("<eval_with_key>") or (code.co_filename == "<string>" and "_assert" in code.co_names)
 
 
 def _is_model(frame: FrameType) -> bool:
