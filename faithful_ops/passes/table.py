@@ -13,7 +13,17 @@ from faithful_ops.passes.attention import mask_with_infinity
 from faithful_ops.passes.axes import keep_reduced_axes, merge_axes
 from faithful_ops.passes.constants import share_constants, share_folded_constants
 from faithful_ops.passes.float64 import demote_float64
-from faithful_ops.passes.fusions import cast_before_transpose, shield_constants
+from faithful_ops.passes.fused_norms import shield_false_norms
+from faithful_ops.passes.fusions import (
+    cast_before_transpose,
+    relu_as_max,
+    shield_constants,
+    shield_factors,
+    shield_pads,
+    shield_ranges,
+    shield_reciprocals,
+    vectors_as_columns,
+)
 from faithful_ops.passes.names import name_values, steady_metadata
 from faithful_ops.passes.native_halves import keep_halves_native
 from faithful_ops.passes.optimizer import optimize
@@ -83,6 +93,20 @@ PASSES = (
          "On a target without float64, our kernels' use of it would leave the device, or not load."),
     Pass(keep_halves_native, Stage.FINAL, ("rounding",),
          "A target that rounds each half-precision op by itself needs no casts around it."),
+    Pass(vectors_as_columns, Stage.FINAL, _FAULTS,
+         "A transposed matrix times a vector would lose the transpose."),
+    Pass(shield_reciprocals, Stage.FINAL, _FAULTS,
+         "An integer 1 / x, times y, would become y / x.", Fault.FUSES_RECIPROCAL),
+    Pass(shield_false_norms, Stage.FINAL, _FAULTS,
+         "A formula with the ops of a layer norm would become one, whatever its exponent and axes."),
+    Pass(shield_factors, Stage.FINAL, _FAULTS,
+         "A scale that keeps a product in range would be applied after it."),
+    Pass(shield_ranges, Stage.FINAL, _FAULTS,
+         "Indices that count down, or from the end, would become an empty slice."),
+    Pass(shield_pads, Stage.FINAL, _FAULTS,
+         "Zeros around a pool's input would become padding that the pool ignores."),
+    Pass(relu_as_max, Stage.FINAL, _FAULTS,
+         "A float64 or integer relu before a clamp would not load."),
     Pass(merge_axes, Stage.FINAL, _FAULTS,
          "A node on more than 8 axes would fail, or give memory that was never written.", Fault.EIGHT_AXES_AT_MOST),
     Pass(respell, Stage.FINAL, _FAULTS,
