@@ -88,7 +88,9 @@ def _caller() -> FrameType:
 def _is_generated(frame: FrameType) -> bool:
     """Whether it is code that torch wrote: a traced graph's, or the assertions about a program's inputs."""
     code = frame.f_code
-    return code.co_filename.startswith("<eval_with_key>") or (code.co_filename == "<string>" and "_assert" in code.co_names)
+    return code.co_filename.startswith("<eval_with_key>") or (
+        code.co_filename == "<string>" and "_assert" in code.co_names
+    )
 
 
 def _is_model(frame: FrameType) -> bool:

@@ -109,7 +109,7 @@ def true_sizes(
 
     A run is the inputs' sizes, and the point at which to evaluate the formulas. Sizes that behave alike share a name.
     """
-    seen = [(trials.shapes(axes.sizes(sizes)), point) for sizes, point in runs]
+    seen = [(shapes, point) for sizes, point in runs if (shapes := trials.shapes(axes.sizes(sizes)))]
     names: dict[tuple[sympy.Basic, tuple[int | None, ...]], str] = {}
     expected = functools.cache(lambda formula, run: value_at(formula, seen[run][1]))
     renamed: dict[int, dict[int, str]] = {}

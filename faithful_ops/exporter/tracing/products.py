@@ -53,6 +53,18 @@ def _complex(real: Tensor, imag: Tensor) -> Tensor:
     return torch.complex(*torch.broadcast_tensors(real, imag))
 
 
+@traced_as(
+    torch.addmv,
+    Tensor.addmv,
+    family="guards",
+    when=lambda call: call.input.ndim == 0 and is_symbolic(call.mat.shape[0]),
+)
+def _addmv(input: Tensor, mat: Tensor, vec: Tensor, **options: Any) -> Tensor:
+    """For a matrix with no rows, eager gives the scalar back, with no axis."""
+    require_nonzero(mat.shape[0])
+    return torch.addmv(input, mat, vec, **options)
+
+
 def _with_channels(original: Any, axis: int) -> Callable[..., Tensor]:
     def convolve(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """From no input channels eager makes no output channels, and ONNX makes zeros."""

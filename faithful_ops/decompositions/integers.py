@@ -1,0 +1,72 @@
+"""Ops on integers and booleans, in the types for which ONNX does not define them or runtimes lack them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from faithful_ops import private
+from faithful_ops.catalogue import Call, decomposition
+from faithful_ops.context import context
+
+_SHORT = (torch.uint8, torch.int8, torch.int16)
+_FIXES = "the file does not load for some integer types"
+
+
+def _is_whole(call: Call) -> bool:
+    return not call.self.is_floating_point()
+
+
+@decomposition(
+    "aten::floor", "aten::ceil", "aten::round", family="missing", fixes=_FIXES, bound="exact", when=_is_whole
+)
+def rounded_integers(self: Tensor) -> Tensor:
+    return self.clone()
+
+
+@decomposition("aten::isnan", family="missing", fixes=_FIXES, bound="exact", when=_is_whole)
+def never_nan(self: Tensor) -> Tensor:
+    return torch.zeros_like(self, dtype=torch.bool)
+
+
+@decomposition(
+    "aten::relu",
+    family="missing",
+    fixes=_FIXES,
+    bound="exact",
+    when=lambda call: call.self.dtype in (torch.uint8, torch.int16, torch.int64),
+)
+def integer_relu(self: Tensor) -> Tensor:
+    return (self * (self > 0)) if self.dtype.is_signed else self.clone()
+
+
+# The types that each op lacks, and the position of an argument that is a mask and stays one.
+_LACKING = {
+    **dict.fromkeys(("aten::where.self", "aten::masked_fill.Scalar"), (torch.bool, torch.int8, torch.int16)),
+    **dict.fromkeys(("aten::max.dim", "aten::min.dim", "aten::sort"), (torch.bool,)),
+    **dict.fromkeys(("aten::tril", "aten::triu", "aten::matmul", "aten::mm", "aten::bmm", "aten::einsum"), _SHORT),
+    "aten::neg": (torch.uint8, torch.int16),
+}
+_MASKS = {"aten::where.self": 0, "aten::masked_fill.Scalar": 1}
+
+
+def _lacks_the_type(call: Call) -> bool:
+    name = context().op.name()
+    values = private.tree_leaves([x for i, x in enumerate(call.args) if i != _MASKS.get(name)])
+    types = {x.dtype for x in values if isinstance(x, Tensor)}
+    return len(types) == 1 and types <= set(_LACKING[name])
+
+
+@decomposition(
+    *_LACKING,
+    family="arguments",
+    fixes=_FIXES,
+    bound="exact",
+    when=_lacks_the_type,
+)
+def in_int32(*args: Any, **kwargs: Any) -> Any:
+    """Casting back wraps a result around, as the short type's own arithmetic does."""
+    op, types = context().op, iter([result.dtype for result in context().traced_results()])
+    mask = _MASKS.get(op.name())
+    wide = (x if i == mask else private.tree_map_only(Tensor, Tensor.int, x) for i, x in enumerate(args))
+    return private.tree_map(lambda x: x.to(next(types)), op(*wide, **kwargs))
