@@ -8,10 +8,15 @@ from faithful_ops.exporter.api import dynamo_export, export, kernels, register, 
 
 if TYPE_CHECKING:
     from faithful_ops.diagnose.check.checking import check
+    from faithful_ops.diagnose.sensitive import sensitive_nodes
     from faithful_ops.diagnose.verify.verification import verify
 else:
-    # These need ONNX Runtime, and exporting does not, so they are imported on first use.
-    _LATE = {"check": "diagnose.check.checking", "verify": "diagnose.verify.verification"}
+    # Exporting needs none of these, and two of them need ONNX Runtime, so they are imported on first use.
+    _LATE = {
+        "check": "diagnose.check.checking",
+        "sensitive_nodes": "diagnose.sensitive",
+        "verify": "diagnose.verify.verification",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _LATE:
@@ -29,6 +34,7 @@ __all__ = [
     "export",
     "kernels",
     "register",
+    "sensitive_nodes",
     "translation_table",
     "unregister",
     "verify",
