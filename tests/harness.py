@@ -17,6 +17,7 @@ import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
 from faithful_ops.exporter.patching import Patch, patched
 from tests.placement import behind_a_layer, misplaced
+from tests.targets.drafts import keeping_draft
 from tools.cuda_assignments import nodes_on_cpu
 
 ANY = torch.export.Dim.DYNAMIC
@@ -136,7 +137,7 @@ def _noting_entries():
 @functools.lru_cache(maxsize=4)
 def exported(case):
     # Registered first, so that the patches come off in the reverse of the order in which they went on.
-    with faithful_ops.register(), _noting_entries() as entries:
+    with faithful_ops.register(), _noting_entries() as entries, keeping_draft(case, case.options.get("target", "cpu")):
         model = export(case.fn, case.args, case.dynamic, **case.options)
     model.metadata_props.add(key=USED, value=",".join(sorted({entry.function.__name__ for entry in entries})))
     onnx.checker.check_model(model, full_check=True)

@@ -12,6 +12,7 @@ import torch
 import faithful_ops
 from tests.cases import CASES
 from tests.harness import REFERENCE, check, export, exported, kernels_used
+from tests.targets.table import CHECKS
 
 # Cases that an older torch cannot trace, with or without us: the versions, and why.
 CANNOT_TRACE = {
@@ -41,6 +42,11 @@ def _known_failures(request):
 
 def test_parity(case, provider):
     check(case, provider)
+
+
+@pytest.mark.parametrize("runtime", CHECKS)
+def test_target(case, runtime):
+    CHECKS[runtime](case)
 
 
 def test_reference_implementation(case):
