@@ -81,7 +81,7 @@ CASES = [
             ragged(mode=mode, padding_idx=padding),
             *bags(RAGGED),
             dynamic=ALL_DYNAMIC,
-            more=[bags([30_000]), bags([0, 0]), bags([]), bags([9000, 1, 300, 2, 0] + [3] * 3000)],
+            more=[bags([30_000]), bags([20]), bags([0, 0]), bags([]), bags([9000, 1, 300, 2, 0] + [3] * 3000)],
         )
         for mode, padding in zip(MODES, (None, 3, -1), strict=True)
     ),
@@ -96,6 +96,15 @@ CASES = [
         *bags(RAGGED, 5, last=True),
         randn(9),
     ),
+    bag(
+        "weights-any-shape",
+        ragged(mode="sum"),
+        *bags(RAGGED),
+        randn(9),
+        dynamic=(*ALL_DYNAMIC, {0: ANY}),
+        more=[(*bags(x), randn(sum(x))) for x in ([100], [300, 2], [9001, 0, 13, 7] + [21] * 70)],
+    ),
+    bag("static-in-runs", ragged(mode="sum", include_last_offset=True), *bags([5000, 0, 4003], last=True)),
     bag("only-padding", ragged(mode="max", padding_idx=0), *bags([2, 3], 1)),
     bag("no-indices", ragged(mode="mean"), *bags([0, 0])),
     bag("no-rows", ragged(mode="sum"), randn(0, 8), *bags([0, 0])[1:]),

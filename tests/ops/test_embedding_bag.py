@@ -5,22 +5,29 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnxruntime.quantization import quantize_dynamic
 from torch import randn, tensor
 
 import faithful_ops
 from faithful_ops.diagnose.runtime import Runner
-from tests.cases.embedding_bag import ALL_DYNAMIC, MODES, RAGGED, bags, ragged
-from tests.harness import ANY, U, assert_matches, export, nodes, op_types
+from tests.cases.embedding_bag import ALL_DYNAMIC, MODES, RAGGED, bags, grid, ragged
+from tests.harness import ANY, NO_SPINNING, U, assert_matches, export, nodes, op_types
+from tests.targets.cuda_model import cuda_model
 
 aten = torch.ops.aten
 
 
 @functools.cache
-def any_bags(mode, padding, provider, threads=4):
-    model = export(ragged(mode=mode, padding_idx=padding), bags(RAGGED), ALL_DYNAMIC)
-    return Runner(model, provider, threads=threads)
+def any_bags_file(mode, padding, target="cpu"):
+    return export(ragged(mode=mode, padding_idx=padding), bags(RAGGED), ALL_DYNAMIC, target=target)
 
 
+@functools.cache
+def any_bags(mode, padding, provider, threads=4, target="cpu"):
+    return Runner(any_bags_file(mode, padding, target), provider, threads=threads, config=NO_SPINNING)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
 @pytest.mark.parametrize("padding", [None, 0])
 @pytest.mark.parametrize("mode", MODES)
 @settings(max_examples=60)
@@ -29,14 +36,14 @@ def any_bags(mode, padding, provider, threads=4):
     seed=st.integers(0, 999),
     poison=st.lists(st.tuples(st.integers(0, 49), st.sampled_from([torch.nan, torch.inf, -torch.inf])), max_size=2),
 )
-def test_ragged_bags_keep_the_stated_bound(mode, padding, provider, lengths, seed, poison):
+def test_ragged_bags_keep_the_stated_bound(mode, padding, target, provider, lengths, seed, poison):
     torch.manual_seed(seed)
     w, i, o = bags(lengths or [0])
     w *= 10.0 ** torch.randint(-6, 6, (50, 1))
     for row, value in poison:
         w[row, row % 8] = value
     fn = ragged(mode=mode, padding_idx=padding)
-    (got,) = any_bags(mode, padding, provider)([w, i, o])
+    (got,) = any_bags(mode, padding, provider, target=target)([w, i, o])
     eager, true = fn(w, i, o), fn(w.double(), i, o)
     finite = eager.isfinite()
     assert_matches([got[~finite]], eager[~finite])
@@ -45,13 +52,15 @@ def test_ragged_bags_keep_the_stated_bound(mode, padding, provider, lengths, see
     assert ((got - true).abs() <= bound * fn(w.nan_to_num().abs().double(), i, o))[finite].all()
 
 
-def test_results_do_not_depend_on_the_run_or_the_threads():
-    args = bags([9000, 1, 300] + [17] * 3000)
+@pytest.mark.parametrize("lengths", [[9000, 1, 300] + [17] * 3000, [40, 9, 33], [200], [700, 900, 5]], ids=len)
+def test_results_do_not_depend_on_the_run_or_the_threads(lengths):
+    args = bags(lengths)
     first, *others = (any_bags("sum", None, "CPUExecutionProvider", threads)(args) for threads in (1, 4, 4, 8))
     for other in others:
         assert_matches(other, first)
 
 
+@pytest.mark.parametrize("padding", [None, 0])
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("indices", "offsets", "message"),
@@ -60,13 +69,14 @@ def test_results_do_not_depend_on_the_run_or_the_threads():
         ([1, -50], [0, 1], "must not be negative"),
         ([1, 50], [0], "out of data bounds"),
         ([1, 2], [1], "offsets must start at 0"),
+        ([1, 2], [-1], "offsets must start at 0"),
         ([1, 2, 3], [0, 2, 1], "never fall"),
         ([1, 2], [0, 3], "within indices"),
     ],
 )
-def test_bad_data_fails_the_run(mode, indices, offsets, message):
+def test_bad_data_fails_the_run(mode, padding, indices, offsets, message):
     with pytest.raises(Exception, match=message):
-        any_bags(mode, 0, "CPUExecutionProvider")([randn(50, 8), tensor(indices), tensor(offsets)])
+        any_bags(mode, padding, "CPUExecutionProvider")([randn(50, 8), tensor(indices), tensor(offsets)])
 
 
 @pytest.mark.parametrize("index", [-1, 50])
@@ -101,7 +111,7 @@ def test_what_eager_rejects_the_export_rejects(fn, message):
 @pytest.mark.parametrize("optimize", [True, False])
 def test_unused_results_cost_nothing(optimize):
     model = export(ragged(mode="max"), bags(RAGGED), optimize=optimize)
-    assert not op_types(model) & {"ArgMax", "CumSum"}
+    assert not op_types(model) & {"ArgMax", "ScatterElements"}
     assert [node.op_type for node in model.graph.node].count("Loop") == 1
 
 
@@ -128,3 +138,60 @@ def test_the_table_is_stored_once_and_only_gathered_from(tmp_path, dtype, max_no
     got = Runner(path)(args)
     with torch.no_grad():
         assert_matches(got, layer(*args), 4 * U[dtype])
+
+
+class Layers(torch.nn.Module):
+    """One table for each form of bag."""
+
+    def __init__(self):
+        super().__init__()
+        options = {"mode": "sum"}, {"mode": "mean", "padding_idx": 0}, {"mode": "max"}
+        self.layers = torch.nn.ModuleList(torch.nn.EmbeddingBag(2000, 64, **x) for x in options)
+
+    def forward(self, i, o, s):
+        return self.layers[0](i, o, s), *(y for layer in self.layers for y in (layer(i, o), layer(i.view(-1, 3))))
+
+
+@pytest.mark.parametrize("dynamic", [None, ({0: torch.export.Dim.AUTO},) * 3], ids=["static", "dynamic"])
+def test_dynamic_quantisation_shrinks_the_tables(tmp_path, dynamic):
+    model, args = Layers(), (*bags([300, 0, 5, 1], 2000)[1:], randn(306))
+    onnx.save(export(model, args, dynamic), wide := tmp_path / "float32.onnx")
+    quantize_dynamic(wide, narrow := tmp_path / "int8.onnx")
+    stored = [sum(len(t.raw_data) for t in onnx.load(path).graph.initializer) for path in (wide, narrow)]
+    assert stored[1] < 0.26 * stored[0]
+    # 255 steps span about 9 standard deviations, so an item is off by 0.01 of one, in the root mean square.
+    assert_matches(Runner(narrow)(args), model(*args), 0.02)
+
+
+@pytest.mark.parametrize("lengths", [[20], [3, 12, 0, 7], [30] * 100, [30] * 700], ids=len)
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_the_default_file_sums_without_a_product_that_tf32_would_round(mode, lengths):
+    args = bags(lengths)
+    assert_matches(cuda_model(any_bags_file(mode, None))(args), ragged(mode=mode)(*args), 1e-6)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_file_for_cuda_never_waits_for_the_device(mode):
+    def fn(w, i, o):
+        forms = [f(mode=mode, padding_idx=padding) for f in (ragged, grid) for padding in (None, 3)]
+        return [f(w, i, o) for f in forms[:2]] + [f(w, i.view(-1, 3)) for f in forms[2:]]
+
+    args = bags([300, 0, 5, 1])
+    model = export(fn, args, target="cuda")
+    assert not op_types(model) & {"Loop", "If", "NonZero", "Compress", "TopK", "MatMul", "Shape"}
+    assert_matches(cuda_model(model)(args), fn(*args), 1e-6)
+
+
+def test_equal_bags_for_cuda_are_a_gather_and_a_sum():
+    model = export(grid(mode="sum"), (randn(50, 8), torch.randint(50, (6, 3))), target="cuda")
+    assert [node.op_type for node in model.graph.node if node.op_type != "Reshape"] == ["Gather", "ReduceSum"]
+
+
+@pytest.mark.parametrize(("options", "row"), [({"target": "cuda"}, -1), ({"target": "cuda", "reference": "cpu"}, 0)])
+def test_max_indices_of_an_empty_bag_follow_the_reference(options, row):
+    def fn(w, i, o):
+        return aten._embedding_bag(w, i, o, False, 2)[3]
+
+    want = fn(*(args := bags(RAGGED)))
+    want[tensor(RAGGED) == 0] = row
+    assert_matches(Runner(export(fn, args, **options))(args), want)

@@ -87,14 +87,20 @@ def narrow_to(x: ir.Value, dtype: ir.DataType) -> ir.Value:
 def size(x: ir.Value, axis: int) -> Size:
     if x.shape is not None and isinstance(static := x.shape[axis], int):
         return static
-    return op.Shape(x, start=axis, end=axis + 1 or END)
+    length = op.Shape(x, start=axis, end=axis + 1 or END)
+    length.dtype, length.shape = INT64, ir.Shape([1])
+    return length
+
+
+def _as_vector(x: ir.Value) -> ir.Value:
+    return x if x.shape is not None and len(x.shape) == 1 else op.Reshape(x, [-1])
 
 
 def ints(*items: Size) -> ir.Value:
     """A 1-D INT64 tensor, from static and dynamic sizes or whole shapes."""
     if all(isinstance(item, int) for item in items):
         return const(items)
-    parts = [const([item]) if isinstance(item, int) else op.Reshape(item, [-1]) for item in items]
+    parts = [const([item]) if isinstance(item, int) else _as_vector(item) for item in items]
     return op.Concat(*parts, axis=0) if len(parts) > 1 else parts[0]
 
 
@@ -129,7 +135,12 @@ def require(ok: ir.Value, rule: str) -> ir.Value:
     The check runs only if the result depends on the zero.
     """
     broken = op.Concat(op.Reshape(op.Cast(op.Not(ok), to=INT32), [-1]), const([0], INT32), axis=0)
-    zero = op.Gather(const([0]), op.ReduceMax(broken, keepdims=0))
+    return require_zero(op.ReduceMax(broken, keepdims=0), rule)
+
+
+def require_zero(count: ir.Value, rule: str) -> ir.Value:
+    """The same check for integers that cannot be negative and must be 0. The result has their shape."""
+    zero = op.Gather(const([0]), count)
     zero.producer().name = rule
     return zero
 

@@ -2,9 +2,13 @@
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.graph import Size, cast, const, op, shape_of, size
-from faithful_ops.ops.embedding_bag.reduce import MAX, NO_PADDING, RUN, filler_row, masked_sum, row_maxima
-from faithful_ops.ops.embedding_bag.table import Table
+from faithful_ops.context import target_suffers
+from faithful_ops.ops.building.control_flow import choose
+from faithful_ops.ops.building.graph import INT32, INT64, Size, cast, const, ints, op, reshape, shape_of, size
+from faithful_ops.ops.building.products import product
+from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, RUN, Request, divided
+from faithful_ops.ops.embedding_bag.maxima import any_nonfinite, without_nan
+from faithful_ops.targets import Fault
 
 
 def _same_integer(x: ir.Value | None, dim: int | ir.SymbolicDim) -> bool:
@@ -48,15 +52,63 @@ def _is_product(x: ir.Value | None, a: int | ir.SymbolicDim, b: int | ir.Symboli
     return False
 
 
-def reduce_equal_bags(table: Table, ids: ir.Value, weights: ir.Value | None, mode: int, padding_idx: int) -> ir.Value:
-    """Reduce ids of shape [bags, length]. For max they hold no padding."""
-    dtype = table.compute_type
-    if mode == MAX:
-        return row_maxima("bag_max_rows", table.rows(ids), dtype)
-    if padding_idx == NO_PADDING:
-        if weights is None:
-            return op.ReduceSum(table.rows(ids), [1], keepdims=0)
-        return op.Squeeze(op.MatMul(op.Unsqueeze(weights, [1]), table.rows(ids)), [1])
-    used, filler = op.Not(op.Equal(ids, const(padding_idx))), filler_row(padding_idx)
-    scale = cast(used, dtype) if weights is None else op.Where(used, weights, const(0, dtype))
-    return masked_sum("bag_sum_rows", table, op.Where(used, ids, const(filler)), used, scale, filler)
+def _weighted_sums(rows: ir.Value, factors: ir.Value, slots: Size, dtype: ir.DataType) -> ir.Value:
+    """A Mul takes twice a MatMul's time on the CPU, but keeps its accuracy everywhere."""
+    if target_suffers(Fault.READING_BACK_WAITS) or (isinstance(slots, int) and slots <= RUN):
+        return op.ReduceSum(op.Mul(rows, op.Unsqueeze(factors, [2])), [1], keepdims=0)
+    return op.Squeeze(product(op.Unsqueeze(factors, [1]), rows, dtype), [1])
+
+
+def _sums_without_padding(request: Request, ids: ir.Value, used: ir.Value, weights: ir.Value | None) -> ir.Value:
+    table, dtype = request.table, request.table.compute_type
+
+    def cleared(rows: ir.Value) -> ir.Value:
+        rows = rows if weights is None else op.Mul(rows, op.Unsqueeze(weights, [2]))
+        return op.ReduceSum(op.Where(op.Unsqueeze(used, [2]), rows, const(0, dtype)), [1], keepdims=0)
+
+    if target_suffers(Fault.READING_BACK_WAITS) or (isinstance(request.total, int) and request.total <= RUN):
+        return cleared(table.checked_rows(ids))
+    # Where is slow, so a padding slot gets a factor of 0 instead. That is wrong only if its row is not finite, which
+    # shows in the result. The padding row is the likeliest to hold NaN, so such slots read another.
+    height = shape_of(table.weight)[0]
+    other = int(request.padding_idx == 0 and isinstance(height, int) and height > 1)
+    rows = table.checked_rows(op.Where(used, ids, const(other)))
+    factors = cast(used, dtype) if weights is None else op.Where(used, weights, const(0, dtype))
+    sums = _weighted_sums(rows, factors, request.total, dtype)
+    return choose("bag_nonfinite", any_nonfinite(sums), lambda: cleared(rows), lambda: op.Identity(sums), dtype)
+
+
+def _maxima(rows: ir.Value, dtype: ir.DataType) -> ir.Value:
+    """The maximum over axis 1 by eager's strict `>`: a NaN stays if it comes first, and is passed over later."""
+
+    def with_nan() -> ir.Value:
+        first = op.Gather(rows, const(0), axis=1)
+        return op.Where(op.IsNaN(first), first, op.ReduceMax(without_nan(rows, dtype), [1], keepdims=0))
+
+    if target_suffers(Fault.READING_BACK_WAITS):
+        return with_nan()
+    return choose("bag_nan", any_nonfinite(rows), with_nan, lambda: op.ReduceMax(rows, [1], keepdims=0), dtype)
+
+
+def reduce_equal_bags(request: Request, length: Size) -> ir.Value:
+    """For max they must hold no padding."""
+    dtype, grid = request.table.compute_type, (size(request.offsets, 0), length)
+    # Only a comparison needs int32, which every device has.
+    narrow = target_suffers(Fault.READING_BACK_WAITS) and request.padding_idx != NO_PADDING
+    index_type = INT32 if narrow else INT64
+    ids = reshape(cast(request.ids, index_type), *grid)
+    weights = None if request.weights is None else reshape(request.weights, *grid)
+    if request.padding_idx != NO_PADDING:
+        used = op.Not(op.Equal(ids, const(request.padding_idx, index_type)))
+        sums, counts = (
+            _sums_without_padding(request, ids, used, weights),
+            op.ReduceSum(cast(used, dtype), [1], keepdims=0),
+        )
+        return divided(sums, counts, dtype) if request.mode == MEAN else sums
+    rows = request.table.checked_rows(ids)
+    if request.mode == MAX:
+        return _maxima(rows, dtype)
+    sums = (
+        op.ReduceSum(rows, [1], keepdims=0) if weights is None else _weighted_sums(rows, weights, request.total, dtype)
+    )
+    return divided(sums, ints(length), dtype) if request.mode == MEAN else sums

@@ -3,39 +3,28 @@
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
-from faithful_ops.context import RefusedError, context
+from faithful_ops.context import RefusedError, context, target_suffers
 from faithful_ops.ops.building.graph import (
     INT32,
     INT64,
-    Size,
-    arange,
     cast,
     const,
-    cut,
     dtype_of,
     ints,
     narrow_to,
     op,
     rank_of,
-    require,
-    reshape,
-    scalar,
     shape_of,
     size,
 )
+from faithful_ops.ops.building.operands import follows_gpu_eager
+from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, SUM, Request
 from faithful_ops.ops.embedding_bag.equal import equal_length, reduce_equal_bags
-from faithful_ops.ops.embedding_bag.reduce import (
-    MAX,
-    MEAN,
-    NO_PADDING,
-    SUM,
-    bag_argmaxima,
-    bag_maxima,
-    bag_sums,
-    filler_row,
-)
+from faithful_ops.ops.embedding_bag.maxima import bag_argmaxima, bag_maxima
+from faithful_ops.ops.embedding_bag.scattered import Scattered
+from faithful_ops.ops.embedding_bag.sums import bag_sums
 from faithful_ops.ops.embedding_bag.table import Table, table_for
-from faithful_ops.ops.embedding_bag.tiles import Bags, take
+from faithful_ops.targets import Fault
 
 BagResults = tuple[ir.Value, ir.Value, ir.Value, ir.Value]
 
@@ -58,46 +47,31 @@ def _check_bag_arguments(
         )
 
 
-def _checked_ids(indices: ir.Value) -> ir.Value:
-    """Gather refuses an index past the table, but would count a negative one from the end."""
-    ids = op.Reshape(cast(indices, INT64), [-1])
-    lowest = op.ReduceMin(op.Concat(ids, const([0]), axis=0))
-    return op.Add(ids, require(op.Equal(lowest, const(0)), "embedding_bag: indices must not be negative"))
+def _reduced(request: Request, indices: ir.Value, scattered: Scattered) -> ir.Value:
+    """The first result, by the form that suits the bags and the target."""
+    may_be_equal = not request.include_last_offset and (request.mode != MAX or request.padding_idx == NO_PADDING)
+    if may_be_equal and (length := equal_length(indices, request.offsets)) is not None:
+        return reduce_equal_bags(request, length)
+    if target_suffers(Fault.READING_BACK_WAITS):
+        return scattered.maxima(0)[0] if request.mode == MAX else scattered.sums()
+    return bag_maxima(request) if request.mode == MAX else bag_sums(request)
 
 
-def _checked_bounds(offsets: ir.Value, total: Size, include_last_offset: bool) -> ir.Value:
-    """[bags + 1]: where each bag starts, and where the last one ends."""
-    bounds = op.Concat(cast(offsets, INT64), ints(total), axis=0)
-    starts_at_zero = op.Equal(cut(cast(offsets, INT64), 0, 0, 1), const(0))
-    rising = op.LessOrEqual(cut(bounds, 0, 0, -1), cut(bounds, 0, 1))
-    rule = "embedding_bag: offsets must start at 0, never fall, and stay within indices"
-    bounds = op.Add(bounds, require(op.Concat(starts_at_zero, rising, axis=0), rule))
-    return cut(bounds, 0, 0, -1) if include_last_offset else bounds
-
-
-def _ragged_bags(
-    ids: ir.Value, bounds: ir.Value, weights: ir.Value | None, padding_idx: int
-) -> tuple[Bags, ir.Value | None]:
-    """The bags and their weights, with padding taken out."""
-    if padding_idx != NO_PADDING:
-        kept = op.Not(op.Equal(ids, const(padding_idx)))
-        kept_before = op.CumSum(op.Concat(const([0]), cast(kept, INT64), axis=0), const(0))
-        bounds = op.GatherElements(kept_before, bounds)
-        ids = op.Compress(ids, kept, axis=0)
-        weights = None if weights is None else op.Compress(weights, kept, axis=0)
-    starts = cut(bounds, 0, 0, -1)
-    return Bags(ids, starts, op.Sub(cut(bounds, 0, 1), starts)), weights
-
-
-def _bag_of_each_index(bounds: ir.Value, total: Size) -> ir.Value:
-    """offset2bag, with no reducing scatter: mark where each bag that is not empty starts, and count marks."""
-    starts = cut(bounds, 0, 0, -1)
-    filled = op.Less(starts, cut(bounds, 0, 1))
-    marks = op.ConstantOfShape(op.Add(ints(total), const([1])), value=ir.tensor([0], INT64))
-    # Empty bags all write to one spare slot at the end.
-    marks = op.ScatterElements(marks, op.Where(filled, starts, scalar(total)), cast(filled, INT64))
-    names = op.Concat(const([0]), op.Compress(arange(size(starts, 0)), filled, axis=0), axis=0)
-    return take(names, op.CumSum(cut(marks, 0, 0, -1), const(0)))
+def _other_results(request: Request, scattered: Scattered) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """offset2bag, bag_size and max_indices. The nodes of those that the model does not read are removed later."""
+    offset2bag, counts, on_gpu = scattered.offset2bag, scattered.counts(), context().device != "cpu"
+    if request.include_last_offset:
+        # Eager counts the indices after the last offset into the last bag.
+        offset2bag = op.Min(offset2bag, op.Cast(op.Sub(ints(scattered.count), const([1])), to=INT32))
+    # On a GPU, eager gives bag_size the length of offsets, and has no max_indices outside max mode.
+    bag_size = op.Concat(counts, const([0], INT32), axis=0) if on_gpu and request.include_last_offset else counts
+    if request.mode != MAX:
+        return offset2bag, bag_size, const([]) if on_gpu else counts
+    of_empty = -1 if on_gpu or follows_gpu_eager() else 0
+    # The scattered form is slow on the CPU, but unlike a Loop it leaves nothing behind if it is not read.
+    if target_suffers(Fault.READING_BACK_WAITS) or 3 not in context().results_read:
+        return offset2bag, bag_size, scattered.maxima(of_empty)[1]
+    return offset2bag, bag_size, bag_argmaxima(request, of_empty)
 
 
 @kernel(
@@ -135,38 +109,13 @@ def aten_embedding_bag(
         filler = op.Expand(const(0, table.compute_type), ints(1, size(weight, 1)))
         filler.dtype = table.compute_type
         table = Table(filler)
-    dtype, total = table.compute_type, size(indices, 0) if rank_of(indices) == 1 else op.Size(indices)
-    weights = None if per_sample_weights is None else cast(per_sample_weights, dtype)
-    ids = _checked_ids(indices)
-    bounds = _checked_bounds(offsets, total, include_last_offset)
-    bags, kept_weights = _ragged_bags(ids, bounds, weights, padding_idx)
-
-    length = None if include_last_offset else equal_length(indices, offsets)
-    counts = bags.lengths
-    if length is not None and (mode != MAX or padding_idx == NO_PADDING):
-        grid = size(offsets, 0), length
-        ids, weights = reshape(ids, *grid), None if weights is None else reshape(weights, *grid)
-        output = reduce_equal_bags(table, ids, weights, mode, padding_idx)
-        counts = op.Expand(ints(length), ints(grid[0]))
-        if padding_idx != NO_PADDING:
-            counts = op.ReduceSum(cast(op.Not(op.Equal(ids, const(padding_idx))), INT64), [1], keepdims=0)
-    elif mode == MAX:
-        output = bag_maxima(table, bags)
-    else:
-        output = bag_sums(table, bags, kept_weights, filler_row(padding_idx))
-    if mode == MEAN:
-        output = op.Div(output, op.Unsqueeze(cast(op.Max(counts, const(1)), dtype), [1]))
-
-    max_indices = bag_argmaxima(table, bags) if mode == MAX else counts
-    if context().device != "cpu":
-        # On a GPU, eager gives bag_size the length of offsets, and has no max_indices outside max mode.
-        counts = op.Concat(counts, const([0] * include_last_offset), axis=0)
-        max_indices = max_indices if mode == MAX else const([])
-    index_type = INT32 if indices.dtype == offsets.dtype == INT32 else INT64
-    offset2bag, bag_size, max_indices = (
-        op.Cast(x, to=index_type) for x in (_bag_of_each_index(bounds, total), counts, max_indices)
-    )
-    return narrow_to(output, dtype_of(weight)), offset2bag, bag_size, max_indices
+    total = size(indices, 0) if rank_of(indices) == 1 else ints(op.Size(indices))
+    ids = indices if rank_of(indices) == 1 else op.Reshape(indices, [-1])
+    weights = None if per_sample_weights is None else cast(per_sample_weights, table.compute_type)
+    request = Request(table, ids, offsets, weights, mode, padding_idx, include_last_offset, total)
+    scattered, index_type = Scattered(request), INT32 if indices.dtype == offsets.dtype == INT32 else INT64
+    offset2bag, bag_size, max_indices = (op.Cast(x, to=index_type) for x in _other_results(request, scattered))
+    return narrow_to(_reduced(request, indices, scattered), dtype_of(weight)), offset2bag, bag_size, max_indices
 
 
 @kernel("aten::embedding_bag.padding_idx", family="embedding_bag", fixes=_FIXES, bound=_BOUND, takes_half=True)

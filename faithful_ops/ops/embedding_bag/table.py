@@ -1,12 +1,17 @@
 """Reading rows of an embedding table, with max_norm applied to just those rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath
+from faithful_ops.context import target_suffers
+from faithful_ops.ops.building.graph import END, INT64, Size, cast, const, dtype_of, narrow_to, op, opmath, reshape
+from faithful_ops.targets import Fault
+
+_INDEX_RULE = "embedding_bag: indices must not be negative, nor past the end of the table"
 
 
 @dataclass(frozen=True)
@@ -19,10 +24,18 @@ class Table:
     def compute_type(self) -> ir.DataType:
         return opmath(dtype_of(self.weight))
 
-    def rows(self, ids: ir.Value) -> ir.Value:
-        """The rows at `ids`, in `compute_type`."""
+    def checked_rows(self, ids: ir.Value) -> ir.Value:
+        """Gather refuses an index past the table, but would count a negative one from the end."""
+        if target_suffers(Fault.GATHER_NEVER_FAILS):
+            return self.rows(ids)
+        ids = cast(ids, INT64)
+        return self.rows(op.Where(op.Less(ids, const(0)), const(END), ids), _INDEX_RULE)
+
+    def rows(self, ids: ir.Value, rule: str | None = None) -> ir.Value:
+        """The rows at `ids`, in `compute_type`. `rule` names the Gather, and so shows in the runtime's error."""
         stored = dtype_of(self.weight)
         rows = op.Gather(self.weight, ids)
+        rows.producer().name = rule or rows.producer().name
         if stored != self.compute_type:
             rows = cast(rows, self.compute_type)
         return rows if self.renorm is None else _limit_norm(rows, *self.renorm, stored)
@@ -86,3 +99,13 @@ def aten_embedding_renorm(self: ir.Value, indices: ir.Value, max_norm: float, no
     result = op.ScatterND(self, op.Unsqueeze(ids, [1]), rows)
     result.meta["renorm"] = (_undetached(self), indices, (max_norm, norm_type))
     return result
+
+
+def for_branches(rows: ir.Value, count: Size, dim: Size) -> Callable[[], ir.Value]:
+    """Gives [count, dim] gathered rows to a branch or a Loop, in a way that survives quantisation.
+
+    A quantiser turns int8 rows back into floats only for a reader in the main graph. Flatten is such a reader, copies
+    nothing, and unlike Reshape is not one that a runtime moves the conversion past.
+    """
+    flat = op.Flatten(rows, axis=0)
+    return lambda: op.Reshape(flat, [-1, dim]) if isinstance(dim, int) and dim else reshape(flat, count, dim)
