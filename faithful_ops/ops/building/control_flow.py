@@ -1,5 +1,6 @@
 """Ifs and Loops, whose bodies are written as Python functions."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -56,13 +57,13 @@ def choose(
 
 
 def loop(count: ir.Value, states: Sequence[ir.Value], body: ir.Graph) -> list[ir.Value]:
-    """A Loop of at most `count` passes. `body` maps (turn, go_on, *states) to (go_on, *states)."""
+    """A Loop of at most `count` passes. `body` maps (turn, go_on, *states) to (go_on, *states, *rows)."""
     node = op.Loop(count, const(True, BOOL), *states, body=body).producer()
     # torch's tracer repeats the first two inputs in front of the variadic ones, and makes one output only.
     for index, state in enumerate(states, 2):
         node.replace_input_with(index, state)
     node.resize_inputs(2 + len(states))
-    node.resize_outputs(len(states))
+    node.resize_outputs(len(body.outputs) - 1)
     return list(node.outputs)
 
 
@@ -72,22 +73,20 @@ def iterate(
     """`go_on, *states = step(turn, *states)`, at most `most` times. Each state comes with its type.
 
     The loop ends after a pass whose `go_on`, a scalar, is false. None stands for true.
+    A step may give further values, with their types set. Those of all passes are stacked, and follow the states.
     """
     types = [BOOL, *(dtype for _, dtype in states)]
 
     def body(turn: ir.Value, go_on: ir.Value, *carried: ir.Value) -> Sequence[ir.Value]:
         results: list[ir.Value] = []
-        for x, dtype in zip(step(turn, *carried), types, strict=True):
+        for x, dtype in itertools.zip_longest(step(turn, *carried), types):
             # Each output of a body must be a new value of that body.
             is_new = x is not None and (node := x.producer()) is not None and str(node.name).startswith(f"{name}_")
-            results.append(
-                x
-                if x is not None and is_new and x not in results
-                else op.And(go_on, go_on)
-                if x is None
-                else op.Identity(x)
-            )
-            results[-1].dtype = dtype
+            if x is None:
+                results.append(op.And(go_on, go_on))
+            else:
+                results.append(x if is_new and x not in results else op.Identity(x))
+            results[-1].dtype = dtype or x.dtype
         return results
 
     carried = (ir.val(f"{name}_state_{index}", dtype) for index, dtype in enumerate(types[1:]))

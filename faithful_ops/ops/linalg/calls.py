@@ -1,5 +1,6 @@
 """Between a call's tensors and `Matrices`: entering a kernel, loading its arguments and storing its results."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,11 +10,30 @@ import torch
 
 from faithful_ops.catalogue import Function, kernel
 from faithful_ops.context import context
-from faithful_ops.ops.building.graph import DOUBLE, Size, const, dtype_of, op, opmath, require, reshape, shape_of, size
-from faithful_ops.ops.linalg.batch import Batch, broadcast_sizes, times
+from faithful_ops.ops.building.graph import (
+    DOUBLE,
+    Size,
+    const,
+    dtype_of,
+    op,
+    opmath,
+    require,
+    reshape,
+    shape_of,
+    size,
+)
+from faithful_ops.ops.linalg.batch import Batch, InnermostBatch
+from faithful_ops.ops.linalg.entrywise import EntrywiseBatch
 from faithful_ops.ops.linalg.matrices import Matrices
+from faithful_ops.ops.linalg.sizes import at_most, broadcast_sizes, times
 
 BACKWARD_STABLE = "a residual within 4 n eps; see linalg.md"
+
+ENTRYWISE_ORDER = 4
+"""Entry by entry, elimination takes some 400 nodes at this order, and their number grows with its cube."""
+_SMALL_ORDER = 16
+# A batch that is known to be shorter than these does not repay the layout. A dynamic one counts as long.
+_FEWEST_ENTRYWISE, _FEWEST_INNERMOST = 256, 8
 
 
 def linalg_kernel(
@@ -29,6 +49,15 @@ def linalg_kernel(
     return enter
 
 
+def batch_for(sizes: Sequence[Size], sides: Sequence[Size], dtype: ir.DataType, entrywise: int) -> Batch:
+    """The fastest layout. Matrices with no side over `entrywise` may be taken apart, so they must not meet a Loop."""
+    count = math.prod(size if isinstance(size, int) else math.inf for size in sizes)
+    if count >= _FEWEST_ENTRYWISE and all(at_most(side, entrywise) and side != 0 for side in sides):
+        return EntrywiseBatch(sizes, sides, opmath(dtype))
+    is_small = count >= _FEWEST_INNERMOST and all(at_most(side, _SMALL_ORDER) for side in sides)
+    return (InnermostBatch if is_small else Batch)(sizes, sides)
+
+
 @dataclass(frozen=True)
 class Tensors:
     """A tensor of the call, seen as matrices under some batch axes."""
@@ -40,25 +69,19 @@ class Tensors:
     rows: Size
     columns: Size
 
-    def own_batch(self) -> Batch:
-        return Batch(self.sizes, (self.rows, self.columns))
-
     def nothing(self) -> ir.Value:
         """What eager gives for a result that was not asked for."""
         return const(np.zeros((0, 2) if self.is_pair else 0), self.dtype)
 
-    def load(self, batch: Batch | None = None) -> Matrices:
-        batch = batch or self.own_batch()
+    def load(self, batch: Batch | None = None, entrywise: int = ENTRYWISE_ORDER) -> Matrices:
+        """The matrices, broadcast to `batch` or else in one of their own. `entrywise` is as for `batch_for`."""
+        batch = batch or batch_for(self.sizes, (self.rows, self.columns), self.dtype, 0 if self.is_pair else entrywise)
         parts = op.Split(self.value, axis=-1, num_outputs=2) if self.is_pair else [self.value]
-
-        def laid_out(x: ir.Value) -> ir.Value:
-            if list(self.sizes) != batch.sizes:
-                x = reshape(x, *self.sizes, self.rows, self.columns)
-                x = op.Expand(x, batch.vector(*batch.sizes, 1, 1))
-            x = op.Reshape(x, batch.vector(batch.count, self.rows, self.columns), allowzero=1)
-            return op.Transpose(x, perm=[1, 2, 0]) if batch.is_innermost else x
-
-        return Matrices(batch, self.dtype, *map(laid_out, parts)).to(opmath(self.dtype))
+        if list(self.sizes) != batch.sizes:
+            shape = batch.vector(*batch.sizes, 1, 1)
+            parts = [op.Expand(reshape(x, *self.sizes, self.rows, self.columns), shape) for x in parts]
+        planes = (batch.laid_out(x, self.rows, self.columns) for x in parts)
+        return Matrices(batch, self.dtype, *planes).to(opmath(self.dtype))
 
 
 class Arguments:
@@ -91,15 +114,23 @@ def widest(x: Matrices) -> Matrices:
 def stored(x: Matrices, *sides: Size) -> ir.Value:
     """A result: the batch axes, and then the sides given. A complex one is a pair."""
     batch = x.batch
-    parts = [op.Transpose(part, perm=[2, 0, 1]) if batch.is_innermost else part for part in x.parts]
-    shape = batch.vector(*batch.sizes, *sides, *[1] * (len(parts) - 1))
-    parts = [op.Reshape(part, shape, allowzero=1) for part in parts]
+    shape = batch.vector(*batch.sizes, *sides, *[1] * (len(x.parts) - 1))
+    parts = [op.Reshape(batch.as_tensor(part, x.dtype), shape, allowzero=1) for part in x.parts]
     return op.Concat(*parts, axis=-1) if len(parts) > 1 else parts[0]
 
 
 def checked(x: Matrices, fails: Matrices, rule: str) -> Matrices:
     """x, in a run that stops with an error that names `rule` if any entry of `fails` is true."""
-    return x - x.holding(op.Cast(require((~fails).re, rule), to=x.dtype))
+    zero = op.Cast(require(op.Not(fails.batch.flags(fails.re)), rule), to=x.dtype)
+    return replace(x, re=x.batch.tied_to(x.re, zero, x.dtype))
+
+
+def moved(x: Matrices, batch: Batch, *sides: Size) -> Matrices:
+    """x broadcast to another batch, and laid out as that one is. An entrywise one needs the `sides` as numbers."""
+    if (x.batch.sizes, type(x.batch)) == (batch.sizes, type(batch)):
+        return replace(x, batch=batch)
+    sides = sides or (x.size(0), x.size(1))
+    return Tensors(stored(x, *sides), x.dtype, x.im is not None, x.batch.sizes, *sides).load(batch)
 
 
 def acting_on(
@@ -109,35 +140,23 @@ def acting_on(
 
     `work` must treat each column of b by itself. The batches broadcast, and no factor is computed twice.
     """
-    own, columns = factors[0].batch, other.columns if left else other.rows
+    own, sides = factors[0].batch, (other.rows, other.columns)
+    rows, columns = sides if left else sides[::-1]
     sizes = broadcast_sizes(own.sizes, other.sizes)
-    batch = Batch(sizes, (*own.sides, other.rows, other.columns))
-    b = other.load(batch) if left else other.load(batch).T
-    if own.count != 1 or batch.count == 1:
-        result = work(*(_moved(x, batch) for x in factors), b)
+    if own.count != 1 or all(size == 1 for size in sizes):
+        entrywise = max(ENTRYWISE_ORDER, *own.sides) if isinstance(own, EntrywiseBatch) else 0
+        batch = batch_for(
+            sizes, (*own.sides, *sides), other.dtype, entrywise if at_most(columns, ENTRYWISE_ORDER) else 0
+        )
+        b = other.load(batch)
+        result = work(*(moved(x, batch) for x in factors), b if left else b.T)
         return result if left else result.T
-
-    # One matrix for the whole batch: the right-hand sides become the columns of one.
-    def side_by_side(x: ir.Value) -> ir.Value:
-        x = x if batch.is_innermost else op.Transpose(x, perm=[1, 2, 0])
-        return reshape(x, 1, other.rows if left else other.columns, times(columns, batch.count))
-
-    result = work(*factors, replace(b.each(side_by_side), batch=own))
-
-    def apart(x: ir.Value) -> ir.Value:
-        x = reshape(x, result.size(0), columns, batch.count)
-        return x if batch.is_innermost else op.Transpose(x, perm=[2, 0, 1])
-
-    result = replace(result.each(apart), batch=batch)
+    # One matrix for the whole batch. With the batch innermost, all the right-hand sides are the columns of one.
+    batch = InnermostBatch(sizes, sides)
+    b = other.load(batch) if left else other.load(batch).T
+    result = work(*factors, replace(b.each(reshape, 1, rows, times(columns, batch.count)), batch=own))
+    result = replace(result.each(reshape, result.size(0), columns, batch.count), batch=batch)
     return result if left else result.T
-
-
-def _moved(x: Matrices, batch: Batch) -> Matrices:
-    """x broadcast to another batch, and laid out as that one is."""
-    if (x.batch.sizes, x.batch.is_innermost) == (batch.sizes, batch.is_innermost):
-        return replace(x, batch=batch)
-    sides = x.size(0), x.size(1)
-    return Tensors(stored(x, *sides), x.dtype, x.im is not None, x.batch.sizes, *sides).load(batch)
 
 
 def columns_of(vectors: Tensors) -> Tensors:

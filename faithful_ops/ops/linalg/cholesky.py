@@ -5,35 +5,35 @@ import functools
 import onnx_ir as ir
 
 from faithful_ops.ops.building.graph import Size
-from faithful_ops.ops.linalg.batch import minus, times
 from faithful_ops.ops.linalg.calls import Arguments, acting_on, checked, linalg_kernel, stored
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import diagonal_of, filled, first_true, identity, joined, triangle
-from faithful_ops.ops.linalg.steps import PANEL, State, in_panels, in_steps, is_one_panel
-from faithful_ops.ops.linalg.triangular import substitute
+from faithful_ops.ops.linalg.pieces import filled, first_true, identity, joined, triangle
+from faithful_ops.ops.linalg.sizes import times
+from faithful_ops.ops.linalg.steps import PANEL, State, in_panels, is_one_panel, row_by_row
+from faithful_ops.ops.linalg.triangular import TRIANGLE_ORDER, substitute
 
 
-def _root_rows(a: Matrices, count: Size) -> Matrices:
+def _root_rows(a: Matrices, count: Size, columns: Size) -> Matrices:
     """The first `count` rows of U, from those of the matrix. What lies below the diagonal never reaches them."""
-    zeros, last = filled(a, 0, 1, count), minus(count, 1)
 
-    def step(turn: Size, a: Matrices, done: Matrices) -> State:
-        root = a[:1, :1].real.sqrt()
-        row = a[:1, 1:] / root
-        rest = a[1:, 1:] - row[:, : minus(last, turn)].H * row
-        return rest, joined(0, done, joined(1, zeros[:, :turn], root, row))
+    def step(turn: Size, a: Matrices) -> tuple[State, State]:
+        row = a.row(turn)
+        root = row.real.column(turn).sqrt()
+        row = row / root
+        return [a - row[:, :count].H * row], (root, row)
 
-    return in_steps("root", count, step, a, a.blank())[1]
+    _, (roots, rows) = row_by_row("root", count, step, [a], [(a.real, 1), (a, columns)])
+    return triangle(rows, count, columns, upper=True, strict=True) + identity(a, count, columns) * roots
 
 
 def _upper_root(a: Matrices, size: Size) -> Matrices:
     """The upper triangular U with U.H @ U = a."""
     if is_one_panel(size):
-        return _root_rows(a, size)
+        return _root_rows(a, size, size)
 
     def step(turn: Size, a: Matrices, done: Matrices) -> State:
         top = a[:PANEL]
-        rows = _root_rows(top, count := top.size(0))
+        rows = _root_rows(top, count := top.size(0), top.size(1))
         right, zeros = rows[:, PANEL:], filled(a, 0, count, times(turn, PANEL))
         return a[PANEL:, PANEL:] - right.H @ right, joined(0, done, joined(1, zeros, rows))
 
@@ -46,8 +46,9 @@ def aten_linalg_cholesky_ex(
 ) -> tuple[ir.Value, ir.Value]:
     """linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)"""
     a = Arguments()(self)
-    root = _upper_root(a.load() if upper else a.load().T, n := a.rows)
-    fails = ~(diagonal_of(root.real, n, n) > 0)
+    matrices = a.load(entrywise=TRIANGLE_ORDER)
+    root = _upper_root(matrices if upper else matrices.T, n := a.rows)
+    fails = ~(root.real.diagonal(n, n) > 0)
     root = checked(root, fails, "linalg.cholesky: the matrix is not positive-definite") if check_errors else root
     return stored(root if upper else root.T, n, n), stored(first_true(fails))
 
@@ -68,7 +69,7 @@ def aten_cholesky_solve(self: ir.Value, input2: ir.Value, upper: bool = False) -
     """cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor"""
     read = Arguments()
     a, b = read(input2), read(self)
-    x = acting_on(functools.partial(_solve_with_root, size=a.rows, upper=upper), [a.load()], b)
+    x = acting_on(functools.partial(_solve_with_root, size=a.rows, upper=upper), [a.load(entrywise=TRIANGLE_ORDER)], b)
     return stored(x, b.rows, b.columns)
 
 
@@ -81,5 +82,5 @@ def aten_cholesky_inverse(self: ir.Value, upper: bool = False) -> ir.Value:
     inverse = half.H @ half
     # One triangle is mirrored, as in eager, so that the result is exactly Hermitian.
     inverse = triangle(inverse, n, n, upper=True, strict=True).H + triangle(inverse, n, n, upper=True)
-    fails = diagonal_of(root, n, n).is_zero()
+    fails = root.diagonal(n, n).is_zero()
     return stored(checked(inverse, fails, "cholesky_inverse: the factor is singular"), n, n)

@@ -18,7 +18,7 @@ _OF_ELIMINATION = "that of Gaussian elimination with partial pivoting"
 def _signed_diagonal(factors: Elimination) -> Matrices:
     """Factors of the determinant: a 1, so that there is at least one, and each pivot, negated if its row moved."""
     diagonal = factors.diagonal
-    return joined(1, filled(diagonal, 1, 1, 1), diagonal.unless(factors.jumps > 0, -diagonal))
+    return joined(1, filled(diagonal, 1, 1, 1), diagonal * ((factors.jumps > 0).to(diagonal.dtype) * -2 + 1))
 
 
 def _product_of(row: Matrices, size: Size) -> Matrices:
@@ -27,9 +27,7 @@ def _product_of(row: Matrices, size: Size) -> Matrices:
     def step(_: Size, total: Matrices, rest: Matrices) -> State:
         return total * rest[:, :1], rest[:, 1:]
 
-    return (
-        row.reduce("ReduceProd", 1) if row.im is None else in_steps("multiply", size, step, row[:, :1], row[:, 1:])[0]
-    )
+    return row.reduce("Prod", 1) if row.im is None else in_steps("multiply", size, step, row[:, :1], row[:, 1:])[0]
 
 
 def _sign_and_logarithm(factors: Elimination, size: Size) -> tuple[Matrices, Matrices]:

@@ -29,7 +29,7 @@ def aten_linalg_matrix_exp(self: ir.Value) -> ir.Value:
     given = Arguments()(self)
     if (n := given.rows) == 0:
         return self
-    a = widest(given.load())
+    a = widest(given.load(entrywise=0))
     # Each squaring doubles the error, so the series is long enough for a norm of 2.
     norm = polar_form(a)[0].sum(0).max(1)
     halvings = (norm.apply("Max", 2).apply("Log") / math.log(2) - 1).apply("Ceil")

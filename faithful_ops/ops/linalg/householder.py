@@ -2,6 +2,8 @@
 
 Everything here is transposed: a row holds a column of the matrix, which puts the long axis innermost.
 A reflection is I - tau v v^H. Its v starts with zeros and a 1, and the rest of it is stored behind R's column.
+A matrix product adds its terms in one long run, which for columns of equal entries errs several times as much as
+LAPACK does. So the factors are computed in float64 where the target has it.
 """
 
 import functools
@@ -11,12 +13,12 @@ import torch
 
 from faithful_ops.catalogue import own_op
 from faithful_ops.ops.building.graph import Size
-from faithful_ops.ops.linalg.batch import minus, plus, smaller, times
-from faithful_ops.ops.linalg.calls import Arguments, acting_on, linalg_kernel, stored
+from faithful_ops.ops.linalg.calls import Arguments, acting_on, linalg_kernel, stored, widest
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import as_entry, identity, joined, numbers_along, triangle
-from faithful_ops.ops.linalg.steps import PANEL, State, in_panels, in_steps, is_one_panel, next_and_rest
-from faithful_ops.ops.linalg.triangular import substitute_rows
+from faithful_ops.ops.linalg.pieces import above_diagonal, identity, joined, triangle
+from faithful_ops.ops.linalg.sizes import minus, smaller, times
+from faithful_ops.ops.linalg.steps import PANEL, State, in_panels, in_steps, is_one_panel, next_and_rest, row_by_row
+from faithful_ops.ops.linalg.triangular import substitute_panel
 
 
 def _reflected(columns: Matrices, v: Matrices, tau: Matrices) -> Matrices:
@@ -26,37 +28,35 @@ def _reflected(columns: Matrices, v: Matrices, tau: Matrices) -> Matrices:
 def _reflected_by_all(columns: Matrices, vs: Matrices, taus: Matrices, forwards: bool) -> Matrices:
     """Several reflections in turn, by matrix products. How much of each v to take solves a triangular system."""
     weighted = vs.conj * taus
-    amounts = substitute_rows(weighted @ vs.T, weighted @ columns.T, vs.size(0), upper=not forwards, unit=True)
+    amounts = substitute_panel(weighted @ vs.T, weighted @ columns.T, vs.size(0), upper=not forwards, unit=True)
     return columns - amounts.T @ vs
 
 
 def _reflection_for(head: Matrices, tail: Matrices) -> tuple[Matrices, Matrices, Matrices]:
     """(beta, tau, v's tail) for the reflection that takes a column to a real beta followed by zeros."""
     largest = tail.larger_part().max(1)
-    is_done = (largest if head.im is None else largest + head.holding(head.im).magnitude()).is_zero()
+    is_done = (largest if head.im is None else largest + head.holding(head.im).magnitude()).is_zero().to(head.dtype)
+    is_needed = is_done.lifted(1) - is_done
     scale = largest.apply("Max", head.larger_part(), head.limits.tiny)
     alpha, tail = head / scale, tail / scale
-    length = (tail.squared().sum(1) + alpha.squared()).sqrt()
-    # The reciprocal shows the sign of a zero too.
-    beta = (-length).unless(alpha.real.apply("Reciprocal") < 0, length)
-    gap = (alpha - beta).unless(is_done, 1)
-    return (beta * scale).unless(is_done, head.real), (-gap / beta).unless(is_done, 0), tail / gap
+    # Adding `is_done` keeps a column of zeros from dividing by zero. The reciprocal shows the sign of a zero too.
+    length = (tail.squared().sum(1) + alpha.squared() + is_done).sqrt() * alpha.real.apply("Reciprocal").apply("Sign")
+    gap = alpha + length
+    return head.real * is_done - length * is_needed * scale, gap / length * is_needed, tail / gap
 
 
 def _reflect_panel(columns: Matrices, length: Size, count: Size) -> State:
     """(the first `count` columns packed, their taus, the other columns reflected)."""
-    numbers = numbers_along(columns.batch, length)
+    eye, is_below = identity(columns, count, length), above_diagonal(columns.batch, count, length).to(columns.dtype)
 
-    def step(turn: Size, done: Matrices, taus: Matrices, columns: Matrices) -> State:
-        column, here = columns[:1], as_entry(columns.batch, turn)
-        is_below, unit = numbers > here, numbers.equals(here)
-        beta, tau, tail = _reflection_for(column[:, turn : plus(turn, 1)], column.lifted(0).unless(is_below, column))
-        packed = column.unless(is_below, tail).unless(unit, beta)
-        rest = _reflected(columns[1:], tail + unit.to(tail.dtype), tau.conj)
-        return joined(0, done, packed), joined(0, taus, tau), rest
+    def step(turn: Size, columns: Matrices) -> tuple[State, State]:
+        column = columns.row(0)
+        beta, tau, tail = _reflection_for(column.column(turn), column * is_below.row(turn))
+        return [_reflected(columns[1:], tail + eye.row(turn), tau.conj)], (column, beta, tail, tau)
 
-    no_taus = columns.lifted(0).as_complex_as(columns).spread().blank()
-    return in_steps("reflect", count, step, columns.blank(), no_taus, columns)
+    kinds = (columns, length), (columns.real, 1), (columns, length), (columns, 1)
+    (rest,), (heads, betas, tails, taus) = row_by_row("reflect", count, step, [columns], kinds)
+    return triangle(heads, count, length, upper=False, strict=True) + eye * betas + tails, taus, rest
 
 
 def _vectors_in(packed: Matrices, count: Size, length: Size) -> Matrices:
@@ -105,11 +105,12 @@ def aten_linalg_qr(A: ir.Value, mode: str = "reduced") -> tuple[ir.Value, ir.Val
     a = Arguments()(A)
     count = smaller(a.rows, a.columns)
     kept = a.rows if mode == "complete" else count
-    packed, taus = reflect_to_triangle(a.load().T, a.rows, count)
-    r = stored(triangle(packed[:, :kept].T, kept, a.columns, upper=True), kept, a.columns)
+    packed, taus = reflect_to_triangle(widest(a.load()).T, a.rows, count)
+    r = stored(triangle(packed[:, :kept].T.to(a.dtype), kept, a.columns, upper=True), kept, a.columns)
     if mode == "r":
         return a.nothing(), r
-    return stored(times_q(packed, taus, identity(packed, kept, a.rows).spread(), a.rows, count).T, a.rows, kept), r
+    q = times_q(packed, taus, identity(packed, kept, a.rows).spread(), a.rows, count)
+    return stored(q.to(a.dtype).T, a.rows, kept), r
 
 
 @own_op("geqrf(Tensor self) -> (Tensor, Tensor)", eager=torch.geqrf)
@@ -121,8 +122,8 @@ def _traced_geqrf(self: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 def aten_geqrf(self: ir.Value) -> tuple[ir.Value, ir.Value]:
     """geqrf(Tensor self) -> (Tensor a, Tensor tau)"""
     a = Arguments()(self)
-    packed, taus = reflect_to_triangle(a.load().T, a.rows, count := smaller(a.rows, a.columns))
-    return stored(packed.T, a.rows, a.columns), stored(taus, count)
+    packed, taus = reflect_to_triangle(widest(a.load()).T, a.rows, count := smaller(a.rows, a.columns))
+    return stored(packed.to(a.dtype).T, a.rows, a.columns), stored(taus.to(a.dtype), count)
 
 
 @linalg_kernel("aten::linalg_householder_product")
@@ -142,7 +143,7 @@ def aten_ormqr(
     """ormqr(Tensor self, Tensor input2, Tensor input3, bool left=True, bool transpose=False) -> Tensor"""
     read = Arguments()
     a, tau, other = read(self), read(input2, axes=1), read(input3)
-    packed = a.load().T
+    packed = a.load(entrywise=0).T
     factors = [packed, tau.load(packed.batch).T]
 
     def multiply(packed: Matrices, taus: Matrices, b: Matrices) -> Matrices:

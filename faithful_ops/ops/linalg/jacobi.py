@@ -1,21 +1,25 @@
-"""Jacobi's method, with the rotations of all pairs taken in one step of matrix products.
+"""Jacobi's method, for the eigenvectors of Hermitian matrices and for singular vectors.
 
 It seeks an orthonormal basis X whose products G are diagonal: X A X^H for eigenvectors, and (X A)(X A)^H for
-singular vectors. Each step forms G afresh from X and A, so rounding errors do not pile up, and the test for
-convergence is a test of the result itself. docs/linalg.md explains the step.
+singular vectors. Each turn forms G afresh from X and A, so rounding errors do not pile up, and the test for
+convergence is a test of the result itself. Tiny matrices have their pairs of vectors rotated one after another.
+Others have all pairs rotated at once, by matrix products. docs/linalg.md explains that step.
 """
 
+import itertools
 import math
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from faithful_ops.ops.building.graph import Size, op
-from faithful_ops.ops.linalg.batch import at_most, plus
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import any_true, as_entry, diagonal_of, filled, identity, numbers_along, scale_of
+from faithful_ops.ops.linalg.pieces import above_diagonal, any_true, as_entry, filled, identity, joined, scale_of
+from faithful_ops.ops.linalg.sizes import at_most, plus
 from faithful_ops.ops.linalg.steps import State, until_done
 
 MOST_TURNS = 300
+_MOST_ROWS_BY_PAIRS = 4
 _MOST_CORRECTIONS = 16
 _DAMPING = 0.25
 """A pair's rotation is held back by this share of all that its two vectors have off the diagonal."""
@@ -45,17 +49,63 @@ def _turned(x: Matrices, tangents: Matrices, eye: Matrices) -> Matrices:
     return until_done("orthonormalise", _MOST_CORRECTIONS, correct, (x + tangents @ x) * least, least)[0]
 
 
-def _tangents(above: Matrices, diagonal: Matrices, counts: Matrices) -> Matrices:
-    """The skew matrix of each pair's damped tangent. `counts` tells the entries of `above` that are more than noise."""
-    squares = above.squared()
-    counted = squares * counts.to(squares.dtype)
-    loads = (counted.sum(0) + counted.sum(1).T).sqrt() * _DAMPING
-    gaps = (half := diagonal * 0.5).T - half
+def _tangents(products: Matrices, gaps: Matrices, counts: Matrices, spread: Matrices) -> Matrices:
+    """The tangent of the smaller angle that makes each product zero.
+
+    `gaps` is half the difference of the pair's diagonal entries, `spread` is the squared product plus any damping,
+    and `counts` tells the products that are more than noise.
+    """
     tiny = gaps.limits.tiny
-    divisors = gaps.magnitude() + (gaps.squared() + squares + (loads.T + loads).squared()).sqrt() + tiny
-    is_taken = counts | (above.magnitude() < divisors * _SMALL_ANGLE)
-    tangents = above * ((gaps + tiny).apply("Sign") * is_taken.to(gaps.dtype)) / divisors
-    return tangents - tangents.H
+    divisors = gaps.magnitude() + (gaps.squared() + spread).sqrt() + tiny
+    is_taken = counts | (products.magnitude() < divisors * _SMALL_ANGLE)
+    return products * ((gaps + tiny).apply("Sign") * is_taken.to(gaps.dtype)) / divisors
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """Each way of turning gives the new basis, and the largest product that it met, in units of the noise."""
+
+    a: Matrices
+    rows: Size
+    hermitian: bool
+    eye: Matrices
+    is_above: Matrices
+    typical: Matrices
+    """The root mean square of the eigenvalues or singular values."""
+
+    def _size(self, diagonal: Matrices) -> Matrices:
+        return diagonal.magnitude() if self.hermitian else diagonal.sqrt()
+
+    def _excess(self, products: Matrices, sizes: Matrices) -> Matrices:
+        """The products, over what rounding alone puts into them. `sizes` is the sum of each pair's two."""
+        noise = (sizes + self.typical) * (0.75 * self.a.limits.eps)
+        return products.larger_part() / ((noise if self.hermitian else noise * sizes) + self.a.limits.tiny)
+
+    def turn_all_at_once(self, x: Matrices, slack: Matrices) -> tuple[Matrices, Matrices]:
+        images = x @ self.a
+        products = images @ (x if self.hermitian else images).H
+        above, diagonal = products * self.is_above, products.real.diagonal(self.rows, self.rows)
+        sizes, half, squares = self._size(diagonal), diagonal * 0.5, above.squared()
+        excess = self._excess(above, sizes.T + sizes)
+        counts = excess > slack
+        counted = squares * counts.to(x.dtype)
+        loads = (counted.sum(0) + counted.sum(1).T).sqrt() * _DAMPING
+        tangents = _tangents(above, half.T - half, counts, squares + (loads.T + loads).squared())
+        return _turned(x, tangents - tangents.H, self.eye), excess.max(0, 1)
+
+    def turn_pair_by_pair(self, x: Matrices, slack: Matrices) -> tuple[Matrices, Matrices]:
+        assert isinstance(self.rows, int)
+        vectors, images = ([whole.row(i) for i in range(self.rows)] for whole in (x, x @ self.a))
+        partners, excesses = vectors if self.hermitian else images, []
+        for p, q in itertools.combinations(range(self.rows), 2):
+            first, second, product = ((images[i] * partners[j].conj).sum(1) for i, j in ((p, p), (q, q), (p, q)))
+            excesses.append(self._excess(product, self._size(first.real) + self._size(second.real)))
+            tangent = _tangents(product, (first - second).real * 0.5, excesses[-1] > slack, product.squared())
+            cosine = (tangent.squared() + 1).sqrt().apply("Reciprocal")
+            sine = tangent * cosine
+            for rows in (vectors, images):
+                rows[p], rows[q] = rows[p] * cosine + rows[q] * sine, rows[q] * cosine - rows[p] * sine.conj
+        return _corrected(joined(0, *vectors), self.eye), excesses[0].apply("Max", *excesses[1:])
 
 
 def diagonalising_basis(a: Matrices, rows: Size, columns: Size, hermitian: bool) -> Matrices:
@@ -65,30 +115,22 @@ def diagonalising_basis(a: Matrices, rows: Size, columns: Size, hermitian: bool)
     if at_most(rows, 1):
         return start
     a = a / scale_of(a, 0, 1)
-    is_above = (numbers_along(a.batch, rows, 0) < numbers_along(a.batch, rows)).to(a.dtype)
     typical = (a.squared().sum(0, 1) / as_entry(a.batch, rows).to(a.dtype)).sqrt()
+    problem = _Problem(a, rows, hermitian, eye, above_diagonal(a.batch, rows, rows).to(a.dtype), typical)
+    is_tiny = at_most(rows, _MOST_ROWS_BY_PAIRS)
 
     def turn(_: Size, x: Matrices, slack: Matrices, __: Matrices) -> tuple[ir.Value, State]:
-        images = x @ a
-        products = images @ (x if hermitian else images).H
-        above, diagonal = products * is_above, diagonal_of(products.real, rows, rows)
-        # What rounding alone puts into each product.
-        sizes = diagonal.magnitude() if hermitian else diagonal.sqrt()
-        both = sizes.T + sizes
-        noise = (both + typical) * (0.75 * a.limits.eps)
-        excess = above.larger_part() / ((noise if hermitian else noise * both) + a.limits.tiny)
-        worst = excess.max(0, 1)
-        x = _turned(x, _tangents(above, diagonal, excess > slack), eye)
+        x, worst = problem.turn_pair_by_pair(x, slack) if is_tiny else problem.turn_all_at_once(x, slack)
         return any_true(worst > slack), (x, slack + (worst < _NEAR_NOISE).to(a.dtype) * _MORE_SLACK, worst)
 
     one = filled(a, 1, 1, 1)
     x, slack, worst = until_done("jacobi", MOST_TURNS, turn, start, one, one)
     failed = worst > slack + as_entry(a.batch, plus(rows, columns)).to(a.dtype)
-    return _corrected(x, eye) * one.unless(failed, math.nan)
+    return (x if is_tiny else _corrected(x, eye)) * one.unless(failed, math.nan)
 
 
 def ranking(values: Matrices, count: Size, descending: bool) -> tuple[Matrices, Matrices]:
     """A column of values as a sorted row, and the positions that they came from."""
     batch = values.batch
-    best, places = op.TopK(values.T.re, batch.vector(count), axis=batch.column_axis, largest=int(descending))
+    best, places = op.TopK(values.T.re, batch.vector(count), axis=batch.first_axis + 1, largest=int(descending))
     return values.holding(best), values.holding(places, dtype=ir.DataType.INT64)

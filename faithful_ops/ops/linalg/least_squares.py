@@ -5,23 +5,22 @@ import torch
 from torch import Tensor
 
 from faithful_ops.catalogue import own_op
-from faithful_ops.ops.building.graph import INT64, Size, op
-from faithful_ops.ops.linalg.batch import larger, minus, smaller
+from faithful_ops.ops.building.graph import INT64, Size
 from faithful_ops.ops.linalg.calls import Arguments, acting_on, checked, linalg_kernel, stored
 from faithful_ops.ops.linalg.householder import reflect_to_triangle, times_q
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import (
     any_true,
     as_entry,
-    diagonal_of,
     filled,
     identity,
     joined,
     lengths_of,
     triangle,
 )
+from faithful_ops.ops.linalg.sizes import larger, minus, smaller
 from faithful_ops.ops.linalg.spectral import row_spectrum
-from faithful_ops.ops.linalg.steps import State, until_done
+from faithful_ops.ops.linalg.steps import State, if_needed
 from faithful_ops.ops.linalg.triangular import substitute
 
 
@@ -49,13 +48,13 @@ def _traced_least_squares(A: Tensor, B: Tensor, rcond: float | None, driver: str
 def _truncated_inverse(r: Matrices, count: Size, columns: Size, rcond: Matrices, is_needed: Matrices) -> State:
     """R's pseudo-inverse as two factors, and its rank. They are computed only if some matrix needs them."""
 
-    def compute(*_: object) -> tuple[None, State]:
+    def compute() -> State:
         found = row_spectrum(r, count, columns)
         reciprocals, is_dropped = found.inverse_above(found.values[:, :1] * rcond)
-        return None, (found.right.H, found.left.conj * reciprocals, (~is_dropped).to(r.dtype).sum(0))
+        return found.right.H, found.left.conj * reciprocals, (~is_dropped).to(r.dtype).sum(0)
 
     unused = r.T, r[:, :count], filled(r, 0, 1, 1)
-    return until_done("truncate", op.Cast(any_true(is_needed), to=INT64), compute, *unused)
+    return if_needed("truncate", any_true(is_needed), compute, *unused)
 
 
 @linalg_kernel("faithful_ops::least_squares")
@@ -64,7 +63,7 @@ def aten_linalg_lstsq(A: ir.Value, B: ir.Value, rcond: float | None, driver: str
     read = Arguments()
     a, b = read(A), read(B)
     rows, columns, count = a.rows, a.columns, smaller(a.rows, a.columns)
-    packed, taus = reflect_to_triangle(a.load().T, rows, count)
+    packed, taus = reflect_to_triangle(a.load(entrywise=0).T, rows, count)
     r = triangle(packed[:, :count].T, count, columns, upper=True)
     batch, square = r.batch, r[:, :count]
     full_rank, is_wide = as_entry(batch, count).to(r.dtype), as_entry(batch, rows) < as_entry(batch, columns)
@@ -93,7 +92,7 @@ def aten_linalg_lstsq(A: ir.Value, B: ir.Value, rcond: float | None, driver: str
     is_truncated = (is_deficient | is_wide).to(r.dtype)
     both = acting_on(solve, [packed, taus, square, outer, inner, is_truncated], b)
     if driver == "gels":
-        both = checked(both, diagonal_of(r, count, columns).is_zero() & ~is_wide, "lstsq: the rank is not full")
+        both = checked(both, r.diagonal(count, columns).is_zero() & ~is_wide, "lstsq: the rank is not full")
     residuals = checked(both[-1:].real, is_deficient, "lstsq: there are residuals only if the rank is full")
     return (
         stored(both[:-1], columns, b.columns),

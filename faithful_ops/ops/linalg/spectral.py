@@ -5,22 +5,20 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from faithful_ops.ops.building.graph import Size, op
-from faithful_ops.ops.linalg.batch import larger, minus, smaller
-from faithful_ops.ops.linalg.calls import Arguments, linalg_kernel, stored
+from faithful_ops.ops.linalg.calls import ENTRYWISE_ORDER, Arguments, batch_for, linalg_kernel, moved, stored, widest
 from faithful_ops.ops.linalg.householder import reflect_to_triangle, times_q
 from faithful_ops.ops.linalg.jacobi import diagonalising_basis, ranking
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import (
     as_entry,
-    diagonal_of,
     filled,
     identity,
     joined,
     lengths_of,
     polar_form,
-    rows_in_order,
     triangle,
 )
+from faithful_ops.ops.linalg.sizes import larger, smaller
 from faithful_ops.ops.linalg.steps import one_of
 
 
@@ -40,33 +38,39 @@ class Spectrum:
 
 def _with_fixed_phases(vectors: Matrices) -> Matrices:
     """Our convention: the largest entry of each vector is real and positive."""
-    return vectors * polar_form(vectors.take(vectors.squared().argmax(1)))[1].conj
+    return vectors * polar_form(vectors.take(vectors.squared().argmax()))[1].conj
 
 
 def _eigenpairs(a: Matrices, size: Size, upper: bool) -> Spectrum:
     if size == 0:
         return Spectrum(a, filled(a, 0, 1, 0), a)
     side = triangle(a.conj if upper else a.T, size, size, upper=True, strict=True)
-    conjugate = side + side.H + identity(a, size, size) * diagonal_of(a.real, size, size)
+    conjugate = side + side.H + identity(a, size, size) * a.real.diagonal(size, size)
     basis = diagonalising_basis(conjugate, size, size, hermitian=True)
     values, order = ranking((basis @ conjugate * basis.conj).real.sum(1), size, descending=False)
-    basis = _with_fixed_phases(rows_in_order(basis, order))
+    basis = _with_fixed_phases(basis.rows_in_order(order))
     return Spectrum(basis, values, basis.conj)
+
+
+def _directions_of(images: Matrices, rows: Size, columns: Size, full: bool) -> Matrices:
+    """Unit vectors along orthogonal rows of falling length. Dividing would fail for the tiny ones, and QR does not."""
+    fastest = batch_for(images.batch.sizes, (rows, columns), images.dtype, ENTRYWISE_ORDER if images.im is None else 0)
+    packed, taus = reflect_to_triangle(widest(moved(images, fastest, rows, columns)), columns, rows)
+    signs = (packed.real.diagonal(rows, columns) < 0).to(packed.dtype) * -2 + 1
+    count = columns if full else rows
+    start = identity(packed, count, columns) * joined(1, signs, filled(packed, 1, 1, columns)[:, rows:])
+    return moved(times_q(packed, taus, start, columns, rows).to(images.dtype), images.batch, count, columns)
 
 
 def row_spectrum(a: Matrices, rows: Size, columns: Size, full: bool = False) -> Spectrum:
     """The SVD of matrices with no more rows than columns."""
-    start = identity(a, columns if full else rows, columns)
     if rows == 0:
-        return Spectrum(a[:, :0], filled(a, 0, 1, 0), start.spread().as_complex_as(a))
+        right = identity(a, columns if full else 0, columns).spread().as_complex_as(a)
+        return Spectrum(a[:, :0], filled(a, 0, 1, 0), right)
     basis = diagonalising_basis(a, rows, columns, hermitian=False)
     values, order = ranking(lengths_of(basis @ a, 1), rows, descending=True)
-    basis = _with_fixed_phases(rows_in_order(basis, order))
-    # Dividing by the values would not give orthonormal vectors where those are tiny or zero. QR does.
-    packed, taus = reflect_to_triangle(basis @ a, columns, rows)
-    signs = filled(a, 1, 1, 1).unless(diagonal_of(packed.real, rows, columns) < 0, -1)
-    start = start * joined(1, signs, filled(a, 1, 1, minus(columns, rows)))
-    return Spectrum(basis.conj, values, times_q(packed, taus, start, columns, rows))
+    basis = _with_fixed_phases(basis.rows_in_order(order))
+    return Spectrum(basis.conj, values, _directions_of(basis @ a, rows, columns, full))
 
 
 def _singular_triples(a: Matrices, rows: Size, columns: Size, full: bool = False) -> Spectrum:
@@ -82,7 +86,7 @@ def _singular_triples(a: Matrices, rows: Size, columns: Size, full: bool = False
 def aten__linalg_eigh(A: ir.Value, UPLO: str = "L", compute_v: bool = True) -> tuple[ir.Value, ir.Value]:
     """_linalg_eigh(Tensor A, str UPLO="L", bool compute_v=True) -> (Tensor eigenvalues, Tensor eigenvectors)"""
     a = Arguments()(A)
-    found = _eigenpairs(a.load(), n := a.rows, UPLO.upper() == "U")
+    found = _eigenpairs(a.load(entrywise=0), n := a.rows, UPLO.upper() == "U")
     return stored(found.values, n), stored(found.left.T, n, n) if compute_v else a.nothing()
 
 
@@ -92,7 +96,7 @@ def aten__linalg_svd(
 ) -> tuple[ir.Value, ...]:
     """_linalg_svd(Tensor A, bool full_matrices=False, bool compute_uv=True, *, str? driver=None) -> (U, S, Vh)"""
     a = Arguments()(A)
-    found = _singular_triples(a.load(), a.rows, a.columns, full_matrices)
+    found = _singular_triples(a.load(entrywise=0), a.rows, a.columns, full_matrices)
     values = stored(found.values, count := smaller(a.rows, a.columns))
     if not compute_uv:
         return a.nothing(), values, a.nothing()
@@ -107,7 +111,7 @@ def aten_linalg_pinv(
     """linalg_pinv.atol_rtol_tensor(Tensor self, *, Tensor? atol=None, Tensor? rtol=None, bool hermitian=False)"""
     read = Arguments()
     given = read(self)
-    a, rows, columns = given.load(), given.rows, given.columns
+    a, rows, columns = given.load(entrywise=0), given.rows, given.columns
     if 0 in (rows, columns):
         return stored(a.T, columns, rows)
     found = _eigenpairs(a, rows, upper=False) if hermitian else _singular_triples(a, rows, columns)

@@ -1,14 +1,17 @@
 """Repeating a step on matrices: written out if there are few steps, and as a Loop otherwise."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
 from faithful_ops.ops.building.control_flow import choose, iterate
-from faithful_ops.ops.building.graph import Size, op, scalar
-from faithful_ops.ops.linalg.batch import at_most, over, plus
+from faithful_ops.ops.building.graph import INT64, Size, op, scalar
+from faithful_ops.ops.linalg.batch import Batch
+from faithful_ops.ops.linalg.entrywise import EntrywiseBatch
 from faithful_ops.ops.linalg.matrices import Matrices
+from faithful_ops.ops.linalg.pieces import joined
+from faithful_ops.ops.linalg.sizes import at_most, over, plus
 
 UNROLLED_STEPS = 4
 PANEL = 32
@@ -17,29 +20,65 @@ PANEL = 32
 State: TypeAlias = Sequence[Matrices]
 
 
-def until_done(
-    name: str, most: Size, step: Callable[..., tuple[ir.Value | None, State]], *start: Matrices
-) -> list[Matrices]:
-    """A Loop of `go_on, state = step(turn, *state)`. A matrix that will become complex must start so."""
+def _in_a_loop(name: str, most: Size, step: Callable[..., Any], start: State) -> tuple[State, list[ir.Value]]:
+    """A Loop of `go_on, state, vectors = step(turn, *state)`. Gives the last state, and the vectors' parts."""
 
-    def regrouped(values: Sequence[ir.Value]) -> list[Matrices]:
-        parts = iter(values)
-        return [x.holding(*(next(parts) for _ in x.parts)) for x in start]
+    def regrouped(values: Iterator[ir.Value]) -> State:
+        return [x.holding(*(next(values) for _ in x.parts)) for x in start]
 
     def body(turn: ir.Value, *values: ir.Value) -> list[ir.Value | None]:
-        go_on, state = step(op.Unsqueeze(turn, start[0].batch.vector(0)), *regrouped(values))
-        return [go_on, *(part for x, like in zip(state, start, strict=True) for part in x.as_complex_as(like).parts)]
+        go_on, state, vectors = step(op.Unsqueeze(turn, start[0].batch.vector(0)), *regrouped(iter(values)))
+        for x in vectors:
+            for part in x.parts:
+                part.dtype = x.dtype
+        state = [x.as_complex_as(like) for x, like in zip(state, start, strict=True)]
+        return [go_on, *(part for x in (*state, *vectors) for part in x.parts)]
 
-    return regrouped(iterate(name, scalar(most), body, *((part, x.dtype) for x in start for part in x.parts)))
+    results = iter(iterate(name, scalar(most), body, *((part, x.dtype) for x in start for part in x.parts)))
+    return regrouped(results), list(results)
+
+
+def until_done(name: str, most: Size, step: Callable[..., tuple[ir.Value | None, State]], *start: Matrices) -> State:
+    """A Loop of `go_on, state = step(turn, *state)`. A matrix that will become complex must start so."""
+    return _in_a_loop(name, most, lambda *args: (*step(*args), ()), start)[0]
+
+
+def _is_unrolled(count: Size, batch: Batch) -> bool:
+    return at_most(count, UNROLLED_STEPS) or isinstance(batch, EntrywiseBatch)
 
 
 def in_steps(name: str, count: Size, step: Callable[..., State], *state: Matrices) -> State:
     """`state = step(turn, *state)`, `count` times."""
-    if isinstance(count, int) and count <= UNROLLED_STEPS:
-        for turn in range(count):
-            state = tuple(step(turn, *state))
-        return state
-    return until_done(name, count, lambda turn, *state: (None, step(turn, *state)), *state)
+    return row_by_row(name, count, lambda *args: (step(*args), ()), state, ())[0]
+
+
+def row_by_row(
+    name: str,
+    count: Size,
+    step: Callable[..., tuple[State, State]],
+    state: State,
+    kinds: Sequence[tuple[Matrices, Size]],
+) -> tuple[State, State]:
+    """`state, vectors = step(turn, *state)`, `count` times. Gives the last state, and each vector's values as rows.
+
+    `kinds` has, for each vector, something of its type, and its length. A vector may be a row or a column.
+    """
+    batch = state[0].batch
+    if _is_unrolled(count, batch):
+        rows = [[like.lifted(0).as_complex_as(like).spread(1, length).blank()] for like, length in kinds]
+        for turn in range(count):  # type: ignore[arg-type]
+            state, vectors = step(turn, *state)
+            for column, x, (_, length) in zip(rows, vectors, kinds, strict=True):
+                column.append(x.each(batch.as_row, length))
+        return state, [joined(0, *column) for column in rows]
+    state, values = _in_a_loop(name, count, lambda *args: (None, *step(*args)), state)
+    parts = iter(values)
+    return state, [like.holding(*(batch.stacked(next(parts), count, n) for _ in like.parts)) for like, n in kinds]
+
+
+def if_needed(name: str, is_needed: ir.Value, compute: Callable[[], State], *otherwise: Matrices) -> State:
+    """`compute()`, which runs only if the scalar `is_needed` is true. It is a Loop of one pass or none."""
+    return until_done(name, op.Cast(is_needed, to=INT64), lambda *_: (None, compute()), *otherwise)
 
 
 def is_one_panel(count: Size) -> bool:

@@ -6,12 +6,12 @@ import onnx_ir as ir
 
 from faithful_ops.context import context
 from faithful_ops.ops.building.graph import Size
-from faithful_ops.ops.linalg.batch import smaller
 from faithful_ops.ops.linalg.calls import Arguments, Tensors, acting_on, checked, columns_of, linalg_kernel, stored
-from faithful_ops.ops.linalg.elimination import Elimination, eliminate, order_after, solve_eliminated
+from faithful_ops.ops.linalg.elimination import Elimination, eliminate, order_after, solve_eliminated, solve_system
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import first_true, identity, numbers_along, triangle
-from faithful_ops.ops.linalg.triangular import substitute
+from faithful_ops.ops.linalg.sizes import smaller
+from faithful_ops.ops.linalg.steps import is_one_panel
 
 
 def _if_regular(x: Matrices, factors: Elimination, check_errors: bool) -> Matrices:
@@ -26,10 +26,8 @@ def _info(factors: Elimination) -> ir.Value:
 def aten_linalg_inv_ex(A: ir.Value, check_errors: bool = False) -> tuple[ir.Value, ir.Value]:
     """linalg_inv_ex(Tensor A, *, bool check_errors=False) -> (Tensor inverse, Tensor info)"""
     a = Arguments()(A)
-    factors = eliminate(a.load(), n := a.rows, n)
-    lu = factors.lu
-    permutation = factors.order.T.equals(numbers_along(lu.batch, n)).to(lu.dtype)
-    inverse = substitute(lu, substitute(lu, permutation, n, upper=False, unit=True), n, upper=True)
+    matrices, n = a.load(), a.rows
+    inverse, factors = solve_system(matrices, identity(matrices, n, n).spread(), n)
     return stored(_if_regular(inverse, factors, check_errors), n, n), _info(factors)
 
 
@@ -40,13 +38,18 @@ def aten__linalg_solve_ex(
     """_linalg_solve_ex(Tensor A, Tensor B, *, bool left=True, bool check_errors=False) -> (result, LU, pivots, info)"""
     read = Arguments()
     a, vectors = read(A), read(B, axes=1)
-    factors = eliminate(a.load(), n := a.rows, n)
+    matrices, n = a.load(), a.rows
     # Whether B holds vectors depends on its sizes, and tracing has decided that.
     ranks = [x.ndim for x in context().traced_results()[:1]]
     is_vectors = not vectors.sizes or ranks == [len(a.sizes) + 1]
     b = columns_of(vectors) if is_vectors else read(B)
-    solve = functools.partial(solve_eliminated, size=n, transposed=not left)
-    x = _if_regular(acting_on(solve, [factors.lu, factors.order], b, left), factors, check_errors)
+    if left and a.sizes == b.sizes and not is_one_panel(n):
+        x, factors = solve_system(matrices, b.load(matrices.batch), n)
+    else:
+        factors = eliminate(matrices, n, n)
+        solve = functools.partial(solve_eliminated, size=n, transposed=not left)
+        x = acting_on(solve, [factors.lu, factors.order], b, left)
+    x = _if_regular(x, factors, check_errors)
     result = stored(x, b.rows) if is_vectors else stored(x, b.rows, b.columns)
     return result, stored(factors.lu, n, n), stored(factors.pivots, n), _info(factors)
 
@@ -63,7 +66,7 @@ def aten_linalg_lu_factor_ex(A: ir.Value, pivot: bool = True, check_errors: bool
 def _unpacked(lu: Matrices, order: Matrices, a: Tensors, with_order: bool, with_data: bool) -> tuple[ir.Value, ...]:
     """P, L and U. Those that were not asked for are empty."""
     rows, columns, count = a.rows, a.columns, smaller(a.rows, a.columns)
-    permutation = numbers_along(lu.batch, rows, 0).equals(order).to(lu.dtype).as_complex_as(lu)
+    permutation = identity(lu, rows, rows).spread().rows_in_order(order).T.as_complex_as(lu)
     lower = triangle(lu[:, :count], rows, count, upper=False, strict=True) + identity(lu, rows, count)
     upper = triangle(lu[:count], count, columns, upper=True)
 
@@ -93,7 +96,7 @@ def aten_lu_unpack(
     read = Arguments()
     a = read(LU_data)
     lu = a.load()
-    order = numbers_along(lu.batch, a.rows)
+    order = numbers_along(lu.batch, a.rows).spread()
     if unpack_pivots:
         pivots = read(LU_pivots, axes=1, real=True)
         order = order_after(pivots.load(lu.batch), a.rows, pivots.columns)
