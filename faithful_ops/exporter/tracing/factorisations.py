@@ -27,7 +27,7 @@ def _lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str 
     torch._check(input.shape[-2] == b.shape[-2], lambda: "torch.linalg.lstsq: A and B must have as many rows")
     solution, residuals, rank, values = torch.ops.faithful_ops.least_squares(input, b, rcond, driver)
     has_residuals = driver != "gelsy" and input.shape[-2] > input.shape[-1]
-    return torch.return_types.linalg_lstsq(
+    return torch.return_types.linalg_lstsq(  # type: ignore[attr-defined]
         (
             solution.squeeze(-1) if is_vectors else solution,
             residuals if has_residuals else residuals.new_zeros(0),

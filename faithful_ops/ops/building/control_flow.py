@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 from onnxscript import evaluator
 
-from faithful_ops.ops.building.graph import BOOL, INT64, const, op, shape_of
+from faithful_ops.ops.building.graph import BOOL, INT64, const, dtype_of, op, shape_of
 
 
 class _SubgraphRecorder:
@@ -86,7 +86,8 @@ def iterate(
                 results.append(op.And(go_on, go_on))
             else:
                 results.append(x if is_new and x not in results else op.Identity(x))
-            results[-1].dtype = dtype or x.dtype
+                dtype = dtype or dtype_of(x)
+            results[-1].dtype = dtype
         return results
 
     carried = (ir.val(f"{name}_state_{index}", dtype) for index, dtype in enumerate(types[1:]))

@@ -144,10 +144,8 @@ def acting_on(
     rows, columns = sides if left else sides[::-1]
     sizes = broadcast_sizes(own.sizes, other.sizes)
     if own.count != 1 or all(size == 1 for size in sizes):
-        entrywise = max(ENTRYWISE_ORDER, *own.sides) if isinstance(own, EntrywiseBatch) else 0
-        batch = batch_for(
-            sizes, (*own.sides, *sides), other.dtype, entrywise if at_most(columns, ENTRYWISE_ORDER) else 0
-        )
+        is_entrywise = isinstance(own, EntrywiseBatch) and at_most(columns, ENTRYWISE_ORDER)
+        batch = batch_for(sizes, (*own.sides, *sides), other.dtype, _SMALL_ORDER if is_entrywise else 0)
         b = other.load(batch)
         result = work(*(moved(x, batch) for x in factors), b if left else b.T)
         return result if left else result.T

@@ -37,7 +37,7 @@ def _reflection_for(head: Matrices, tail: Matrices) -> tuple[Matrices, Matrices,
     largest = tail.larger_part().max(1)
     is_done = (largest if head.im is None else largest + head.holding(head.im).magnitude()).is_zero().to(head.dtype)
     is_needed = is_done.lifted(1) - is_done
-    scale = largest.apply("Max", head.larger_part(), head.limits.tiny)
+    scale = largest.apply("Max", head.larger_part(), head.tiny)
     alpha, tail = head / scale, tail / scale
     # Adding `is_done` keeps a column of zeros from dividing by zero. The reciprocal shows the sign of a zero too.
     length = (tail.squared().sum(1) + alpha.squared() + is_done).sqrt() * alpha.real.apply("Reciprocal").apply("Sign")

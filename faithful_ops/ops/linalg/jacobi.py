@@ -43,7 +43,7 @@ def _turned(x: Matrices, tangents: Matrices, eye: Matrices) -> Matrices:
         pull = stretch.squared() * stretch * 0.5
         keep = stretch * 1.5 - pull
         least = least * (keep - pull * (least.squared() - 1))
-        return any_true(least < 1 - 2 * x.limits.eps), (_corrected(x, eye, keep, pull), least)
+        return any_true(least < 1 - 2 * x.eps), (_corrected(x, eye, keep, pull), least)
 
     least = ((tangents @ tangents).squared().sum(0, 1).sqrt() + 1).sqrt().apply("Reciprocal")
     return until_done("orthonormalise", _MOST_CORRECTIONS, correct, (x + tangents @ x) * least, least)[0]
@@ -55,7 +55,7 @@ def _tangents(products: Matrices, gaps: Matrices, counts: Matrices, spread: Matr
     `gaps` is half the difference of the pair's diagonal entries, `spread` is the squared product plus any damping,
     and `counts` tells the products that are more than noise.
     """
-    tiny = gaps.limits.tiny
+    tiny = gaps.tiny
     divisors = gaps.magnitude() + (gaps.squared() + spread).sqrt() + tiny
     is_taken = counts | (products.magnitude() < divisors * _SMALL_ANGLE)
     return products * ((gaps + tiny).apply("Sign") * is_taken.to(gaps.dtype)) / divisors
@@ -78,8 +78,8 @@ class _Problem:
 
     def _excess(self, products: Matrices, sizes: Matrices) -> Matrices:
         """The products, over what rounding alone puts into them. `sizes` is the sum of each pair's two."""
-        noise = (sizes + self.typical) * (0.75 * self.a.limits.eps)
-        return products.larger_part() / ((noise if self.hermitian else noise * sizes) + self.a.limits.tiny)
+        noise = (sizes + self.typical) * (0.75 * self.a.eps)
+        return products.larger_part() / ((noise if self.hermitian else noise * sizes) + self.a.tiny)
 
     def turn_all_at_once(self, x: Matrices, slack: Matrices) -> tuple[Matrices, Matrices]:
         images = x @ self.a

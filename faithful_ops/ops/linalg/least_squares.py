@@ -67,10 +67,11 @@ def aten_linalg_lstsq(A: ir.Value, B: ir.Value, rcond: float | None, driver: str
     r = triangle(packed[:, :count].T, count, columns, upper=True)
     batch, square = r.batch, r[:, :count]
     full_rank, is_wide = as_entry(batch, count).to(r.dtype), as_entry(batch, rows) < as_entry(batch, columns)
-    cutoff = as_entry(batch, larger(rows, columns)).to(r.dtype) * r.limits.eps
-    if driver == "gels" or rcond is not None:
-        # "gels" takes the rank to be full. To LAPACK, a negative rcond means one rounding.
-        cutoff = r.lifted(0 if driver == "gels" else rcond if rcond >= 0 else r.limits.eps / 2)  # type: ignore[operator]
+    cutoff = as_entry(batch, larger(rows, columns)).to(r.dtype) * r.eps
+    if driver == "gels":
+        cutoff = r.lifted(0)  # It takes the rank to be full.
+    elif rcond is not None:
+        cutoff = r.lifted(rcond if rcond >= 0 else r.eps / 2)  # To LAPACK, a negative one means one rounding.
     in_doubt = is_wide.spread()
     if driver != "gels" and count != 0:
         inverse = substitute(square, identity(r, count, count).spread(), count, upper=True)

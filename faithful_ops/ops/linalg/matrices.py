@@ -30,8 +30,12 @@ class Matrices:
         return [self.re] if self.im is None else [self.re, self.im]
 
     @property
-    def limits(self) -> np.finfo:
-        return np.finfo(self.dtype.numpy())
+    def eps(self) -> float:
+        return float(np.finfo(self.dtype.numpy()).eps)
+
+    @property
+    def tiny(self) -> float:
+        return float(np.finfo(self.dtype.numpy()).tiny)
 
     def holding(self, *parts: Plane, dtype: ir.DataType | None = None) -> "Matrices":
         return Matrices(self.batch, dtype or self.dtype, *parts)

@@ -61,7 +61,7 @@ def any_true(flags: Matrices) -> ir.Value:
 
 def scale_of(x: Matrices, *axes: int) -> Matrices:
     """A positive number near the largest entry. After a division by it, no square overflows and not all vanish."""
-    return x.larger_part().max(*axes).apply("Max", x.limits.tiny)
+    return x.larger_part().max(*axes).apply("Max", x.tiny)
 
 
 def lengths_of(x: Matrices, *axes: int) -> Matrices:
@@ -74,6 +74,6 @@ def polar_form(x: Matrices) -> tuple[Matrices, Matrices]:
     """Each entry's modulus, and its sign or phase, which is 0 for a zero."""
     if x.im is None:
         return x.magnitude(), x.apply("Sign")
-    scale = x.larger_part().apply("Max", x.limits.tiny)
+    scale = x.larger_part().apply("Max", x.tiny)
     length = (unit := x / scale).squared().sqrt()
-    return length * scale, unit / length.apply("Max", x.limits.tiny)
+    return length * scale, unit / length.apply("Max", x.tiny)

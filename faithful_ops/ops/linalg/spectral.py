@@ -120,7 +120,7 @@ def aten_linalg_pinv(
         return read(x, axes=0, real=True).load(a.batch).to(a.dtype)
 
     absolute = a.lifted(0) if atol is None else tolerance(atol)
-    usual = (as_entry(a.batch, larger(rows, columns)).to(a.dtype) * a.limits.eps).unless(absolute > 0, 0)
+    usual = (as_entry(a.batch, larger(rows, columns)).to(a.dtype) * a.eps).unless(absolute > 0, 0)
     relative = (usual if rtol is None else tolerance(rtol)) * found.values.magnitude().max(1)
     reciprocals, _ = found.inverse_above(relative.apply("Max", absolute))
     return stored(found.right.H @ (found.left.conj * reciprocals), columns, rows)

@@ -40,7 +40,7 @@ def substitute_panel(t: Matrices, b: Matrices, order: Size, upper: bool, unit: b
         inverse = inverse @ (twice - t @ inverse)
     x = inverse @ b
     x = x + inverse @ (b - t @ x)
-    excess = (b - t @ x).larger_part() - (t.magnitude() * (8 * t.limits.eps)) @ x.magnitude()
+    excess = (b - t @ x).larger_part() - (t.magnitude() * (8 * t.eps)) @ x.magnitude()
     is_poor = any_true(~(excess.magnitude() + excess).sum(0, 1).is_zero())
     return if_needed("redo", is_poor, lambda: [_substitute_rows(t, b, order, upper, unit)], x)[0]
 

@@ -94,8 +94,7 @@ OPS = {
 
 
 def arguments_for(name, rows, columns, dtype, copies=1):
-    function, kind, _ = OPS[name]
-    a = hard_matrices(rows, columns, dtype, kind, copies)
+    a = hard_matrices(rows, columns, dtype, OPS[name][1], copies)
     return (a, torch.randn(len(a), rows, 2, dtype=dtype)) if name in ("solve", "triangular", "lstsq") else (a,)
 
 
