@@ -9,7 +9,8 @@ from torch import Tensor
 
 from faithful_ops.catalogue import Call, decomposition
 from faithful_ops.context import context
-from faithful_ops.decompositions.pieces import is_empty, is_static, merged, missing
+from faithful_ops.decompositions.pieces import is_empty, merged, missing
+from faithful_ops.symbolic import is_symbolic
 
 aten = torch.ops.aten
 
@@ -21,7 +22,7 @@ _BY_ROWS = "that of a layer norm over one row"
 
 def _is_beyond_instance_normalization(x: Tensor, channels: int = 1) -> bool:
     items = channels * math.prod(x.shape[2:])
-    is_long = x.ndim > 3 and not (is_static(items) and items <= _SHORT_SUM)
+    is_long = x.ndim > 3 and (is_symbolic(items) or items > _SHORT_SUM)
     return is_long or x.dtype == torch.float64 or is_empty(x)
 
 

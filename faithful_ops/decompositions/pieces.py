@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from faithful_ops.catalogue import Condition, Function, decomposition
 from faithful_ops.context import context
+from faithful_ops.symbolic import is_symbolic
 
 NO_EXPORT = "it does not export"
 
@@ -33,13 +34,9 @@ def real_or_complex(
     return lambda function: for_real(for_complex(function))
 
 
-def is_static(*sizes: Any) -> bool:
-    return all(isinstance(size, int) for size in sizes)
-
-
 def is_empty(x: Tensor) -> bool:
     """Whether x has no items at any size that the file takes."""
-    return any(is_static(size) and size == 0 for size in x.shape)
+    return any(not is_symbolic(size) and size == 0 for size in x.shape)
 
 
 def same_shape(a: Tensor, b: Tensor) -> bool:

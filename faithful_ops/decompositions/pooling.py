@@ -65,19 +65,22 @@ def average_of_windows(
     return torch.div(total, divisor_override or count, rounding_mode=None if self.is_floating_point() else "trunc")
 
 
-def _largest(items: Tensor, places: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+def _largest(items: Tensor, places: Tensor, dim: int, beyond: int) -> tuple[Tensor, Tensor]:
     """Along `dim`, the largest item and its place. As in eager, that is the first of equal items, or the last NaN."""
     largest, is_nan = items.amax(dim, keepdim=True), items != items
-    first = torch.where(items == largest, places, extreme(places.dtype, largest=True)).amin(dim)
+    first = torch.where(items == largest, places, beyond).amin(dim)
     if not items.is_floating_point():
         return largest.squeeze(dim), first
     last_nan = torch.where(is_nan, places, -1).amax(dim)
     return torch.where(last_nan < 0, largest.squeeze(dim), torch.nan), torch.where(last_nan < 0, first, last_nan)
 
 
+def _plane_size(x: Tensor) -> int:
+    return math.prod(x.shape[-_spatial_axes() :])
+
+
 def _places_in_plane(x: Tensor) -> Tensor:
-    plane = x.shape[-_spatial_axes() :]
-    return torch.arange(math.prod(plane), device=x.device).reshape(plane)
+    return torch.arange(_plane_size(x), device=x.device).reshape(x.shape[-_spatial_axes() :])
 
 
 @missing(
@@ -98,7 +101,9 @@ def largest_of_windows(
     for dim, *window in _per_axis(kernel_size, stride or kernel_size, padding, dilation):
         places = _windows(self, dim, *window)
         items = _gathered(values, dim, places, extreme(values.dtype, largest=False))
-        values, indices = _largest(items, _gathered(indices, dim, places, extreme(torch.int64, largest=True)), dim - 1)
+        values, indices = _largest(
+            items, _gathered(indices, dim, places, _plane_size(self)), dim - 1, _plane_size(self)
+        )
     return (values.to(self.dtype), indices) if context().op.name().endswith("indices") else values.to(self.dtype)
 
 
@@ -122,5 +127,5 @@ def fractional_max_pool(
         places = places[(..., *[None] * (axes + dim), slice(None), *[None] * (-1 - dim))]
         places = places.expand([size * count if axis == dim else n for axis, n in enumerate(values.shape, -self.ndim)])
         values, indices = (x.gather(dim, places).unflatten(dim, (size, count)) for x in (values, indices))
-        values, indices = _largest(values, indices, dim - 1)
+        values, indices = _largest(values, indices, dim - 1, _plane_size(self))
     return values.to(self.dtype), indices

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from faithful_ops.decompositions.pieces import comparable, extreme, is_empty, is_static, merged, missing, without_nan
+from faithful_ops.decompositions.pieces import comparable, extreme, is_empty, merged, missing, without_nan
+from faithful_ops.symbolic import is_symbolic
 
 
 def _in_one_type(a: Tensor, b: Tensor | float) -> tuple[Tensor, Tensor]:
@@ -46,7 +47,7 @@ _FEW = 10
     "isin.Tensor_Tensor",
     bound="exact",
     fixes="with many test elements it does not export, or takes memory for every pair",
-    when=lambda call: not (is_static(n := call.test_elements.numel()) and n < _FEW),
+    when=lambda call: is_symbolic(n := call.test_elements.numel()) or n >= _FEW,
     takes_half=True,
 )
 def isin(elements: Tensor, test_elements: Tensor, *, assume_unique: bool = False, invert: bool = False) -> Tensor:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from faithful_ops.catalogue import Call
 from faithful_ops.context import context
-from faithful_ops.decompositions.pieces import is_empty, is_static, missing
+from faithful_ops.decompositions.pieces import is_empty, missing
+from faithful_ops.symbolic import is_symbolic
 
 aten = torch.ops.aten
 
@@ -35,7 +36,7 @@ def view_of(a: Tensor) -> Tensor:
 def grown_and_cropped(pad: list[int]) -> tuple[list[int], list[int]]:
     """The positive and the negative part of a padding. The second is empty if nothing can be cropped."""
     grow, crop = [torch.sym_max(n, 0) for n in pad], [torch.sym_min(n, 0) for n in pad]
-    return grow, crop if not is_static(*crop) or any(crop) else []
+    return grow, crop if is_symbolic(*crop) or any(crop) else []
 
 
 def _is_beyond_wrap(call: Call) -> bool:
@@ -50,7 +51,7 @@ def _is_beyond_wrap(call: Call) -> bool:
     when=_is_beyond_wrap,
     takes_half=True,
 )
-def circular_pad(self: Tensor, pad: list[int], mode: str = "circular", value: float | None = None) -> Tensor:
+def circular_pad(self: Tensor, pad: list[int], mode: str = "constant", value: float | None = None) -> Tensor:
     grow, crop = grown_and_cropped(pad)
     self = aten.constant_pad_nd(self, crop) if crop else self
     for back, (before, after) in enumerate(zip(grow[::2], grow[1::2], strict=True), 1):

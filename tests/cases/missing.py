@@ -95,8 +95,12 @@ def volumes(x, grid):
     return [torch.grid_sampler_3d(x, grid, *each) for each in options]
 
 
+def wrapped_and_not(x):
+    return F.pad(x, (2, -1, 1, 2), "circular"), F.pad(x, (1, -1))
+
+
 def max_pools(x):
-    return F.max_pool2d(x, 3, 2, 1, ceil_mode=True), F.max_pool2d(x[0], 2, 1, dilation=2, return_indices=True)
+    return F.max_pool2d(x, 3, 2, 1, ceil_mode=True), F.max_pool2d(x[0], 2, 1, dilation=2)
 
 
 def without_minus_inf(*shape):
@@ -184,7 +188,7 @@ CASES = [
     exact("missing/gather-nothing", "gather_nothing", lambda x, i: x.gather(0, i), randn(5), whole(2, 0)),
     exact("missing/empty", "of_nothing", lambda x: (F.unfold(x, 2), F.pixel_shuffle(x, 1)), randn(0, 1, 4, 4)),
     exact("missing/squeeze-nothing", "view_of", lambda x: x.squeeze(()), randn(1, 2)),
-    on_rows("circular-pad", "circular_pad", lambda x: F.pad(x, (2, -1, 1, 2), "circular"), (2, 4, 5), (2, 6, 9)),
+    on_rows("circular-pad", "circular_pad", wrapped_and_not, (2, 4, 5), (2, 6, 9)),
     accurate(
         "missing/einsum", "einsum_with_uneven_ellipses", lambda a, b: torch.einsum("...ik,...k", a, b),
         randn(2, 3, 4, 5), randn(3, 5),
@@ -226,6 +230,10 @@ CASES = [
         lambda x: torch.native_group_norm(x, None, None, 2, 6, 5, 3, 1e-5), (randn(2, 6, 5).double(),), 1e-14,
     ),
     resized(exact, "max-pool", "aten_max_pool", max_pools, *((without_minus_inf(2, 2, n, 8),) for n in (8, 12))),
+    exact(
+        "missing/max-pool-indices", "aten_max_pool", lambda x: F.max_pool2d(x, 3, 2, 1, return_indices=True),
+        without_minus_inf(2, 2, 7, 8),
+    ),
     exact(
         "missing/fractional-max-pool", "fractional_max_pool",
         lambda x, r: F.fractional_max_pool2d(x, (2, 3), (4, 5), return_indices=True, _random_samples=r),

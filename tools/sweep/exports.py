@@ -47,6 +47,8 @@ class _Batch(torch.nn.Module):
                 try:
                     results += sample.call(list(itertools.islice(tensors, width)))
                 except Exception as error:
+                    if not torch.compiler.is_exporting():  # The guards family tries the model at other sizes.
+                        raise
                     failures[sample] = _refusal("capture", error)
             if failures:
                 raise RuntimeError("Some samples cannot be captured.")

@@ -115,7 +115,7 @@ def pad(self: Tensor, pad: list[int], mode: str = "constant", value: float | Non
     if mode == "constant":
         return aten.constant_pad_nd(self, pad, value or 0)
     if mode == "circular":
-        return circular_pad(self, pad)
+        return circular_pad(self, pad, mode)
     grow, crop = grown_and_cropped(pad)
     self = each_part(aten.pad.default, self.dtype, self, grow, mode)
     return aten.constant_pad_nd(self, crop) if crop else self

@@ -33,7 +33,7 @@ def _covariance_matrix(x: Tensor, correction: int, fweights: Tensor | None, awei
 def _as_eager_gives(matrix: Tensor, input: Tensor, aweights: Tensor | None = None) -> Tensor:
     dtype = torch.result_type(input, 1.0)
     matrix = matrix.to(dtype if aweights is None else torch.promote_types(dtype, aweights.dtype))
-    is_one_variable = input.ndim < 2 or (isinstance(input.shape[0], int) and input.shape[0] == 1)
+    is_one_variable = input.ndim < 2 or input.shape[0] == 1
     return matrix[0, 0] if is_one_variable else matrix
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from faithful_ops.catalogue import Call
 from faithful_ops.decompositions import histograms
-from faithful_ops.decompositions.pieces import is_static
 from faithful_ops.exporter.tracing.forms import traced_as
+from faithful_ops.symbolic import is_dynamic
 
 
 @traced_as(torch.narrow, Tensor.narrow, family="missing", when=lambda call: isinstance(call.start, Tensor))
@@ -31,7 +31,7 @@ _COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist
 @traced_as(
     torch.cdist,
     family="missing",
-    when=lambda call: not is_static(*call.x1.shape, *call.x2.shape) and call.compute_mode in _COMPUTE_MODES,
+    when=lambda call: is_dynamic(call.x1, call.x2) and call.compute_mode in _COMPUTE_MODES,
 )
 def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _COMPUTE_MODES[0]) -> Tensor:
     """torch would choose its formula once, by the example's sizes."""
@@ -41,7 +41,7 @@ def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _COMPUTE_
 def _has_dynamic_items(call: Call) -> bool:
     """torch finds a histogram's shape by running it, which it cannot do on symbolic sizes."""
     given = (call.input, *(call.bins if isinstance(call.bins, Sequence) else [call.bins]))
-    return not call.rest and not all(is_static(*x.shape) for x in given if isinstance(x, Tensor))
+    return not call.rest and is_dynamic(*given)
 
 
 @traced_as(torch.histogram, Tensor.histogram, family="missing", when=_has_dynamic_items)
