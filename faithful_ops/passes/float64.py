@@ -5,6 +5,8 @@ import onnx_ir as ir
 
 from faithful_ops.context import context
 from faithful_ops.passes.editing import Inserter, all_nodes
+from faithful_ops.passes.formulas import running_sum
+from faithful_ops.passes.terms import Term, infer_types
 
 DOUBLE, FLOAT = ir.DataType.DOUBLE, ir.DataType.FLOAT
 MODEL_HAS_FLOAT64 = "faithful_ops.model_has_float64"
@@ -30,6 +32,8 @@ def demote_float64(model: ir.Model) -> None:
     """Compute in float32 what kernels wrote in float64. Constants have been folded by now, so they lose nothing."""
     if context().target.has_type(DOUBLE) or model.meta.get(MODEL_HAS_FLOAT64, True):
         return
+    infer_types(model)
+    sums = [node for node in all_nodes(model) if node.op_type == "CumSum" and node.outputs[0].dtype == DOUBLE]
     for graph in model.graphs():
         for value in (*graph.inputs, *graph.initializers.values()):
             _demote(value)
@@ -46,3 +50,6 @@ def demote_float64(model: ir.Model) -> None:
         source = node.inputs[0] if node.op_type == "Cast" else None
         if source is not None and source.dtype == FLOAT == node.outputs[0].dtype:
             Inserter(node).forward(source)
+    for node in sums:
+        add = Inserter(node)
+        add.replace(running_sum(*(Term(x, add) for x in node.inputs if x), **node.attributes).value)

@@ -65,6 +65,15 @@ def float_remainder(a: Term, b: Term, **_: Any) -> Term:
     return abs(size).unless(small, abs(a)) * sign(a)
 
 
+def running_sum(x: Term, axis: Term, **attributes: Any) -> Term:
+    """A CumSum that does not drift. The terms' high parts lie on a grid so coarse that their sums are exact."""
+    shift = abs(x).apply("ReduceSum", axis.to(ir.DataType.INT64).along("Reshape", [1])) * 4
+    shift = x.like(0).unless(_is_finite(shift), shift)
+    high = x + shift - shift
+    low = x.like(0).unless(_is_finite(x), x - high)
+    return high.apply("CumSum", axis, **attributes) + low.apply("CumSum", axis, **attributes)
+
+
 def nearest_whole(x: Term) -> Term:
     """Adding 2^23 rounds to even. The other operand is not a constant, so no optimiser cancels the two steps."""
     size = abs(x)
@@ -146,6 +155,28 @@ def reaching_infinity(x: Term, *axes: Term, **attributes: Any) -> Term:
     edge = float(FLOAT.max) * (-1 if x.add.anchor.op_type == "ReduceMax" else 1)
     only_infinite = as_it_stands(x * 0.5, *axes, **attributes).equals(edge)
     return as_it_stands(x, *axes, **attributes).unless(only_infinite, edge * math.inf)
+
+
+def wrapping_around(a: Term, b: Term) -> Term:
+    lowest, mask = int(a.dtype.min), 2**a.dtype.bitwidth - 1
+    return ((as_it_stands(a.to(INT32), b.to(INT32)) - lowest).apply("BitwiseAnd", mask) + lowest).to(a.dtype)
+
+
+def shifted_byte(x: Term, count: Term, direction: str) -> Term | None:
+    if direction != "LEFT":
+        return None
+    return x * x.like([2**bits % 256 for bits in range(256)]).apply("Gather", count.to(INT32))
+
+
+def cropped(x: Term, indices: Term, axis: int = 0) -> Term | None:
+    """Along the other axes, only as much of x is read as there are indices."""
+    own, wanted = x.value.shape, indices.value.shape
+    if own is None or wanted is None:
+        return None
+    if not (axes := [i for i in range(len(own)) if i != axis % len(own) and own[i] != wanted[i]]):
+        return None
+    ends = indices.along("Shape").along("Gather", axes).value
+    return as_it_stands(x.along("Slice", [0] * len(axes), ends, axes), indices, axis=axis)
 
 
 def integer_quotient(a: Term, b: Term) -> Term:

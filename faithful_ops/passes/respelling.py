@@ -13,7 +13,9 @@ from faithful_ops.targets import Fault
 
 _FLOAT, _BOOL = (ir.DataType.FLOAT,), (ir.DataType.BOOL,)
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
-_LINEAR = ("Add", "Div", "Mul", "Sub")
+_BYTES = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16)
+_SUMS = ("Add", "Sub")
+_LINEAR = (*_SUMS, "Div", "Mul")
 _DONE = "faithful_ops.respelled"
 """The key in a node's `meta` for the rules that made it. The passes run again if the user optimises later."""
 
@@ -43,7 +45,7 @@ class _Rule:
 
 def _is_rounded(node: ir.Node) -> bool:
     """Whether a quotient is rounded to a whole number or a half type, where its last bit can decide."""
-    users = [last for user in node.successors() for last in (user.successors() if user.op_type == "Sub" else [user])]
+    users = [last for user in node.successors() for last in (user.successors() if user.op_type in _SUMS else [user])]
     is_cast = any(user.op_type == "Cast" and user.outputs[0].dtype in (*_INTEGERS, *HALF_TYPES) for user in users)
     return is_cast or any(user.op_type in ("Ceil", "Floor", "Round") for user in users)
 
@@ -60,7 +62,7 @@ def _has_a_number(node: ir.Node | None) -> bool:
 def _follows_another_constant(node: ir.Node) -> bool:
     """A product and then a sum is the one order that stays as it is."""
     before = [x.op_type for x in node.predecessors() if _has_a_number(x)] if _has_a_number(node) else []
-    return any(op in ("Add", "Sub") or node.op_type in ("Div", "Mul") for op in before)
+    return any(op in _SUMS or node.op_type in ("Div", "Mul") for op in before)
 
 
 def _gives_booleans(node: ir.Node) -> bool:
@@ -75,6 +77,10 @@ _RULES = (
     _Rule(("Div",), _INTEGERS, formulas.integer_quotient, Fault.INTEGERS_THROUGH_FLOAT32),
     _Rule(_LINEAR, _FLOAT, formulas.kept_apart, Fault.REGROUPS_CONSTANTS, _follows_another_constant),
     _Rule(("Clip", "Max"), _FLOAT, formulas.with_normal_floor, Fault.FLUSHES_SUBNORMALS),
+    _Rule(("Clip", "Max"), _FLOAT, formulas.with_normal_floor, Fault.DIVIDES_BY_RECIPROCAL),
+    _Rule(("BitShift",), (ir.DataType.UINT8,), formulas.shifted_byte, Fault.SHORT_INTEGERS_SATURATE),
+    _Rule((*_SUMS, "Mul"), _BYTES, formulas.wrapping_around, Fault.SHORT_INTEGERS_SATURATE),
+    _Rule(("GatherElements",), tuple(ir.DataType), formulas.cropped, Fault.GATHER_ELEMENTS_NEEDS_EQUAL_SIZES),
     _Rule(("Clip",), _FLOAT, formulas.keeping_nan, Fault.BOUNDS_DROP_NAN, _is_no_activation),
     _Rule(("Exp", "Max", "Min"), _FLOAT, formulas.keeping_nan, Fault.LOSES_NAN),
     _Rule(("Greater",), _FLOAT, lambda a, b: b < a, Fault.LOSES_NAN),

@@ -63,8 +63,7 @@ def guard_products(model: ir.Model) -> None:
             continue
         add = Inserter(node)
         inputs = [
-            add("Cast", add("Cast", x, to=FLOAT), to=FLOAT16) if _may_follow_a_cast(x) and not _is_spare(x) else x
-            for x in node.inputs
+            add("Cast", add("Cast", x, to=FLOAT), to=FLOAT16) if _wants_spare_casts(x) else x for x in node.inputs
         ]
         if _is_guarded(node):
             for index, x in enumerate(inputs):
@@ -75,14 +74,31 @@ def guard_products(model: ir.Model) -> None:
         add.replace(add("Cast", add("Max", add("Cast", product, to=FLOAT)), to=FLOAT16))
 
 
+def _wants_spare_casts(x: ir.Value | None) -> bool:
+    """If an input of the model is widened for another op anyway, the runtime then widens it once and not twice."""
+    if x is not None and x.is_graph_input():
+        return any(user.op_type == "Cast" and user.outputs[0].dtype == FLOAT for user in x.consumers())
+    return _may_follow_a_cast(x) and not _is_spare(x)
+
+
 def _is_spare(value: ir.Value | None) -> bool:
     node = None if value is None else value.producer()
     return node is not None and node.op_type == "Cast" and widened_from(node.inputs[0], FLOAT16) is not None
 
 
 def _is_guarded(product: ir.Node) -> bool:
-    users = product.outputs[0].consumers()
-    return any(last.op_type == "Max" and len(last.inputs) == 1 for user in users for last in user.successors())
+    """A Relu does as well as a Max, if it is all that reads the result: it may come before the rounding or after."""
+    casts = list(product.outputs[0].consumers())
+    readers = [last for cast in casts for last in cast.successors()]
+    if any(last.op_type == "Max" and len(last.inputs) == 1 for last in readers):
+        return True
+    chain = [product, *casts, *readers, *(last for reader in readers for last in reader.successors())]
+    is_inside = not any(node.outputs[0].is_graph_output() for node in chain[:-1])
+    return is_inside and [node.op_type for node in chain[1:]] == ["Cast", "Relu", "Cast"] and _is_rounding(chain[-1])
+
+
+def _is_rounding(cast: ir.Node) -> bool:
+    return cast.attributes.get_int("to") == FLOAT16
 
 
 def widened_from(value: ir.Value | None, dtype: ir.DataType) -> ir.Value | None:

@@ -74,7 +74,7 @@ class Term:
         _give_types(value.producer())  # type: ignore[arg-type]
         return Term(value, self.add)
 
-    def like(self, other: Operand) -> "Term":
+    def like(self, other: "Operand | list[int]") -> "Term":
         if isinstance(other, Term):
             return other
         return self._made("Constant", value=ir.tensor(np.array(other, self.dtype.numpy())))

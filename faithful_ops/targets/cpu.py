@@ -7,6 +7,13 @@ from faithful_ops.targets.record import Fault, Target
 _FLOAT64, _BFLOAT16 = (ir.DataType.DOUBLE,), (ir.DataType.BFLOAT16,)
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _SHORT_INTEGERS = (ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16)
+# Many run the default file on the CUDA provider.
+_ON_CUDA = (
+    Fault.EIGHT_AXES_AT_MOST,
+    Fault.EMPTY_REDUCTIONS_THROW,
+    Fault.TOP_K_IS_UNSTABLE,
+    Fault.TOP_K_NEEDS_FINITE_ITEMS,
+)
 
 CPU = Target(
     name="cpu",
@@ -38,10 +45,7 @@ CPU = Target(
         Fault.TRANSPOSE_CAST_MATMUL_CRASHES,
         Fault.UNIQUE_MISREADS_NAN,
         Fault.WHERE_DROPS_ZERO_SIGN,
-        # These are the CUDA provider's, on which many run the default file.
-        Fault.EIGHT_AXES_AT_MOST,
-        Fault.EMPTY_REDUCTIONS_THROW,
-        Fault.TOP_K_IS_UNSTABLE,
-        Fault.TOP_K_NEEDS_FINITE_ITEMS,
+        *_ON_CUDA,
     },
+    borrowed_faults=_ON_CUDA,
 )

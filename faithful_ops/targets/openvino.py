@@ -22,11 +22,13 @@ OPENVINO = Target(
         Fault.BOUNDS_DROP_NAN,
         Fault.DIVIDES_BY_RECIPROCAL,
         Fault.DROPS_HALF_ROUNDINGS,
+        Fault.GATHER_ELEMENTS_NEEDS_EQUAL_SIZES,
         Fault.GATHER_NEVER_FAILS,
         Fault.INTEGERS_THROUGH_FLOAT32,
         Fault.LOSES_NAN,
         Fault.REDUCTIONS_START_FINITE,
         Fault.REGROUPS_CONSTANTS,
+        Fault.SHORT_INTEGERS_SATURATE,
     }
     - {Fault.FLOAT32_DFT_IS_INEXACT},
 )

@@ -24,6 +24,7 @@ class Fault(enum.Enum):
     FLUSHES_SUBNORMALS = "a subnormal float32 counts as zero"
     FUSES_FLOAT64_TRANSPOSE = "it fuses a float64 Transpose and MatMul into an op that it lacks in float64"
     FUSES_RECIPROCAL = "it turns `x * (1 / y)` into `x / y`"
+    GATHER_ELEMENTS_NEEDS_EQUAL_SIZES = "GatherElements does not load if its indices are shorter on another axis"
     GATHER_NEVER_FAILS = "a Gather out of range gives some value, so a check that is built on it cannot fail"
     INTEGERS_THROUGH_FLOAT32 = "integer Div and Mod go through float32, and lose low bits past 2^24"
     INTEGERS_THROUGH_FLOAT64 = "integer ReduceSum, ReduceProd, Pow and fmod go through float64, and lose low bits"
@@ -37,6 +38,7 @@ class Fault(enum.Enum):
     REGROUPS_CONSTANTS = "it merges the constants of neighbouring ops, so `(x + 1) - 1` is x"
     RESIZE_ROUNDS_BYTES = "Resize rounds a uint8 result otherwise than eager"
     SCATTER_ND_RACES = "a reducing ScatterND loses updates to one row when it runs on several threads"
+    SHORT_INTEGERS_SATURATE = "sums and products of 8-bit and 16-bit integers stop at the ends of their range"
     TOP_K_IS_UNSTABLE = "TopK puts equal items in any order"
     TOP_K_NEEDS_FINITE_ITEMS = "TopK misplaces a NaN, and prefers its own finite padding to an infinity"
     TRANSPOSE_CAST_MATMUL_CRASHES = "loading a Transpose of the batch axis, a Cast and a MatMul ends the process"
@@ -54,6 +56,8 @@ class Target:
     faults: Collection[Fault]
     missing_types: Collection[ir.DataType] = ()
     """The element types in which the runtime has no op at all."""
+    borrowed_faults: Collection[Fault] = ()
+    """Those of `faults` that only another runtime has, on which the file may be run too. They must cost little."""
     half_ops: Mapping[tuple[str, ir.DataType], int] = field(default_factory=dict)
     """The ops that it runs on a half type with one rounding or none, each with the first opset in which it does."""
     eager_on_gpu: bool = False

@@ -80,12 +80,21 @@ def _needs_finite_keys(call: Call) -> bool:
     return is_floating and not _has_nothing_to_sort(call) and target_suffers(Fault.TOP_K_NEEDS_FINITE_ITEMS)
 
 
+def _keys_are_worth_it(call: Call) -> bool:
+    """They take twice as long as picking a few items of many does. Beside a sort they cost little."""
+    if not _needs_finite_keys(call):
+        return False
+    length = shape_of(call.self)[call.dim]
+    is_most_of_a_sort = isinstance(call.k, int) and isinstance(length, int) and 8 * call.k >= length
+    return is_most_of_a_sort or Fault.TOP_K_NEEDS_FINITE_ITEMS not in context().target.borrowed_faults
+
+
 def _moves_halves(call: Call) -> bool:
     return _has_nothing_to_sort(call) or target_has("GatherElements", call.self.dtype)
 
 
 @kernel(
-    "aten::topk", family="arguments", fixes=_NOT_FINITE, bound=_BOUND, when=_needs_finite_keys, takes_half=_moves_halves
+    "aten::topk", family="arguments", fixes=_NOT_FINITE, bound=_BOUND, when=_keys_are_worth_it, takes_half=_moves_halves
 )
 def aten_topk(
     self: ir.Value, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True

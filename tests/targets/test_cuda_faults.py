@@ -1,0 +1,75 @@
+"""The CUDA provider's faults, which every target avoids. They are modelled, or read from the graph's form."""
+
+import numpy as np
+import onnx.reference
+import onnx_ir as ir
+import pytest
+import torch
+from onnx.reference.op_run import OpRun
+
+from faithful_ops.passes.axes import REDUCTIONS, has_too_many_axes
+from tests.cases import CASES
+from tests.cases.ordering import TIES
+from tests.harness import ANY, assert_matches, export, exported, nodes
+
+ROWS = {case.name: case for case in CASES}
+
+
+class TopK(OpRun):
+    """Pads with the last finite value, leaves a NaN where it lies, and puts equal items in reverse."""
+
+    op_domain = ""
+
+    def _run(self, x, k, axis=-1, largest=1, sorted=1):
+        x = np.moveaxis(x, axis, -1)
+        limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+        x = np.concatenate([x, np.full_like(x, limits.min if largest else limits.max)], -1)
+        keys = np.where(x != x, 0, -x if largest and x.dtype.kind == "f" else ~x if largest else x)
+        order = (x.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable"))[..., : k.item()]
+        return tuple(np.moveaxis(y, -1, axis) for y in (np.take_along_axis(x, order, -1), order))
+
+
+def with_faulty_top_k(model, x):
+    evaluator = onnx.reference.ReferenceEvaluator(model, new_ops=[TopK])
+    with np.errstate(all="ignore"):
+        return [torch.tensor(y.copy()) for y in evaluator.run(None, {evaluator.input_names[0]: x.numpy()})]
+
+
+def orderings(x):
+    values, inverse, counts = torch.unique(x.nan_to_num(9, torch.inf, -torch.inf), True, True, True)
+    stable = *x.sort(stable=True), *x.sort(stable=True, descending=True), x.isnan().long().argsort(stable=True)
+    return *stable, x.sort()[0].abs(), x.topk(len(TIES) - 1)[0].abs(), values.abs(), inverse, counts
+
+
+@pytest.mark.parametrize("target", ["cpu", "webgpu", "openvino"])
+def test_sorts_survive_an_unstable_top_k_that_needs_finite_items(target):
+    assert_matches(with_faulty_top_k(export(orderings, (TIES,), target=target), TIES), orderings(TIES))
+
+
+def test_the_model_of_top_k_breaks_the_stock_sort():
+    values, places = with_faulty_top_k(export(torch.sort, (TIES,), stock=True), TIES)
+    assert places.max() >= len(TIES) and not values.isposinf().any()
+
+
+def test_a_stable_sort_too_long_for_32_bits_is_refused():
+    with pytest.raises(torch.onnx.OnnxExporterError, match="stable sort for this target takes at most 46340"):
+        export(lambda x: x.sort(stable=True), (torch.ones(46341),), target="openvino")
+
+
+@pytest.mark.parametrize("name", ["axes/nine", "axes/nine-dynamic", "axes/eight-complex"])
+def test_no_node_works_on_more_than_eight_axes(name):
+    model = ir.from_proto(onnx.shape_inference.infer_shapes(exported(ROWS[name])))
+    assert not [node.op_type for node in model.graph if has_too_many_axes(node)]
+    assert all(len(node.attributes.get_ints("perm", ())) <= 8 for node in model.graph)
+
+
+def test_the_stock_export_works_on_nine_axes():
+    case = ROWS["axes/nine"]
+    model = ir.from_proto(export(case.fn, case.args, stock=True))
+    assert {"Slice", "Transpose", "Mul", "Pad"} <= {node.op_type for node in model.graph if has_too_many_axes(node)}
+
+
+def test_only_an_axis_that_may_be_empty_is_kept_and_squeezed():
+    model = export(lambda x: (x.sum(0), x.mean(), x.sum(1)), (torch.ones(3, 4),), ({0: ANY},))
+    reductions = [node for node in nodes(model.graph) if node.op_type in REDUCTIONS]
+    assert [onnx.helper.get_node_attr_value(node, "keepdims") for node in reductions] == [1, 1, 0]

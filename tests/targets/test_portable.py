@@ -1,0 +1,97 @@
+"""`target="webgpu"` and `target="openvino"`: no float64 of ours, and formulas for what they lack or get wrong."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import randn, tensor
+
+import faithful_ops
+from faithful_ops.diagnose.runtime import CPU, Runner
+from tests.cases.arithmetic import HALVES, every_value
+from tests.harness import ANY, Call, assert_matches, export, op_types
+from tests.placement import data_nodes
+from tests.targets.table import assert_close_to_eager, float64_in, need
+
+SPECIAL = tensor([0, 0.5, -0.5, 1.5, 2.5, -7.3, 2.0**23 + 1, 3e38, math.inf, -math.inf, math.nan])
+
+
+@pytest.fixture(params=["webgpu", "openvino"])
+def target(request):
+    return request.param
+
+
+def wants_float64(x):
+    half = x.half()
+    return torch.add(half, half * half, alpha=0.3), x.log10(), x.erfc(), x * (1 / x.shape[0]), x.cumsum(0)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_no_float64_of_our_own(target, optimize):
+    x = torch.rand(50) + 0.1
+    assert float64_in(export(wants_float64, (x,), ({0: ANY},), optimize=optimize))
+    model = export(wants_float64, (x,), ({0: ANY},), optimize=optimize, target=target)
+    assert not float64_in(model)
+    assert_matches(Runner(model)([x]), wants_float64(x), 1e-4)
+
+
+def test_the_models_own_float64_stays_with_a_warning(target):
+    def fn(x):
+        return ((x.double() + 1e9) - 1e9).float()
+
+    with pytest.warns(UserWarning, match=f'float64 tensors, which target="{target}" lacks'):
+        model = export(fn, (x := torch.arange(4.0),), target=target)
+    assert_matches(Runner(model)([x]), x)
+
+
+def test_optimising_later_gives_no_more_nodes(target):
+    def fn(x):
+        return x.clamp(0, 1).exp().bfloat16().float()
+
+    with faithful_ops.register(target=target):
+        program = torch.onnx.export(Call(fn), (SPECIAL,), dynamo=True, verbose=False, optimize=False)
+    before = sum(node.op_type != "Constant" for node in program.model.graph)
+    program.optimize()
+    assert len(program.model.graph) <= before
+    assert_matches(Runner(program.model_proto)([SPECIAL]), fn(SPECIAL), 1e-6)
+
+
+def simple_ops(x):
+    finite, whole = x.nan_to_num(0, 9, -9).clamp(-1e9, 1e9), (x > 0).int() * 5 - 2
+    tests = x.isnan(), x.isinf(), x.isposinf(), (x > 1) | (x < 0), (x >= 1) ^ (x < 2), torch.cat([x > 0, x < 0])[3:]
+    extremes = x.clamp(-1, 2), torch.maximum(x, x.flip(0)), (x[:, None] - math.inf).amax(1), x.bool()
+    numbers = x.round(), x.sign(), finite % 0.3, finite // 0.3, finite.fmod(-7), F.log_softmax(finite.clamp(-9, 9), 0)
+    return *tests, *extremes, *numbers, whole.abs(), -whole[::2], finite + 1e-46
+
+
+def test_simple_ops_hold_and_stay_on_the_device(target):
+    need(target)
+    model = export(simple_ops, (SPECIAL,), target=target)
+    run = Runner(model, target, config={"session.record_ep_graph_assignment_info": "1"})
+    assert_close_to_eager(run([SPECIAL]), simple_ops(SPECIAL), 0)
+    if target == "webgpu":
+        data = {node.name for node in data_nodes(model.graph, {model.graph.input[0].name})}
+        parts = (part for part in run.session.get_provider_graph_assignment_info() if part.ep_name == CPU)
+        assert not [node.op_type for part in parts for node in part.get_nodes() if node.name in data]
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_rounding_by_arithmetic_is_a_cast(dtype):
+    values = every_value(dtype).double()
+    ties = ((values[1:] + values[:-1]) / 2).float()
+    x = torch.cat([values.float(), ties, ties.nextafter(2 * ties), ties.nextafter(0 * ties), tensor([65520, 3.4e38])])
+    model = export(lambda x: x.to(dtype).float(), (x,), target="openvino")
+    assert "Cast" not in op_types(model)
+    assert_close_to_eager(Runner(model)([x]), x.to(dtype).float(), 0)
+    assert torch.equal(Runner(model)([x])[0].nan_to_num(), x.to(dtype).float().nan_to_num())
+
+
+def test_integer_division_keeps_its_low_bits():
+    def divisions(a, b):
+        return a // b, a % b, a.fmod(b)
+
+    need("openvino")
+    a = torch.randint(-(2**31) + 512, 2**31 - 512, (4096,), dtype=torch.int32)
+    b = (randn(4096) * 10 ** torch.linspace(0, 8, 4096)).int() | 1
+    assert_matches(Runner(export(divisions, (a, b), target="openvino"), "openvino")([a, b]), divisions(a, b))
