@@ -12,6 +12,7 @@ from faithful_ops.context import Context, using
 from faithful_ops.passes.attention import mask_with_infinity
 from faithful_ops.passes.axes import keep_reduced_axes, merge_axes
 from faithful_ops.passes.constants import share_constants, share_folded_constants
+from faithful_ops.passes.flat_layers import keep_layers_flat
 from faithful_ops.passes.float64 import demote_float64
 from faithful_ops.passes.fused_norms import shield_false_norms
 from faithful_ops.passes.fusions import (
@@ -107,6 +108,8 @@ PASSES = (
          "Zeros around a pool's input would become padding that the pool ignores."),
     Pass(relu_as_max, Stage.FINAL, _FAULTS,
          "A float64 or integer relu before a clamp would not load."),
+    Pass(keep_layers_flat, Stage.FINAL, ("rounding",),
+         "There, a linear layer would have one node more than the stock exporter gives it."),
     Pass(merge_axes, Stage.FINAL, _FAULTS,
          "A node on more than 8 axes would fail, or give memory that was never written.", Fault.EIGHT_AXES_AT_MOST),
     Pass(respell, Stage.FINAL, _FAULTS,

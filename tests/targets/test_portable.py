@@ -24,7 +24,7 @@ def target(request):
 
 def wants_float64(x):
     half = x.half()
-    return torch.add(half, half * half, alpha=0.3), x.log10(), x.erfc(), x * (1 / x.shape[0]), x.cumsum(0)
+    return half.lerp(half * half, 0.3), x.log10(), x.erfc(), x * (1 / x.shape[0]), x.cumsum(0)
 
 
 @pytest.mark.parametrize("optimize", [True, False])

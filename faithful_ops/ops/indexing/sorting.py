@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.catalogue import Call, kernel
-from faithful_ops.context import RefusedError, target_has, target_suffers
+from faithful_ops.context import RefusedError, context, target_has, target_suffers
 from faithful_ops.ops.building.graph import (
     FLOAT,
     INT32,
