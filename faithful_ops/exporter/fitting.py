@@ -38,7 +38,7 @@ class Traced:
         # A target that is named after a type of device is the one made for it.
         for suited in (TARGETS[device] for device in self.devices if device in TARGETS):
             unsplit = (node.metadata_props.get(PRODUCT_MARK) == UNSPLIT for node in all_nodes(model))
-            if Fault.PRODUCTS_IN_TF32 in suited.faults and any(unsplit):
+            if suited is not target and Fault.PRODUCTS_IN_TF32 in suited.faults and any(unsplit):
                 warn_of_tf32_once(suited.name)
 
 

@@ -24,7 +24,10 @@ def _width(value: ir.Value | None) -> int | None:
 def _rows_behind(value: ir.Value | None) -> ir.Value | None:
     """The result of a Gemm that `value` is a view of, with the same last axis."""
     rows = _before(value, "Reshape")
-    return rows if _before(rows, "Gemm") is not None and _width(rows) and _width(rows) == _width(value) else None
+    gemm = None if rows is None else rows.producer()
+    if gemm is None or gemm.op_type != "Gemm" or (weight := gemm.inputs[1]) is None or not weight.shape:
+        return None
+    return rows if weight.shape[1 - gemm.attributes.get_int("transB", 0)] == _width(value) else None
 
 
 def _skip_inner_reshape(node: ir.Node) -> None:
@@ -34,16 +37,33 @@ def _skip_inner_reshape(node: ir.Node) -> None:
         node.replace_input_with(0, rows)
 
 
-@at_each("Flatten", "Reshape")
+def _read_shape_from_inputs(node: ir.Node, x: ir.Value) -> None:
+    """A layer asks for the shape of its input, which would keep that view alive. The model's inputs tell it too."""
+    if x.shape is None or node.graph is None or _before(x, "Reshape", *_ACTIVATIONS) is None:
+        return
+    sizes = list(x.shape)[node.attributes.get_int("start") : node.attributes.get_int("end")]
+    places = {str(size): (given, axis) for given in node.graph.inputs for axis, size in enumerate(given.shape or ())}
+    if sizes and all(isinstance(size, int) or (size.value and str(size) in places) for size in sizes):
+        add = Inserter(node)
+
+        def read(given: ir.Value, axis: int) -> ir.Value:
+            return add("Shape", given, start=axis, end=axis + 1)
+
+        add.replace(add("Concat", *([n] if isinstance(n, int) else read(*places[str(n)]) for n in sizes), axis=0))
+
+
+@at_each("Flatten", "Reshape", "Shape")
 def keep_layers_flat(node: ir.Node) -> None:
     x, add = node.inputs[0], Inserter(node)
     if x is None or x.dtype not in HALF_TYPES or not context().target.half_ops:
         return
-    if node.op_type == "Reshape":
+    if node.op_type == "Shape":
+        _read_shape_from_inputs(node, x)
+    elif node.op_type == "Reshape":
         _skip_inner_reshape(node)
     elif node.attributes.get_int("axis") != -1 or not (width := _width(x)):
         return
-    elif (rows := _rows_behind(_before(x, *_ACTIVATIONS))) and (activation := x.producer()) and len(x.uses()) == 1:
+    elif (rows := _rows_behind(_before(x, *_ACTIVATIONS))) and (activation := x.producer()):
         add.replace(add(activation.op_type, rows, **activation.attributes))
     elif source := _before(x, "Reshape"):
         add.replace(add("Reshape", source, [-1, width]))

@@ -13,11 +13,14 @@ import onnx_ir as ir
 
 from faithful_ops.exporter import hooks
 from faithful_ops.passes.table import Stage, run_passes
-from faithful_ops.targets import TARGETS
+from faithful_ops.targets import TARGETS, Target
 
 
 class _Questioned:
     """Stands for a target, and notes each question as a function of a target."""
+
+    # With these, `dataclasses.replace` makes a real target of it, having asked for every field.
+    __dataclass_fields__, __class__ = Target.__dataclass_fields__, Target
 
     def __init__(self, target):
         self.target, self.questions = target, []

@@ -10,7 +10,8 @@ from onnx.reference.op_run import OpRun
 from faithful_ops.passes.axes import REDUCTIONS, has_too_many_axes
 from tests.cases import CASES
 from tests.cases.ordering import TIES
-from tests.harness import ANY, assert_matches, export, exported, nodes
+from tests.harness import ANY, assert_matches, export, exported
+from tests.placement import data_nodes
 
 ROWS = {case.name: case for case in CASES}
 
@@ -71,5 +72,5 @@ def test_the_stock_export_works_on_nine_axes():
 
 def test_only_an_axis_that_may_be_empty_is_kept_and_squeezed():
     model = export(lambda x: (x.sum(0), x.mean(), x.sum(1)), (torch.ones(3, 4),), ({0: ANY},))
-    reductions = [node for node in nodes(model.graph) if node.op_type in REDUCTIONS]
+    reductions = [node for node in data_nodes(model.graph, {model.graph.input[0].name}) if node.op_type in REDUCTIONS]
     assert [onnx.helper.get_node_attr_value(node, "keepdims") for node in reductions] == [1, 1, 0]
