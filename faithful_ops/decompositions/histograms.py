@@ -16,7 +16,7 @@ def _even_edges(column: Tensor, bins: int, ends: Sequence[float] | None) -> Tens
         low, high = (column.new_full((), end) for end in ends)
     else:
         beyond = column.new_full((1,), torch.inf)
-        low, high = torch.cat([column, beyond]).amin(), torch.cat([column, -beyond]).amax()
+        low, high = torch.cat([column, beyond]).amin(0), torch.cat([column, -beyond]).amax(0)
         low, high = torch.where(low > high, 0.0, low), torch.where(low > high, 1.0, high)  # It has no items.
     margin = (low == high).to(low.dtype) / 2
     low, high = low - margin, high + margin

@@ -182,4 +182,4 @@ def pdist(self: Tensor, p: float = 2.0) -> Tensor:
     ends = (self.shape[0] - 1 - rows).cumsum(0)
     skipped = rows.new_zeros(count + 1).scatter_add(0, ends, rows + 2).cumsum(0)[:count]
     places = torch.arange(count, device=self.device) + skipped + 1
-    return aten._cdist_forward(self, self, p, _BY_DIFFERENCES).flatten().gather(0, places)
+    return torch.ops.faithful_ops.distances(self, self, p, _BY_DIFFERENCES).flatten().gather(0, places)

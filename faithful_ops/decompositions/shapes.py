@@ -1,6 +1,5 @@
 """Calls whose shapes the stock translation does not expect: no items, no axes, or padding that wraps around."""
 
-import string
 from typing import Any
 
 import torch
@@ -58,27 +57,3 @@ def circular_pad(self: Tensor, pad: list[int], mode: str = "constant", value: fl
         ends = self.narrow(-back, self.shape[-back] - before, before), self.narrow(-back, 0, after)
         self = torch.cat([ends[0], self, ends[1]], -back)
     return self
-
-
-def _ellipsis_ranks(equation: str, tensors: list[Tensor]) -> list[int]:
-    terms = equation.replace(" ", "").partition("->")[0].split(",")
-    return [x.ndim - (len(term) - 3) for term, x in zip(terms, tensors, strict=True) if "..." in term]
-
-
-@missing(
-    "einsum",
-    bound="that of the sums",
-    fixes="ellipses that stand for different numbers of axes do not load",
-    when=lambda call: len(set(_ellipsis_ranks(call.equation, call.tensors))) > 1,
-    takes_half=True,
-)
-def einsum_with_uneven_ellipses(equation: str, tensors: list[Tensor], *, path: list[int] | None = None) -> Tensor:
-    """The axes that an ellipsis stands for get letters of their own, counted from the last."""
-    ranks = _ellipsis_ranks(equation, tensors)
-    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)[: max(ranks)]
-    inputs, arrow, output = equation.replace(" ", "").partition("->")
-    if not arrow:
-        output = "..." + "".join(sorted(letter for letter in inputs if letter.isalpha() and inputs.count(letter) == 1))
-    for rank in ranks:
-        inputs = inputs.replace("...", spare[len(spare) - rank :], 1)
-    return aten.einsum(f"{inputs}->{output.replace('...', spare)}", tensors)

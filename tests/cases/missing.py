@@ -56,7 +56,7 @@ def write_through_views(x):
     x = x.clone()
     x.diagonal(1).add_(1)
     x.t().diagonal(2).mul_(3)
-    return x
+    return x.fill_diagonal_(7)
 
 
 def segments(x, lengths):
@@ -190,8 +190,12 @@ CASES = [
     exact("missing/squeeze-nothing", "view_of", lambda x: x.squeeze(()), randn(1, 2)),
     on_rows("circular-pad", "circular_pad", wrapped_and_not, (2, 4, 5), (2, 6, 9)),
     accurate(
-        "missing/einsum", "einsum_with_uneven_ellipses", lambda a, b: torch.einsum("...ik,...k", a, b),
+        "missing/einsum", "einsum", lambda a, b: torch.einsum("...ik,...k", a, b),
         randn(2, 3, 4, 5), randn(3, 5),
+    ),
+    exact(
+        "missing/einsum-int64", "einsum", lambda a: (torch.einsum("ij->i", a), torch.einsum("ii", a)),
+        whole(3, 3) + 2**60,
     ),
     exact(
         "missing/selections", None, lambda x, i: (x.narrow(0, i, 2), x[0].topk(1), torch.combinations(x, 3)),
@@ -201,7 +205,8 @@ CASES = [
         accurate, "cdist", "aten__cdist_forward", distances,
         *((randn(2, n, d), randn(1, m, d)) for n, m, d in ((5, 7, 3), (90, 80, 50), (1, 2, 1))),
     ),
-    resized(accurate, "pdist", "pdist", lambda x: F.pdist(x, 1.5), (randn(5, 3),), (randn(30, 4),), (randn(1, 2),)),
+    accurate("missing/pdist-static", "pdist", F.pdist, randn(5, 3)),
+    resized(accurate, "pdist", None, lambda x: F.pdist(x, 1.5), (randn(5, 3),), (randn(30, 4),), (randn(1, 2),)),
     resized(
         accurate, "covariance", None, lambda x, w: (x.cov(), x.corrcoef(), x.cov(aweights=w, correction=0), x[0].cov()),
         *((randn(rows, n), torch.rand(n)) for rows, n in ((3, 20), (5, 7))),
@@ -230,10 +235,6 @@ CASES = [
         lambda x: torch.native_group_norm(x, None, None, 2, 6, 5, 3, 1e-5), (randn(2, 6, 5).double(),), 1e-14,
     ),
     resized(exact, "max-pool", "aten_max_pool", max_pools, *((without_minus_inf(2, 2, n, 8),) for n in (8, 12))),
-    exact(
-        "missing/max-pool-indices", "aten_max_pool", lambda x: F.max_pool2d(x, 3, 2, 1, return_indices=True),
-        without_minus_inf(2, 2, 7, 8),
-    ),
     exact(
         "missing/fractional-max-pool", "fractional_max_pool",
         lambda x, r: F.fractional_max_pool2d(x, (2, 3), (4, 5), return_indices=True, _random_samples=r),

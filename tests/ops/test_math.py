@@ -6,7 +6,8 @@ import torch.nn.functional as F
 
 from faithful_ops.context import RefusedError
 from tests.cases import attention
-from tests.harness import ANY, accurate, check, differing, export, metadata, op_types, runners
+from tests.cases.missing import without_minus_inf
+from tests.harness import ANY, accurate, check, differing, exact, export, metadata, op_types, runners
 from tools.ulp.functions import EXACT, FUNCTIONS, MENDED
 from tools.ulp.measure import measure
 
@@ -54,6 +55,10 @@ def test_ordinary_calls_keep_their_stock_translation():
     model = export(ordinary, args, ({0: ANY, 2: ANY, 3: ANY}, None, {0: ANY}), only=["math", "arguments"])
     assert metadata(model)["faithful_ops.overridden"] == ""
     assert {"AveragePool", "BatchNormalization", "Resize", "Sigmoid", "LayerNormalization"} <= op_types(model)
+
+
+def test_max_pool_gives_the_index_of_the_last_nan():
+    check(exact("", None, lambda x: F.max_pool2d(x, 3, 2, 1, return_indices=True), without_minus_inf(2, 2, 7, 8)))
 
 
 def test_what_onnx_cannot_say_is_refused():

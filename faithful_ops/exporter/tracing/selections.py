@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from faithful_ops.catalogue import Call
-from faithful_ops.decompositions import histograms
+from faithful_ops.decompositions import histograms, layers
 from faithful_ops.exporter.tracing.forms import traced_as
 from faithful_ops.symbolic import is_dynamic
 
@@ -36,6 +36,21 @@ _COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist
 def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _COMPUTE_MODES[0]) -> Tensor:
     """torch would choose its formula once, by the example's sizes."""
     return torch.ops.faithful_ops.distances(x1, x2, float(p), _COMPUTE_MODES.index(compute_mode))
+
+
+@traced_as(torch.pdist, family="missing", when=lambda call: call.input.ndim == 2 and is_dynamic(call.input))
+def _pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    return layers.pdist(input, float(p))
+
+
+@traced_as(
+    Tensor.fill_diagonal_,
+    family="missing",
+    when=lambda call: call.self.ndim == 2 and is_dynamic(call.self) and not call.wrap,
+)
+def _fill_diagonal(self: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
+    self.diagonal().fill_(fill_value)
+    return self
 
 
 def _has_dynamic_items(call: Call) -> bool:

@@ -1,0 +1,60 @@
+"""The equations that an Einsum node does not take, or does not add up exactly."""
+
+import string
+
+import torch
+from torch import Tensor
+
+from faithful_ops.catalogue import Call
+from faithful_ops.context import target_suffers
+from faithful_ops.decompositions.pieces import missing
+from faithful_ops.targets import Fault
+
+
+def _ellipsis_ranks(equation: str, tensors: list[Tensor]) -> list[int]:
+    terms = equation.replace(" ", "").partition("->")[0].split(",")
+    return [x.ndim - (len(term) - 3) for term, x in zip(terms, tensors, strict=True) if "..." in term]
+
+
+def _spelt_out(equation: str, tensors: list[Tensor]) -> tuple[list[str], str]:
+    """Each operand's letters and the result's. The axes of an ellipsis get letters too, counted from the last."""
+    ranks = _ellipsis_ranks(equation, tensors)
+    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)[: max(ranks, default=0)]
+    inputs, arrow, output = equation.replace(" ", "").partition("->")
+    if not arrow:
+        output = "..." + "".join(sorted(letter for letter in inputs if letter.isalpha() and inputs.count(letter) == 1))
+    for rank in ranks:
+        inputs = inputs.replace("...", spare[len(spare) - rank :], 1)
+    return inputs.split(","), output.replace("...", spare)
+
+
+def _lone_letters(terms: list[str], output: str) -> set[str]:
+    """Those that one operand alone has, and that the result lacks."""
+    return {letter for letter in "".join(terms) if sum(letter in term for term in terms) == 1} - set(output)
+
+
+def _adds_up_inexactly(tensors: list[Tensor]) -> bool:
+    return tensors[0].dtype == torch.int64 and target_suffers(Fault.INTEGERS_THROUGH_FLOAT64)
+
+
+def _is_beyond_einsum(call: Call) -> bool:
+    if len(set(_ellipsis_ranks(call.equation, call.tensors))) > 1:
+        return True
+    return _adds_up_inexactly(call.tensors) and bool(_lone_letters(*_spelt_out(call.equation, call.tensors)))
+
+
+@missing(
+    "einsum",
+    bound="that of the sums",
+    fixes="ellipses for different numbers of axes do not load, and an int64 sum over one operand loses low bits",
+    when=_is_beyond_einsum,
+    takes_half=True,
+)
+def einsum(equation: str, tensors: list[Tensor], *, path: list[int] | None = None) -> Tensor:
+    (terms, output), operands = _spelt_out(equation, tensors), list(tensors)
+    lone = _lone_letters(terms, output) if _adds_up_inexactly(tensors) else set()
+    for i, term in enumerate(terms):
+        if summed := "".join(sorted(lone & set(term))):
+            terms[i] = "".join(sorted(set(term) - lone))
+            operands[i] = torch.ops.aten.einsum(f"{term}->{summed}{terms[i]}", [operands[i]]).sum([*range(len(summed))])
+    return torch.ops.aten.einsum(f"{','.join(terms)}->{output}", operands)
