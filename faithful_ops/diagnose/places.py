@@ -130,6 +130,12 @@ def summary(error: BaseException) -> str:
     """One line of an exception's message."""
     lines = [line.strip() for line in re.sub(r"\x1b\[[\d;]*m", "", str(error)).splitlines() if line.strip()]
     first = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : | For more information.*", "", lines[0]) if lines else ""
+    if guard := re.search(r"Name:'(This file needs .*?)' Status", first):
+        return guard[1]
+    # ONNX Runtime puts a source path and a C++ signature before the reason.
+    first = re.sub(
+        r"Non-zero status code returned while running |\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", first
+    )
     details = [line[2:] for line in lines[1:2] if line.startswith("- ")]
     message = " ".join([first, *details])
     return f"{type(error).__name__}: {message if len(message) <= 400 else message[:400] + '...'}".removesuffix(": ")

@@ -11,7 +11,7 @@ import torch
 
 from faithful_ops import private
 from faithful_ops.catalogue import OWN_OPS, catalogue, overload_of
-from faithful_ops.exporter import interrupts
+from faithful_ops.exporter import isolation
 from faithful_ops.exporter.options import Options
 from faithful_ops.exporter.patching import Patch, patched
 
@@ -59,7 +59,7 @@ def _install(patches: Sequence[Patch]) -> None:
         private.require_all()
         _define_own_ops()
         with contextlib.ExitStack() as stack:
-            stack.enter_context(patched([*patches, *interrupts.PATCHES]))
+            stack.enter_context(patched([*patches, *isolation.PATCHES]))
             _installed = stack.pop_all()
 
 
@@ -84,7 +84,7 @@ def set_registered(options: Options | None, patches: Sequence[Patch]) -> Options
 @contextlib.contextmanager
 def for_this_call(options: Options, patches: Sequence[Patch]) -> Iterator[None]:
     global _calls
-    with interrupts.interruptible(), _export_lock:
+    with isolation.interruptible(), _export_lock:
         with _lock:
             _install(patches)
             _calls += 1

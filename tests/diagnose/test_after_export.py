@@ -13,8 +13,8 @@ from onnxruntime.transformers.onnx_model import OnnxModel
 from torch import nn
 
 import faithful_ops
+from faithful_ops import sensitive_nodes
 from faithful_ops.cli.main import main
-from faithful_ops.diagnose.sensitive import sensitive_nodes
 from tests.diagnose import models
 from tests.diagnose.models import Apply
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import faithful_ops
-from faithful_ops.exporter.interrupts import interruptible
+from faithful_ops.exporter.isolation import interruptible
 from tests.diagnose import models
 
 SHAPES = ({0: torch.export.Dim.AUTO},)
@@ -126,6 +126,24 @@ def test_ctrl_c_waits_for_a_block_to_be_left_and_is_never_swallowed():
     assert done == ["restored"]
     with pytest.raises(KeyboardInterrupt), interruptible(), contextlib.suppress(BaseException):
         ctrl_c()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_an_export_leaves_no_traced_tensor_in_the_model(fails):
+    class Caching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.ramp, self.by_size = None, {}
+
+        def forward(self, x):
+            self.ramp = torch.arange(8.0) if self.ramp is None else self.ramp
+            x = x * self.ramp + self.by_size.setdefault(8, torch.ones(8))
+            return -x if fails and x.sum() > 0 else x
+
+    model = Caching().eval()
+    with pytest.raises(torch.onnx.OnnxExporterError, match="data-dependent") if fails else contextlib.nullcontext():
+        export(model)
+    assert (model.ramp, model.by_size) == (None, {})
 
 
 def test_a_cache_in_the_model_does_not_get_the_traces_tensors():

@@ -7,7 +7,8 @@ from tools.judge.trials import Subject
 
 
 @pytest.mark.parametrize(
-    ("name", "fault"), list(zip(("u_net", "detector", "density", "perceptron", "graph_network"), FAULTS, strict=True))
+    ("name", "fault"),
+    list(zip(("u_net", "detector", "density", "perceptron", "graph_network", "decoder"), FAULTS, strict=True)),
 )
 def test_planted_faults_are_caught_and_located_and_the_untouched_file_holds(name, fault):
     subject = Subject(name)

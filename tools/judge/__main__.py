@@ -24,6 +24,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.judge", description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"some of: {', '.join(MODELS)}")
     parser.add_argument("--each", type=int, default=3, help="how many faults of each kind to plant in each model")
+    parser.add_argument("--fault", action="append", choices=FAULTS, help="only this kind; may be repeated")
     given = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
@@ -33,7 +34,7 @@ def main() -> int:
     for name in given.models or MODELS:
         subject = Subject(name)
         reports += subject.untouched()
-        trials += subject.trials(list(FAULTS), given.each)
+        trials += subject.trials(given.fault or list(FAULTS), given.each)
     alarms = [report for report in reports if not report.ok]
     for each in (*alarms, *(trial for trial in trials if not trial.located)):
         print(each, file=sys.stderr)

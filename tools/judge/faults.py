@@ -75,11 +75,23 @@ def zeros(model: onnx.ModelProto, node: onnx.NodeProto) -> bool:
     return True
 
 
+def scaled(model: onnx.ModelProto, node: onnx.NodeProto, factor: float = 1.001) -> bool:
+    position, name = list(model.graph.node).index(node), node.output[0]
+    node.output[0] = "planted"
+    model.graph.initializer.append(numpy_helper.from_array(np.array(factor, np.float32), "factor"))
+    model.graph.node.insert(position + 1, helper.make_node("Mul", ["planted", "factor"], [name]))
+    return True
+
+
+FAINT = "result scaled faintly"
+"""This one is tuned to move an output by 12 times the noise, which is just over the limit."""
+
 FAULTS: dict[str, Callable[[onnx.ModelProto, onnx.NodeProto], bool]] = {
     "dropped op": dropped,
     "swapped op": swapped,
     "constant off by 0.1%": constant,
     "wrong axis": axis,
     "zeros": zeros,
+    FAINT: scaled,
 }
 """Each changes the file in place, and says whether it applies to this node."""

@@ -11,7 +11,7 @@ import torch
 import faithful_ops
 from faithful_ops.diagnose import VerifyReport, places
 from faithful_ops.diagnose.runtime import Runner
-from tools.judge.faults import FAULTS
+from tools.judge.faults import FAINT, FAULTS, scaled
 from tools.judge.models import MODELS
 
 
@@ -83,6 +83,11 @@ class Subject:
                     or not (moved := self._moved(file))
                 ):
                     continue
+                if fault == FAINT:
+                    file = copy.deepcopy(self.file)
+                    scaled(file, file.graph.node[index], 1 + 1e-3 * 12 / moved)
+                    if not 8 < (moved := self._moved(file) or 0) < 20:
+                        continue
                 found += 1
                 report = faithful_ops.verify(self.model, self.args, program=file)
                 _, place = places.of_onnx_node({entry.key: entry.value for entry in node.metadata_props})

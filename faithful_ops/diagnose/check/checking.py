@@ -20,7 +20,7 @@ from faithful_ops.diagnose.report.records import Finding, Kind, Place
 from faithful_ops.diagnose.report.reports import CheckReport
 from faithful_ops.exporter import inspection
 from faithful_ops.exporter.inspection import Observation
-from faithful_ops.exporter.interrupts import interruptible
+from faithful_ops.exporter.isolation import interruptible
 from faithful_ops.exporter.nodes import tensors_in
 from faithful_ops.exporter.options import Families, Options
 from faithful_ops.ops.building.products import PRODUCT_MARK, UNSPLIT

@@ -1,5 +1,6 @@
 """How far one tensor is from another, and whether that is more than PyTorch's own rounding noise."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 
@@ -94,6 +95,11 @@ class Noise:
         self._largest = torch.zeros(_BINADES + _REACH, dtype=torch.float64)
         self._counts = torch.zeros(_BINADES, dtype=torch.int64)
         self.add(eager, exact)
+
+    def copy(self) -> "Noise":
+        other = copy.copy(self)
+        other._largest, other._counts = self._largest.clone(), self._counts.clone()
+        return other
 
     def add(self, eager: torch.Tensor, exact: torch.Tensor) -> None:
         """Take in one more sample of the noise."""

@@ -64,6 +64,7 @@ class Oracle:
         """The matrices whose eigenvectors or singular vectors the model takes."""
         self.notes += [determined.NOTE] * bool(self.matrices)
         self.is_random, self._has_float64, self._samples = drew, bool(exact), 1
+        self._first: dict[str, Noise] = {}
         self._noise = {
             name: self._first_sample(value, exact.get(name))
             for name, value in self.results.items()
@@ -78,6 +79,7 @@ class Oracle:
 
     def _resample(self) -> None:
         """One sample of a few values can be tiny by luck, so a failure is confirmed against more."""
+        self._first = self._first or {name: noise.copy() for name, noise in self._noise.items()}
         self._samples = seed = self._samples + 1
         # Without a wider run to compare with, the noise is what one more rounding of each input does.
         widest = [name for name, x in self._noise.items() if not self._has_float64 or x.eager.dtype == torch.float64]
@@ -119,9 +121,12 @@ class Oracle:
             self._resample()  # the first sample says nothing of a type that has no wider one
         errors, excess = measure.errors(got, want), noise.excess(got)
         could_be_noise = not (errors.nan_mismatches or errors.inf_mismatches or self.tolerance or self.is_random)
+        first = self._first[name].excess(got) if name in self._first else excess
         while could_be_noise and excess > ALLOWED and self._samples < _samples_needed(excess, got.numel()):
             self._resample()
             excess = noise.excess(got)
+        # If more samples hardly raise the noise, the first was no luck, and it stands.
+        excess = first if ALLOWED < first <= 2 * excess else excess
         problem = self._problem(noise, got, errors, excess)
         own = measure.errors(want, noise.exact).max_abs
         if problem is None and self.tolerance is None and noise.hides_anything(excess):

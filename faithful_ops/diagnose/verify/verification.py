@@ -21,7 +21,7 @@ from faithful_ops.diagnose.verify.oracle import Oracle, Tolerance
 from faithful_ops.diagnose.verify.running import File, Judged
 from faithful_ops.diagnose.verify.sizes import OtherSizes
 from faithful_ops.exporter.inspection import Observation, observe
-from faithful_ops.exporter.interrupts import interruptible
+from faithful_ops.exporter.isolation import interruptible
 from faithful_ops.exporter.options import Families, Options
 
 _STOCK = Options((), "opmath")

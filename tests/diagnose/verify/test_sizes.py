@@ -63,6 +63,14 @@ def test_a_stored_file_is_tried_too_unless_that_is_turned_off(tmp_path):
     assert (report.ok, len(report.runs)) == (True, 2)
 
 
+def test_a_guard_stops_the_run_and_says_why():
+    report = faithful_ops.verify(Branch().eval(), torch.randn(6), dynamic_shapes=({0: AUTO},))
+    assert report.ok
+    assert {(run.input, run.error.partition(" (")[0]) for run in report.stopped} == {
+        ("x of [50]", "This file needs x.shape[0] < 50")
+    }
+
+
 def test_a_declared_range_is_kept_to_whether_given_or_recorded():
     model, x, shapes = Branch().eval(), torch.randn(40), ({0: Dim("n", min=30, max=49)},)
     program = faithful_ops.export(model, (x,), dynamic_shapes=shapes, only=[], verbose=False)

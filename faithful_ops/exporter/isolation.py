@@ -1,4 +1,4 @@
-"""Ctrl-C that leaves torch as it was.
+"""Leaving torch and the model as they were, however an export ends.
 
 An export changes much of torch's global state, and puts it back at the end of `with` blocks. An interrupt that lands
 while such a block is being entered or left, or in the middle of an import, would leave half of a change behind.
@@ -10,6 +10,7 @@ import signal
 import threading
 import time
 import traceback
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -93,4 +94,21 @@ def _override_composites(
         yield
 
 
-PATCHES = (Patch("export_compat", _export), Patch("override_composites", _override_composites))
+def _capture(original: Callable[..., Any], strategy: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+    """A model that fills a cache on its first call would be left with the trace's tensors, which have no values."""
+    attributes = [vars(module) for module in model.modules()] if isinstance(model, torch.nn.Module) else []
+    inner = (value for held in attributes for value in held.values() if type(value) in (dict, OrderedDict, list))
+    saved = [(container, container.copy()) for container in (*attributes, *inner)]
+    try:
+        return original(strategy, model, *args, **kwargs)
+    finally:
+        for container, before in saved:
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(before)
+
+
+PATCHES = (
+    Patch("export_compat", _export),
+    Patch("run_capture_strategy", _capture, ("model",)),
+    Patch("override_composites", _override_composites),
+)
