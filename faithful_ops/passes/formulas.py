@@ -157,9 +157,15 @@ def reaching_infinity(x: Term, *axes: Term, **attributes: Any) -> Term:
     return as_it_stands(x, *axes, **attributes).unless(only_infinite, edge * math.inf)
 
 
+def wrapped(x: Term, to: int, **_: Any) -> Term:
+    """An integer's low bits, as a shorter integer."""
+    short = ir.DataType(to)
+    lowest, mask = int(short.min), 2**short.bitwidth - 1
+    return ((x.apply("BitwiseAnd", mask) - lowest).apply("BitwiseAnd", mask) + lowest).to(short)
+
+
 def wrapping_around(a: Term, b: Term) -> Term:
-    lowest, mask = int(a.dtype.min), 2**a.dtype.bitwidth - 1
-    return ((as_it_stands(a.to(INT32), b.to(INT32)) - lowest).apply("BitwiseAnd", mask) + lowest).to(a.dtype)
+    return as_it_stands(a.to(INT32), b.to(INT32)).to(a.dtype)
 
 
 def shifted_byte(x: Term, count: Term, direction: str) -> Term | None:

@@ -13,7 +13,7 @@ from faithful_ops.targets import Fault
 
 _FLOAT, _BOOL = (ir.DataType.FLOAT,), (ir.DataType.BOOL,)
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
-_BYTES = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16)
+_SHORT = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16)
 _SUMS = ("Add", "Sub")
 _LINEAR = (*_SUMS, "Div", "Mul")
 _DONE = "faithful_ops.respelled"
@@ -65,6 +65,10 @@ def _follows_another_constant(node: ir.Node) -> bool:
     return any(op in _SUMS or node.op_type in ("Div", "Mul") for op in before)
 
 
+def _gives_short_integers(node: ir.Node) -> bool:
+    return node.outputs[0].dtype in _SHORT
+
+
 def _gives_booleans(node: ir.Node) -> bool:
     return node.outputs[0].dtype == ir.DataType.BOOL
 
@@ -79,7 +83,8 @@ _RULES = (
     _Rule(("Clip", "Max"), _FLOAT, formulas.with_normal_floor, Fault.FLUSHES_SUBNORMALS),
     _Rule(("Clip", "Max"), _FLOAT, formulas.with_normal_floor, Fault.DIVIDES_BY_RECIPROCAL),
     _Rule(("BitShift",), (ir.DataType.UINT8,), formulas.shifted_byte, Fault.SHORT_INTEGERS_SATURATE),
-    _Rule((*_SUMS, "Mul"), _BYTES, formulas.wrapping_around, Fault.SHORT_INTEGERS_SATURATE),
+    _Rule((*_SUMS, "Mul"), _SHORT, formulas.wrapping_around, Fault.SHORT_INTEGERS_SATURATE),
+    _Rule(("Cast",), _INTEGERS, formulas.wrapped, Fault.SHORT_INTEGERS_SATURATE, _gives_short_integers),
     _Rule(("GatherElements",), tuple(ir.DataType), formulas.cropped, Fault.GATHER_ELEMENTS_NEEDS_EQUAL_SIZES),
     _Rule(("Clip",), _FLOAT, formulas.keeping_nan, Fault.BOUNDS_DROP_NAN, _is_no_activation),
     _Rule(("Exp", "Max", "Min"), _FLOAT, formulas.keeping_nan, Fault.LOSES_NAN),

@@ -14,6 +14,8 @@ OPENVINO = Target(
         **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "MatMul"), (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)),
         # It is `a - trunc(a / b) * b`, with every rounding.
         "Mod": (*CPU.missing["Mod"], ir.DataType.FLOAT),
+        # It does not load one that carries no state.
+        "Scan": tuple(ir.DataType),
         # It holds an int64 in 32 bits.
         "TopK": (*CPU.missing["TopK"], ir.DataType.INT64),
     },

@@ -38,7 +38,7 @@ class Fault(enum.Enum):
     REGROUPS_CONSTANTS = "it merges the constants of neighbouring ops, so `(x + 1) - 1` is x"
     RESIZE_ROUNDS_BYTES = "Resize rounds a uint8 result otherwise than eager"
     SCATTER_ND_RACES = "a reducing ScatterND loses updates to one row when it runs on several threads"
-    SHORT_INTEGERS_SATURATE = "sums and products of 8-bit and 16-bit integers stop at the ends of their range"
+    SHORT_INTEGERS_SATURATE = "8-bit and 16-bit integers stop at the ends of their range, and do not wrap around"
     TOP_K_IS_UNSTABLE = "TopK puts equal items in any order"
     TOP_K_NEEDS_FINITE_ITEMS = "TopK misplaces a NaN, and prefers its own finite padding to an infinity"
     TRANSPOSE_CAST_MATMUL_CRASHES = "loading a Transpose of the batch axis, a Cast and a MatMul ends the process"

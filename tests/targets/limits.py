@@ -19,17 +19,27 @@ class Limit:
     """The bound that holds in place of the row's own. With neither, the row must raise."""
     raises: type[Exception] = AssertionError
 
+    @property
+    def what_is_tested(self):
+        if self.inputs:
+            return f"It holds for {self.inputs.__doc__[0].lower()}{self.inputs.__doc__[1:]}"
+        if self.tol:
+            return f"It holds to {self.tol:.0e}."
+        if self.targets == _MODEL:
+            return "It is placed."
+        return "It is still wrong." if self.raises is AssertionError else "It fails with an error."
+
 
 def moderate(x):
-    """Finite values other than zero, between 2^-20 and 2^20."""
+    """Magnitudes from 2^-20 to 2^20, zeros, infinities and NaN."""
     if not x.is_floating_point():
         return x
     return torch.where(x.isfinite() & (x != 0), x.float().abs().clamp(2.0**-20, 2.0**20).to(x.dtype) * x.sign(), x)
 
 
 def small(x):
-    """Integers under 2^10, whose sums and products fit 32 bits."""
-    return x.fmod(2**10) if x.dtype == torch.int64 else x
+    """Integers under 6."""
+    return x.fmod(6) + (x.fmod(6) == 0) * x.sign() if x.dtype == torch.int64 else x
 
 
 OWN_FLOAT64 = ()
@@ -37,7 +47,28 @@ OWN_FLOAT64 = ()
 OWN_PRODUCTS = ()
 """Rows with float32 products of the model's own, which stay as they are. TF32 in those is the user's choice."""
 
-LIMITS = ()
+_WEBGPU, _OPENVINO, _BOTH, _MODEL = ("webgpu",), ("openvino",), ("webgpu", "openvino"), ("cuda-model",)
+
+LIMITS = (
+    Limit(
+        _BOTH,
+        "opmath/*bfloat16 cpu/scalars*bfloat16 cpu/alpha*bfloat16 trunc*bfloat16 remainders*bfloat16 "
+        "special/frexp-float32",
+        "At the ends of float32's range, subnormals are flushed, and reciprocals and split factors overflow.",
+        moderate,
+    ),
+    Limit(_WEBGPU, "math/aten_sign math/heaviside", "A subnormal counts as zero.", moderate),
+    Limit(
+        _OPENVINO,
+        "divisions/int64 clamp/mixed-bounds integers/sum* integers/trace missing/cumprod-integers missing/einsum-int64",
+        "An int64 has 32 bits, and integers are added up in float32.",
+        small,
+    ),
+    Limit(_OPENVINO, "pow/integers integers/prod*", "The results need more than 32 bits."),
+    Limit(_OPENVINO, "batch_norm/native missing/empty", "An output that is an empty constant comes back with no axis."),
+    Limit(_OPENVINO, "complex/random", "Its RandomNormalLike does not give standard normal values."),
+    Limit(_OPENVINO, "rewrite/dynamic-split", "It has no split into chunks of dynamic size.", raises=RuntimeError),
+)
 
 
 def of(name, target):

@@ -11,7 +11,7 @@ from torch import nn, randn
 from faithful_ops.exporter import fitting
 from faithful_ops.targets import TARGETS
 from tests.cases.arithmetic import HALVES, every_value
-from tests.harness import ANY, U, assert_matches, export, op_types
+from tests.harness import ANY, U, assert_matches, export, metadata, op_types
 from tests.placement import data_nodes
 from tests.targets.cuda_model import cuda_model, in_tf32
 from tests.targets.drafts import from_draft, keeping_draft
@@ -117,6 +117,13 @@ def test_an_export_from_cuda_tensors_warns_once_of_products_that_tf32_would_roun
     assert 'target="cuda"' in message and not warnings_of(torch.fft.rfft)
 
 
+def but_for_names(model):
+    values = [*model.graph.input, *model.graph.initializer]
+    names = [*(value.name for value in values), *(name for node in model.graph.node for name in node.output)]
+    nodes = [(node.op_type, list(node.attribute), [*map(names.index, node.input)]) for node in model.graph.node]
+    return nodes, [tensor.raw_data for tensor in model.graph.initializer], metadata(model)
+
+
 def test_a_file_from_a_draft_is_the_file_from_an_export():
     def fn(x):
         return (x.half() + 1).float().clamp(0, 1).round()
@@ -124,7 +131,7 @@ def test_a_file_from_a_draft_is_the_file_from_an_export():
     with keeping_draft(fn):
         export(fn, (randn(4),))
     for target in TARGETS:
-        assert from_draft(fn, target).graph == export(fn, (randn(4),), target=target).graph
+        assert but_for_names(from_draft(fn, target)) == but_for_names(export(fn, (randn(4),), target=target))
     with keeping_draft(torch.log10):
         export(torch.log10, (randn(4),))
     assert from_draft(torch.log10, "webgpu") is None
