@@ -65,6 +65,14 @@ def _follows_another_constant(node: ir.Node) -> bool:
     return any(op in _SUMS or node.op_type in ("Div", "Mul") for op in before)
 
 
+def _goes_backward(node: ir.Node) -> bool:
+    """A plain flip starts at the last item, and is left alone."""
+    if len(node.inputs) < 5 or (steps := constant_of(node.inputs[4], most=64)) is None or (steps > 0).all():
+        return False
+    starts = constant_of(node.inputs[1], most=64)
+    return starts is None or bool((starts[steps < 0] != -1).any())
+
+
 def _gives_short_integers(node: ir.Node) -> bool:
     return node.outputs[0].dtype in _SHORT
 
@@ -104,6 +112,7 @@ _RULES = (
     _Rule(("Where",), _BOOL, lambda test, a, b: (test & a).apply("Or", ~test & b), when=_gives_booleans),
     _Rule(("Xor",), _BOOL, lambda a, b: a.apply("Or", b) & ~(a & b)),
     _Rule(("Or",), _BOOL, lambda a, b: ~(~a & ~b)),
+    _Rule(("Slice",), (*_FLOAT, *HALF_TYPES), formulas.slice_by_gather, Fault.BACKWARD_SLICES_GO_WRONG, _goes_backward),
     _Rule(("Slice",), (*_BOOL, *_INTEGERS), formulas.slice_by_gather),
     _Rule(("Concat", "Equal", "Squeeze", "Tile", "Transpose", "Trilu"), _BOOL, formulas.through_integers),
 )

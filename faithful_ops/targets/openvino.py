@@ -14,7 +14,7 @@ OPENVINO = Target(
         **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "MatMul"), (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)),
         # It is `a - trunc(a / b) * b`, with every rounding.
         "Mod": (*CPU.missing["Mod"], ir.DataType.FLOAT),
-        # It does not load one that carries no state.
+        # Its body cannot read the values around it.
         "Scan": tuple(ir.DataType),
         # It holds an int64 in 32 bits.
         "TopK": (*CPU.missing["TopK"], ir.DataType.INT64),
@@ -31,6 +31,5 @@ OPENVINO = Target(
         Fault.REDUCTIONS_START_FINITE,
         Fault.REGROUPS_CONSTANTS,
         Fault.SHORT_INTEGERS_SATURATE,
-    }
-    - {Fault.FLOAT32_DFT_IS_INEXACT},
+    },
 )

@@ -29,6 +29,7 @@ WEBGPU = Target(
     },
     faults={
         *CPU.faults,
+        Fault.BACKWARD_SLICES_GO_WRONG,
         Fault.BOUNDS_DROP_NAN,
         Fault.FLUSHES_SUBNORMALS,
         Fault.GATHER_NEVER_FAILS,

@@ -138,7 +138,7 @@ def check_placement(case):
     if (placer := _placer()) is None:
         pytest.skip("FAITHFUL_OPS_GPU_WHEEL does not name a folder with onnxruntime-gpu")
     for target, model in (("cpu", exported(case)), ("cuda", exported_for(case, "cuda"))):
-        assert not placer.problem(case.name, model), f"for target {target}"
+        assert not (problem := placer.problem(case.name, model)), f"for target {target}: {problem}"
 
 
 CHECKS = {
