@@ -197,6 +197,18 @@ CASES = [
         "missing/einsum-int64", "einsum", lambda a: (torch.einsum("ij->i", a), torch.einsum("ii", a)),
         whole(3, 3) + 2**60,
     ),
+    Case(
+        "missing/logsumexp", "aten_logsumexp", lambda x: (x.logsumexp((0, 1)), x.logsumexp(1, True)),
+        (torch.tensor([[math.inf, math.nan], [math.nan, math.inf], [1, 2]]),), 1e-6,
+    ),
+    exact(
+        "missing/integer-linspace", "integer_linspace", lambda t: torch.linspace(t, 7.9, 5, dtype=torch.int64),
+        torch.tensor(-2.7),
+    ),
+    exact(
+        "missing/equal", None, lambda a, b: (a.equal(b), torch.allclose(a, b, atol=0.1)), SAMPLES, SAMPLES + 0.01,
+        more=[(SAMPLES, SAMPLES), (SAMPLES, -SAMPLES)],
+    ),
     exact(
         "missing/selections", None, lambda x, i: (x.narrow(0, i, 2), x[0].topk(1), torch.combinations(x, 3)),
         randn(5), torch.tensor(-3), more=[(randn(5), torch.tensor(1))],

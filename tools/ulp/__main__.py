@@ -1,5 +1,6 @@
-"""Measure every elementwise function, and write the tables and the plot of docs/math.md."""
+"""Measure the elementwise functions, and write the tables of docs/math.md and docs/special-functions.md."""
 
+import argparse
 import contextlib
 import logging
 import warnings
@@ -12,9 +13,11 @@ from tools.quick_exports import make_exports_quick
 from tools.sweep.results import DOCS
 from tools.ulp.functions import FUNCTIONS, MENDED
 from tools.ulp.measure import Errors, measure
+from tools.ulp.special import SPECIAL_FUNCTIONS
 
 MARK = "<!-- The rest is written by `python -m tools.ulp`. -->"
 POINTS = {torch.float32: 100_000, torch.float64: 4_000}
+SPECIAL_POINTS = 800
 PLOTTED = ("log1p", "expm1", "logsigmoid", "erfc", "erfcx", "sinc", "logaddexp", "xlog1py")
 TOP = 2.0**27
 
@@ -77,14 +80,34 @@ def _plot(found: Found) -> Figure:
     return figure
 
 
+def _special_table() -> Iterator[str]:
+    yield "## Measured errors\n"
+    yield "The largest error in ULP. `inf` is a NaN or an infinity in place of a number, or the reverse.\n"
+    yield "| function | float32 file | eager | float64 bound | file | eager |\n" + "| --- " * 6 + "|"
+    narrow, wide = (measure([*SPECIAL_FUNCTIONS], dtype, SPECIAL_POINTS) for dtype in POINTS)
+    for (name, function), a, b in zip(SPECIAL_FUNCTIONS.items(), narrow, wide, strict=True):
+        cells = _worst(a.file), _worst(a.eager), f"{function.bound:g}", _worst(b.file), _worst(b.eager)
+        yield f"| `{name}` | {' | '.join(cells)} |"
+
+
+def _write(name: str, lines: Iterator[str]) -> None:
+    prose = (DOCS / name).read_text(encoding="utf-8").partition(MARK)[0]
+    (DOCS / name).write_text("\n".join([f"{prose}{MARK}\n", *lines, ""]), encoding="utf-8")
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tools.ulp", description=__doc__)
+    parser.add_argument("--only", choices=["math", "special"], help="write one of the two pages")
+    only = parser.parse_args().only
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
     make_exports_quick()
-    found, page = _measure_all(), DOCS / "math.md"
-    prose = page.read_text(encoding="utf-8").partition(MARK)[0]
-    page.write_text("\n".join([f"{prose}{MARK}\n", *_tables(found), ""]), encoding="utf-8")
-    _plot(found).savefig(DOCS / "ulp.png", dpi=90)
+    if only != "math":
+        _write("special-functions.md", _special_table())
+    if only != "special":
+        found = _measure_all()
+        _write("math.md", _tables(found))
+        _plot(found).savefig(DOCS / "ulp.png", dpi=90)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Selections, distances and histograms that torch cannot trace, or only at the example's sizes."""
+"""Selections, comparisons, distances and histograms that torch cannot trace, or only at the example's sizes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +23,17 @@ def _topk_of_a_scalar(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, **rest: Any
 ) -> tuple[Tensor, Tensor]:
     return torch.return_types.topk((input.clone(), torch.zeros_like(input, dtype=torch.int64)))
+
+
+@traced_as(torch.equal, Tensor.equal, family="missing")
+def _equal(input: Tensor, other: Tensor) -> Any:
+    """The answer is a symbolic boolean: the model can return it or give it to `torch.cond`, but not to `if`."""
+    return input.shape == other.shape and (input == other).all().item()
+
+
+@traced_as(torch.allclose, Tensor.allclose, family="missing")
+def _allclose(*args: Any, **kwargs: Any) -> Any:
+    return torch.isclose(*args, **kwargs).all().item()
 
 
 _COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.catalogue import Call, Condition, kernel
-from faithful_ops.context import context, target_suffers
+from faithful_ops.context import context, target_has, target_suffers
 from faithful_ops.ops.building.conditions import is_floating
-from faithful_ops.ops.building.graph import FLOAT, INT64, arange, const, dtype_of, ints, op, rank_of, reshape, shape_of
+from faithful_ops.ops.building.graph import INT64, arange, const, dtype_of, ints, op, rank_of, reshape, shape_of
 from faithful_ops.targets import Fault
 
 _OVERHANG = "some runtimes count what `ceil_mode` adds as padding"
@@ -107,12 +107,26 @@ def aten_avg_pool3d(
     return _average_pool(self, 3, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
 
 
+def _needs_only_values(dilation: Sequence[int]) -> bool:
+    """Then an AveragePool, which has no dilation, can find the windows with a NaN."""
+    return _per_axis(dilation, 6) == [1] * 6 and 1 not in context().results_read
+
+
+def _pools_in_half(call: Call) -> bool:
+    first_opsets = (
+        context().target.half_ops.get((op_type, dtype_of(call.self)), math.inf)
+        for op_type in ("MaxPool", "AveragePool", "Mul", "Min", "Sub")
+    )
+    return _needs_only_values(call.dilation) and max(first_opsets) <= context().opset
+
+
 @kernel(
     *(f"aten::max_pool{axes}d{suffix}" for axes in (1, 2, 3) for suffix in ("", "_with_indices")),
     family="math",
     fixes="a NaN is skipped",
     bound="exact, but a window of -inf gives the lowest finite number",
     when=lambda call: is_floating(call) and target_suffers(Fault.REDUCTIONS_SKIP_NAN) and context().stock is not None,
+    takes_half=_pools_in_half,
 )
 def aten_max_pool(
     self: ir.Value,
@@ -139,9 +153,9 @@ def aten_max_pool(
 
     has_indices = name.endswith("indices")
     values = result[0] if has_indices else result
-    if dtype == FLOAT and max(gaps) == 1 and 1 not in context().results_read:
+    if _needs_only_values(gaps) and target_has("AveragePool", dtype):
         # The mean square is NaN only if the window has one. Unlike IsNaN, both ops suit a CNN's blocked layout.
-        values = op.Sub(values, op.Min(pooled("AveragePool", op.Mul(self, self), count_include_pad=1), const(0, FLOAT)))
+        values = op.Sub(values, op.Min(pooled("AveragePool", op.Mul(self, self), count_include_pad=1), const(0, dtype)))
         return [values, result[1]] if has_indices else values
     marks = op.Cast(op.IsNaN(self), to=dtype)
     if has_indices:
