@@ -24,6 +24,11 @@ def _wide_inputs(node: ir.Node) -> Iterator[ir.Value]:
     return (x for x in node.inputs if x is not None and x.dtype == FLOAT)
 
 
+def _leads_to_a_product(node: ir.Node) -> bool:
+    passing = (user for user in node.successors() if user.op_type in MOVES | {"Cast"})
+    return any(user.op_type == "MatMul" for user in node.successors()) or any(map(_leads_to_a_product, passing))
+
+
 class _Narrowing:
     """Finds, for float32 values, the nodes that give them in one half type."""
 
@@ -34,6 +39,11 @@ class _Narrowing:
         self._twins: dict[ir.Value, ir.Value] = {}
 
     def _runs(self, node: ir.Node) -> bool:
+        # ONNX defines a softmax step by step in the tensor's type, which in bfloat16 may be off by 1%. So only
+        # attention weights are left to the runtime's kernel.
+        is_coarse_softmax = self.dtype == ir.DataType.BFLOAT16 and node.op_type in ("LogSoftmax", "Softmax")
+        if is_coarse_softmax and not _leads_to_a_product(node):
+            return False
         others_unread = node.op_type == "Split" or not any(x.uses() or x.is_graph_output() for x in node.outputs[1:])
         typed = all(x is None or x.dtype is not None for x in node.inputs)
         return node.domain == "" and node.op_type in self.ops and others_unread and typed
