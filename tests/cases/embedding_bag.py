@@ -9,6 +9,7 @@ MODES = ("sum", "mean", "max")
 SEQUENCES = ("SequenceAt", "SequenceInsert", "ConcatFromSequence", "SequenceEmpty")
 RAGGED = [3, 0, 5, 1, 0]
 FUNCTIONAL, ATEN = "aten_embedding_bag_padding_idx", "aten_embedding_bag"
+CPU_EAGER = {"reference": "cpu"}  # On a GPU, an empty bag's max_indices are -1.
 ALL_DYNAMIC = (None, {0: ANY}, {0: ANY})
 
 
@@ -194,6 +195,7 @@ CASES = [
             *bags(RAGGED, 6, last=last, index=index),
             dynamic=ALL_DYNAMIC,
             more=[bags([0, 2, 7], 6, last=last, index=index)],
+            options=CPU_EAGER,
         )
         for spelling, last, padding, index in (
             (aten._embedding_bag, False, -1, torch.int32),
@@ -201,6 +203,12 @@ CASES = [
             (aten.embedding_bag.padding_idx, True, -1, torch.int64),
         )
     ),
-    exact("bag/results-nonfinite", ATEN, all_results(aten._embedding_bag, 2, False, -1), *poisoned()),
+    exact(
+        "bag/results-nonfinite",
+        ATEN,
+        all_results(aten._embedding_bag, 2, False, -1),
+        *poisoned(),
+        options=CPU_EAGER,
+    ),
     Case("bag/results-sum", ATEN, lambda w, i, o: aten.embedding_bag(w, i, o)[:3], bags(RAGGED), 1e-6, sum_results),
 ]

@@ -149,7 +149,8 @@ class Layers(torch.nn.Module):
         self.layers = torch.nn.ModuleList(torch.nn.EmbeddingBag(2000, 64, **x) for x in options)
 
     def forward(self, i, o, s):
-        return self.layers[0](i, o, s), *(y for layer in self.layers for y in (layer(i, o), layer(i.view(-1, 3))))
+        weighted, padded, largest = self.layers
+        return weighted(i, o, s), padded(i.view(-1, 3)), largest(i, o)
 
 
 @pytest.mark.parametrize("dynamic", [None, ({0: torch.export.Dim.AUTO},) * 3], ids=["static", "dynamic"])

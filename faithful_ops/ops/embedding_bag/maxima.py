@@ -1,4 +1,4 @@
-"""The maxima of ragged bags, and the rows that they came from."""
+"""The maxima of ragged bags, for a target on which a branch or a Loop is cheap."""
 
 import math
 from collections.abc import Callable
@@ -40,7 +40,7 @@ def _by_length(
         results = op.Gather(op.Concat(results, found, axis=0), places)
         left = op.Where(is_long, const(0), left)
         most = op.ReduceMax(left)
-        return [op.Greater(scalar(most), const(0)), left, most, results]
+        return [op.Squeeze(op.Greater(most, const(0))), left, most, results]
 
     count = size(bags.lengths, 0)
     most, numbers, nothing = longest(bags.lengths), arange(count), zero_rows(count, dim, dtype)
@@ -60,7 +60,7 @@ def bag_maxima(request: Request) -> ir.Value:
         return choose("bag_nan", may_hold_nan, lambda: of(without_nan(tile, dtype)), lambda: of(tile), dtype)
 
     def of_pool(pool: Pool) -> ir.Value:
-        return _by_length("bag_max", pool.bags, dim, lambda positions: largest(pool.at(positions)), dtype)
+        return _by_length(pool.name, pool.bags, dim, lambda positions: largest(pool.at(positions)), dtype)
 
     maxima = gathered.reduced("bag_runs", largest, of_pool, bags)
     # Eager compares by a strict `>`, so a NaN stays if it is in the bag's first row.
@@ -72,18 +72,3 @@ def bag_maxima(request: Request) -> ir.Value:
         return op.Where(op.And(op.IsNaN(rows), filled), rows, maxima)
 
     return choose("bag_first", may_hold_nan, with_first_nans, lambda: op.Identity(maxima), dtype)
-
-
-def bag_argmaxima(request: Request, of_empty: int) -> ir.Value:
-    """[bags, dim]: the table row that each maximum came from."""
-    ids, _, bags = without_padding(request)
-    dtype, rows = request.table.compute_type, for_branches(request.table.checked_rows(ids), size(ids, 0), request.dim)
-
-    def argmaxima(positions: ir.Value) -> ir.Value:
-        tile = op.Gather(rows(), positions)
-        slot = op.ArgMax(without_nan(tile, dtype), axis=1, keepdims=0)
-        slot = op.Where(op.IsNaN(op.Gather(tile, const(0), axis=1)), const(0), slot)
-        return op.GatherElements(op.Gather(ids, positions), slot, axis=1)
-
-    found = _by_length("bag_argmax", bags, request.dim, argmaxima, INT64)
-    return op.Where(op.Unsqueeze(op.Equal(bags.lengths, const(0)), [1]), const(of_empty), found) if of_empty else found

@@ -20,7 +20,7 @@ from faithful_ops.ops.building.graph import (
 from faithful_ops.ops.building.operands import follows_gpu_eager
 from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, SUM, Request
 from faithful_ops.ops.embedding_bag.equal import equal_length, reduce_equal_bags
-from faithful_ops.ops.embedding_bag.maxima import bag_argmaxima, bag_maxima
+from faithful_ops.ops.embedding_bag.maxima import bag_maxima
 from faithful_ops.ops.embedding_bag.scattered import Scattered
 from faithful_ops.ops.embedding_bag.sums import bag_sums
 from faithful_ops.ops.embedding_bag.table import Table, table_for
@@ -52,7 +52,10 @@ def _reduced(request: Request, indices: ir.Value, scattered: Scattered) -> ir.Va
     may_be_equal = not request.include_last_offset and (request.mode != MAX or request.padding_idx == NO_PADDING)
     if may_be_equal and (length := equal_length(indices, request.offsets)) is not None:
         return reduce_equal_bags(request, length)
-    if target_suffers(Fault.READING_BACK_WAITS):
+    # The passes count on cheap control flow, and on exact arithmetic with positions.
+    if target_suffers(Fault.READING_BACK_WAITS) or target_suffers(Fault.INTEGERS_THROUGH_FLOAT32):
+        if request.total == 0:  # Not every runtime loads a scatter of nothing.
+            return op.Expand(const(0, request.table.compute_type), ints(scattered.count, request.dim))
         return scattered.maxima(0)[0] if request.mode == MAX else scattered.sums()
     return bag_maxima(request) if request.mode == MAX else bag_sums(request)
 
@@ -68,10 +71,7 @@ def _other_results(request: Request, scattered: Scattered) -> tuple[ir.Value, ir
     if request.mode != MAX:
         return offset2bag, bag_size, const([]) if on_gpu else counts
     of_empty = -1 if on_gpu or follows_gpu_eager() else 0
-    # The scattered form is slow on the CPU, but unlike a Loop it leaves nothing behind if it is not read.
-    if target_suffers(Fault.READING_BACK_WAITS) or 3 not in context().results_read:
-        return offset2bag, bag_size, scattered.maxima(of_empty)[1]
-    return offset2bag, bag_size, bag_argmaxima(request, of_empty)
+    return offset2bag, bag_size, scattered.maxima(of_empty)[1]
 
 
 @kernel(

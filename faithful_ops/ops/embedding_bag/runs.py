@@ -31,6 +31,11 @@ class Pool:
     bags: Bags
     order: ir.Value | None = None
 
+    @property
+    def name(self) -> str:
+        """For the Loop over it. Both kinds of pool can be in one file, and their nodes should not share names."""
+        return "bag_pass" if self.order is None else "bag_run_pass"
+
     def at(self, positions: ir.Value) -> ir.Value:
         if self.order is not None:
             positions = reshape(op.GatherElements(self.order, op.Reshape(positions, [-1])), op.Shape(positions))

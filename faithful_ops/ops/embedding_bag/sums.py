@@ -97,7 +97,7 @@ def _in_passes(pool: Pool, dim: Size, dtype: ir.DataType) -> ir.Value:
         sums = op.Add(sums, spread(parts, is_long, dim, dtype))
         left = op.Sub(left, op.Mul(cast(is_long, INT64), width))
         most = op.ReduceMax(left)
-        return [op.Greater(scalar(most), const(0)), left, most, sums]
+        return [op.Squeeze(op.Greater(most, const(0))), left, most, sums]
 
     lengths = pool.bags.lengths
     ends, most = op.Add(pool.bags.starts, lengths), longest(lengths, 1)
@@ -106,7 +106,7 @@ def _in_passes(pool: Pool, dim: Size, dtype: ir.DataType) -> ir.Value:
     width = op.Min(op.Where(is_even, most, op.Max(mean, const([1]))), const([_STAGE]))
     sums, left = _column_sums(pool, _padded(pool.bags, width), dtype), op.Max(op.Sub(lengths, width), const(0))
     most = op.Sub(op.Max(most, width), width)
-    return iterate("bag_pass", scalar(most), one_pass, (left, INT64), (most, INT64), (sums, dtype))[2]
+    return iterate(pool.name, scalar(most), one_pass, (left, INT64), (most, INT64), (sums, dtype))[2]
 
 
 def _several_bags(gathered: Gathered) -> ir.Value:
