@@ -1,11 +1,10 @@
 """Whether a file's results are eager's. Eigenvectors and singular vectors are judged by what is determined."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
-from faithful_ops.diagnose.verify import determined
+from faithful_ops.diagnose.verify.vectors import Factors
 from tools.sweep.samples import Sample
 
 MATCH, REFUSED, WRONG, UNSUITED, NOT_RUN = "m", "r", "W", "x", "."
@@ -80,40 +79,27 @@ def _difference(got: torch.Tensor, want: torch.Tensor, exact: torch.Tensor, inpu
     return f"{(~good).sum()} of {good.numel()} differ, first {got[~good][0].item()} for {want[~good][0].item()}"
 
 
-def _as_svd(input: torch.Tensor, some: bool = True, compute_uv: bool = True) -> tuple[Any, ...]:
-    return input, not some, compute_uv
-
-
-def _call_with_free_vectors(sample: Sample) -> tuple[Any, tuple[Any, ...]] | None:
-    """The ATen op and its arguments, if the sample's results are eigenvectors or singular vectors."""
-    aten, (args, kwargs) = torch.ops.aten, sample.arguments
-    spellings: dict[Any, tuple[Any, Callable[..., tuple[Any, ...]]]] = {
-        torch.linalg.eigh: (aten._linalg_eigh.default, lambda A, UPLO="L": (A, UPLO)),
-        torch.linalg.svd: (aten._linalg_svd.default, lambda A, full_matrices=True: (A, full_matrices)),
-        torch.svd: (aten._linalg_svd.default, _as_svd),
-    }
-    if sample.function not in spellings:
-        return None
-    op, arguments_of = spellings[sample.function]
-    arguments = arguments_of(sample.tensors[0], *args[1:], **kwargs)
-    return (op, arguments) if determined.has_free_vectors(op, arguments, {}) else None
-
-
-def _by_what_is_determined(sample: Sample, got: list[torch.Tensor], op: Any, arguments: tuple[Any, ...]) -> Verdict:
-    if sample.function is torch.svd:
-        v = torch.complex(*got[2].unbind(-1)) if arguments[0].is_complex() else got[2]
-        got = [*got[:2], v.mH]
-    flaw = determined.flaw_in(op, arguments, {}, got)
-    return Verdict(WRONG, f"judged by what is determined, {flaw}") if flaw else Verdict(MATCH)
+def _flaw_in_vectors(sample: Sample, right: Factors, got: list[torch.Tensor], want: list[Any]) -> str | None:
+    """Whether the file's vectors are orthonormal, and give back the matrix with eager's values."""
+    if [(x.dtype, x.shape) for x in got] != [(x.dtype, x.shape) for x in map(_as_pairs, want)]:
+        return "the results have other shapes or types"
+    results = [torch.complex(*x.unbind(-1)) if w.is_complex() else x for x, w in zip(got, want, strict=True)]
+    if (ours := Factors.of(sample.function, results)) is None:
+        return "the vectors are zero"
+    error = right.error(ours.left, ours.right).max()
+    return None if error <= right.allowed else f"the vectors are off by {error:.1e}"
 
 
 def judge(sample: Sample, got: list[torch.Tensor], want: list[Any]) -> Verdict:
     if len(got) != len(want):
         return Verdict(WRONG, f"{len(got)} results for {len(want)}")
-    if call := _call_with_free_vectors(sample):
-        return _by_what_is_determined(sample, got, *call)
+    right_factors = Factors.of(sample.function, want) if all(_as_pairs(x).numel() for x in want) else None
+    if right_factors and (flaw := _flaw_in_vectors(sample, right_factors, got, want)):
+        return Verdict(WRONG, f"judged by what is determined, {flaw}")
     inputs = [_as_pairs(t) for t in sample.tensors]
     for index, (result, right, exact) in enumerate(zip(got, want, _in_float64(sample, want), strict=True)):
+        if right_factors and right is not right_factors.values:
+            continue
         if not isinstance(right, torch.Tensor):
             # A Python number has no dtype to keep.
             right = _as_pairs(right).to(result.dtype) if isinstance(right, complex) else result.new_tensor(right)

@@ -10,9 +10,9 @@ from faithful_ops.diagnose import eager
 from faithful_ops.diagnose.calls import Call, as_real, flat_results
 from faithful_ops.diagnose.places import summary
 from faithful_ops.diagnose.report.records import Errors, Output
-from faithful_ops.diagnose.verify import determined, measure
+from faithful_ops.diagnose.verify import measure
 from faithful_ops.diagnose.verify.measure import ALLOWED, Noise
-from faithful_ops.diagnose.verify.vectors import FileVectors, Matrices
+from faithful_ops.diagnose.verify.vectors import NOTE, FileVectors, Matrices
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Oracle:
                 self.notes.append(f"No float64 run ({summary(error)}). The noise is eager's answer to moved inputs.")
         self.matrices = matrices.found
         """The matrices whose eigenvectors or singular vectors the model takes."""
-        self.notes += [determined.NOTE] * bool(self.matrices)
+        self.notes += [NOTE] * bool(self.matrices)
         self.is_random, self._has_float64, self._samples = drew, bool(exact), 1
         self._first: dict[str, Noise] = {}
         self._noise = {

@@ -21,6 +21,10 @@ from faithful_ops.diagnose import places
 from faithful_ops.diagnose.verify.measure import ALLOWED
 from faithful_ops.diagnose.verify.segments import reads
 
+NOTE = (
+    "Eigenvectors and singular vectors are free up to sign or phase, so they were judged by what is determined: "
+    "the values, orthogonality, and the matrix that they give back."
+)
 _SPELLINGS = re.compile(r"_?(linalg_eigh|linalg_svd|svd)(\.default)?")
 _MOST_INPUT_NOISE = 5e-3
 

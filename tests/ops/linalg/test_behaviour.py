@@ -9,6 +9,8 @@ import faithful_ops
 from tests.cases.linalg import TOLERANCE, conditioned, in_our_convention, positive
 from tests.harness import Call, export, nodes, op_types, relative_error
 from tests.ops.linalg.runs import as_file
+from tools.sweep.samples import Sample
+from tools.sweep.verdicts import MATCH, WRONG, eager, judge
 
 NAN = float("nan")
 
@@ -175,3 +177,12 @@ def test_a_target_without_float64_gets_none():
 def test_what_is_left_out_is_refused_by_name(fn, name):
     with pytest.raises(torch.onnx.OnnxExporterError, match=name):
         faithful_ops.export(Call(fn), (positive(3, 3),), verbose=False)
+
+
+def test_the_sweep_passes_other_signs_and_no_wrong_vectors():
+    sample = Sample(linalg.svd, ((conditioned(3, 3),), {}))
+    u, s, vh = want = eager(sample)
+    signs = torch.tensor([1.0, -1, -1])
+    assert judge(sample, [u * signs, s, vh * signs[:, None]], want).kind == MATCH
+    for wrong in ([u * signs, s, vh], [u.flip(1), s, vh.flip(0)], [u, s * 1.001, vh], [u * 2, s, vh / 2]):
+        assert judge(sample, wrong, want).kind == WRONG
