@@ -9,7 +9,7 @@ from faithful_ops.ops.building.graph import Size
 from faithful_ops.ops.linalg.calls import Arguments, Tensors, linalg_kernel, stored, widest
 from faithful_ops.ops.linalg.elimination import Elimination, eliminate
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import filled, joined, polar_form
+from faithful_ops.ops.linalg.pieces import filled, joined, minus_one_if, polar_form
 from faithful_ops.ops.linalg.steps import State, in_steps
 
 _OF_ELIMINATION = "that of Gaussian elimination with partial pivoting"
@@ -18,7 +18,7 @@ _OF_ELIMINATION = "that of Gaussian elimination with partial pivoting"
 def _signed_diagonal(factors: Elimination) -> Matrices:
     """Factors of the determinant: a 1, so that there is at least one, and each pivot, negated if its row moved."""
     diagonal = factors.diagonal
-    return joined(1, filled(diagonal, 1, 1, 1), diagonal * ((factors.jumps > 0).to(diagonal.dtype) * -2 + 1))
+    return joined(1, filled(diagonal, 1, 1, 1), diagonal * minus_one_if(factors.jumps > 0, diagonal))
 
 
 def _product_of(row: Matrices, size: Size) -> Matrices:

@@ -15,7 +15,7 @@ from faithful_ops.catalogue import own_op
 from faithful_ops.ops.building.graph import Size
 from faithful_ops.ops.linalg.calls import Arguments, acting_on, linalg_kernel, stored, widest
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import above_diagonal, identity, joined, triangle
+from faithful_ops.ops.linalg.pieces import above_diagonal, identity, joined, minus_one_if, triangle
 from faithful_ops.ops.linalg.sizes import minus, smaller, times
 from faithful_ops.ops.linalg.steps import PANEL, State, in_panels, in_steps, is_one_panel, next_and_rest, row_by_row
 from faithful_ops.ops.linalg.triangular import substitute_panel
@@ -39,8 +39,8 @@ def _reflection_for(head: Matrices, tail: Matrices) -> tuple[Matrices, Matrices,
     is_needed = is_done.lifted(1) - is_done
     scale = largest.apply("Max", head.larger_part(), head.tiny)
     alpha, tail = head / scale, tail / scale
-    # Adding `is_done` keeps a column of zeros from dividing by zero. The reciprocal shows the sign of a zero too.
-    length = (tail.squared().sum(1) + alpha.squared() + is_done).sqrt() * alpha.real.apply("Reciprocal").apply("Sign")
+    # Adding `is_done` keeps a column of zeros from dividing by zero.
+    length = (tail.squared().sum(1) + alpha.squared() + is_done).sqrt() * minus_one_if(alpha.real < 0, head)
     gap = alpha + length
     return head.real * is_done - length * is_needed * scale, gap / length * is_needed, tail / gap
 

@@ -47,6 +47,11 @@ def joined(axis: int, *pieces: Matrices) -> Matrices:
     return model.holding(*(model.batch.joined(parts, axis) for parts in zip(*(x.parts for x in kept), strict=True)))
 
 
+def minus_one_if(condition: Matrices, like: Matrices) -> Matrices:
+    """-1 where the condition holds, and 1 elsewhere."""
+    return condition.to(like.dtype) * -2 + 1
+
+
 def first_true(flags: Matrices) -> Matrices:
     """The position of the first true entry of a row, counted from 1, or 0 if there is none: LAPACK's `info`."""
     scores = flags.to(FLOAT)

@@ -15,6 +15,7 @@ from faithful_ops.ops.linalg.pieces import (
     identity,
     joined,
     lengths_of,
+    minus_one_if,
     polar_form,
     triangle,
 )
@@ -56,7 +57,7 @@ def _directions_of(images: Matrices, rows: Size, columns: Size, full: bool) -> M
     """Unit vectors along orthogonal rows of falling length. Dividing would fail for the tiny ones, and QR does not."""
     fastest = batch_for(images.batch.sizes, (rows, columns), images.dtype, ENTRYWISE_ORDER if images.im is None else 0)
     packed, taus = reflect_to_triangle(widest(moved(images, fastest, rows, columns)), columns, rows)
-    signs = (packed.real.diagonal(rows, columns) < 0).to(packed.dtype) * -2 + 1
+    signs = minus_one_if(packed.real.diagonal(rows, columns) < 0, packed)
     count = columns if full else rows
     start = identity(packed, count, columns) * joined(1, signs, filled(packed, 1, 1, columns)[:, rows:])
     return moved(times_q(packed, taus, start, columns, rows).to(images.dtype), images.batch, count, columns)
