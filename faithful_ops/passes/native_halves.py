@@ -44,6 +44,9 @@ class _Narrowing:
         is_coarse_softmax = self.dtype == ir.DataType.BFLOAT16 and node.op_type in ("LogSoftmax", "Softmax")
         if is_coarse_softmax and not _leads_to_a_product(node):
             return False
+        # This form of Gelu has a kernel of its own, which works in the half type.
+        if node.op_type == "Gelu" and node.attributes.get_string("approximate") == "tanh":
+            return False
         others_unread = node.op_type == "Split" or not any(x.uses() or x.is_graph_output() for x in node.outputs[1:])
         typed = all(x is None or x.dtype is not None for x in node.inputs)
         return node.domain == "" and node.op_type in self.ops and others_unread and typed

@@ -16,7 +16,7 @@ class Limit:
     inputs: Callable | None = None
     """Brings an input inside the limit. The row must then hold."""
     tol: float = 0.0
-    """The bound that holds in place of the row's own. With neither, the row must raise."""
+    """The bound that holds in place of the row's own. With neither, the row is expected to raise."""
     raises: type[Exception] = AssertionError
 
     @property
@@ -44,8 +44,6 @@ def small(x):
 
 OWN_FLOAT64 = ()
 """Rows that use float64 inside only."""
-OWN_PRODUCTS = ()
-"""Rows with float32 products of the model's own, which stay as they are. TF32 in those is the user's choice."""
 
 _WEBGPU, _OPENVINO, _BOTH, _MODEL = ("webgpu",), ("openvino",), ("webgpu", "openvino"), ("cuda-model",)
 
@@ -57,7 +55,7 @@ LIMITS = (
         "At the ends of float32's range, subnormals are flushed, and reciprocals and split factors overflow.",
         moderate,
     ),
-    Limit(_WEBGPU, "math/aten_sign math/heaviside", "A subnormal counts as zero.", moderate),
+    Limit(_WEBGPU, "math/aten_sign math/heaviside divisions/by-zero", "A subnormal counts as zero.", moderate),
     Limit(
         _OPENVINO,
         "divisions/int64 clamp/mixed-bounds integers/sum* integers/trace missing/cumprod-integers missing/einsum-int64",
@@ -67,6 +65,7 @@ LIMITS = (
     Limit(_OPENVINO, "pow/integers integers/prod*", "The results need more than 32 bits."),
     Limit(_OPENVINO, "batch_norm/native missing/empty", "An output that is an empty constant comes back with no axis."),
     Limit(_OPENVINO, "complex/random", "Its RandomNormalLike does not give standard normal values."),
+    Limit(_OPENVINO, "attention/ranks", "Its compiler fails on attention with 3 or 5 axes.", raises=RuntimeError),
     Limit(_OPENVINO, "rewrite/dynamic-split", "It has no split into chunks of dynamic size.", raises=RuntimeError),
 )
 

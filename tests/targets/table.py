@@ -1,10 +1,11 @@
 """A row of tests/cases, exported for a target and judged on that target's runtime."""
 
-import fnmatch
+import dataclasses
 import functools
 import os
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import onnx
 import pytest
@@ -13,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from faithful_ops.diagnose import runtime
 from faithful_ops.passes.float64 import DOUBLE
+from faithful_ops.targets import TARGETS
 from tests.harness import (
     CUDA,
     NO_SPINNING,
@@ -26,7 +28,7 @@ from tests.harness import (
 )
 from tests.placement import Placer
 from tests.targets import limits
-from tests.targets.cuda_model import cuda_model
+from tests.targets.cuda_model import cuda_model, has_models_products
 from tests.targets.drafts import from_draft, keeping_draft
 
 OWN_FUNCTIONS = 1e-5
@@ -101,16 +103,19 @@ def check_executed(case, target):
 
     if limit is None or limit.inputs or limit.tol:
         return holds(limit.inputs if limit and limit.inputs else lambda x: x)
-    with pytest.raises(limit.raises):
+    # Not strictly, since what OpenVINO does depends on the processor.
+    try:
         holds(lambda x: x)
-    pytest.xfail(limit.reason)
+    except limit.raises:
+        pytest.xfail(limit.reason)
 
 
 def check_modelled_or_skip(case):
-    """The file for CUDA, in the model of its arithmetic."""
+    """The file for CUDA, in the model of its arithmetic. CPU eager is the judge, so CUDA eager's own rules are off."""
     if limit := limits.of(case.name, "cuda-model"):
         pytest.skip(limit.reason)
-    run = cuda_model(exported_for(case, "cuda"))
+    with mock.patch.dict(TARGETS, modelled=dataclasses.replace(TARGETS["cuda"], eager_on_gpu=False)):
+        run = cuda_model(exported_for(case, "modelled"), spare_models_products=True)
     for args in (case.args, *case.more):
         assert_matches(run(tree_leaves(args)), right_value(case, args), case.tol)
 
@@ -120,9 +125,8 @@ def check_on_cuda(case):
     need("cuda")
     model = exported_for(case, "cuda")
     assert_stays_on_cuda(model, case.name)
-    own_products = any(fnmatch.fnmatch(case.name, pattern) for pattern in limits.OWN_PRODUCTS)
     for optimize in (True, False):
-        run = runtime.Runner(model, CUDA, optimize=optimize, default_settings=not own_products)
+        run = runtime.Runner(model, CUDA, optimize=optimize, default_settings=not has_models_products(model))
         for args in (case.args, *case.more):
             assert_matches(run(tree_leaves(args)), right_value(case, args, CUDA), case.tol)
 
