@@ -24,6 +24,7 @@ from faithful_ops.exporter.options import Options
 from faithful_ops.exporter.patching import Patch
 from faithful_ops.exporter.tracing.forms import TraceableForms
 from faithful_ops.exporter.tracing.packing import packed_batches
+from faithful_ops.exporter.tracing.recurrent import fresh_dispatch
 from faithful_ops.exporter.translation import Translator
 from faithful_ops.ops.building.graph import onnx_type
 from faithful_ops.passes.table import Stage, run_passes
@@ -73,9 +74,12 @@ def _from_torchlib(original: Original, *args: Any, **kwargs: Any) -> Any:
 
 
 def _capture(original: Original, *args: Any, **kwargs: Any) -> Any:
-    if (options := state.active()) is None or not options.families:
+    if (options := state.active()) is None:
         return original(*args, **kwargs)
-    with TraceableForms(options), packed_batches(options):
+    if not options.families:
+        with fresh_dispatch():
+            return original(*args, **kwargs)
+    with fresh_dispatch(), TraceableForms(options), packed_batches(options):
         return original(*args, **kwargs)
 
 

@@ -1,7 +1,8 @@
 """`nn.RNN`, `nn.GRU` and `nn.LSTM` as one op for each layer. torch traces them a step at a time."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -73,6 +74,17 @@ def _recurrent(cell: str, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
     *options, batch_first = args
     y, *finals = _stack(cell, x.transpose(0, 1) if batch_first else x, None, *options)
     return y.transpose(0, 1) if batch_first else y, *finals
+
+
+@contextlib.contextmanager
+def fresh_dispatch() -> Iterator[None]:
+    """torch swaps these ops' kernels while it traces, but keeps the ones that it has cached, for every later export."""
+    caches = [op._dispatch_cache for op in (torch.ops.aten.gru.input, torch.ops.aten.lstm.input)]
+    with contextlib.ExitStack() as after:
+        for cache in caches:
+            cache.clear()
+            after.callback(cache.clear)
+        yield
 
 
 for _cell in _CELLS:
