@@ -55,7 +55,7 @@ _NOT_MODELS = ("torch", "faithful_ops", "contextlib", "functools")
 _OUR_OPS = ("faithful_ops.decompositions.", "faithful_ops.exporter.tracing.")
 _FORMS = "faithful_ops.exporter.tracing.forms"
 _INPUT_CHECKS = "torch._export.utils"
-_STRICT_TRACER = "torch._dynamo.variables."
+_STRICT_TRACER = "torch._dynamo.variables.tensor"
 # The names of torch's functions that broadcast (`__call__` is its C++ code), and of those that only work out strides.
 _BROADCASTING = re.compile("infer_size|broadcast|expand|^__call__$")
 _LAYOUT = re.compile("stride|contiguous|dense|memory_format|channels_last|_exec_fft|^conv|^__lt__$")

@@ -57,7 +57,7 @@ class Broadcasts:
                         self._cases.setdefault(shared, {}).setdefault(case, (point, assumption.line))
 
     def _readings(self, members: Sequence[sympy.Symbol], like: Node) -> Iterator[Node]:
-        """Other ways to get the shared size: the broadcast of all the axes, and then each one."""
+        """Other ways to get the shared size: from each axis alone, and then as the broadcast of them all."""
 
         def call(target: Any, *args: Any) -> Node:
             with self._graph.inserting_before(first):
@@ -68,9 +68,9 @@ class Broadcasts:
         first = next(node for node in self._graph.nodes if node.op != "placeholder")
         places = ((self._axes.in_graph[x], self._axes.in_file[x].number) for x in members)
         sizes = [source if axis is None else call(_SIZE, source, axis) for source, axis in places]
+        yield from sizes
         largest, least = (functools.reduce(functools.partial(call, f), sizes) for f in (torch.sym_max, torch.sym_min))
         yield call(operator.mul, largest, call(torch.sym_min, least, 1))
-        yield from sizes
 
     def _goes_wrong(self, point: Point) -> bool:
         sizes = self._axes.sizes(point)

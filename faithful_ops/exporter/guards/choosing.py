@@ -1,6 +1,6 @@
 """Which of tracing's assumptions become guards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import sympy
 
@@ -15,6 +15,34 @@ def _is_about_edges(formula: sympy.Basic) -> bool:
     whole = formula.replace(lambda part: type(part).__name__ == "ToFloat", lambda part: part.args[0])
     moved = whole.xreplace({size: size + 2 for size in formula.free_symbols})
     return (moved.expand() if isinstance(moved, sympy.Rel) else moved) is sympy.true
+
+
+def _bound(formula: sympy.Basic) -> tuple[sympy.Symbol, bool, int] | None:
+    """For `n > 4`: n, True for a lower bound, and 5."""
+    if not isinstance(formula, sympy.Rel) or isinstance(formula, sympy.Eq | sympy.Ne):
+        return None
+    is_strict = isinstance(formula, sympy.Gt | sympy.Lt)
+    if formula.gts.is_Symbol and formula.lts.is_Integer:
+        return formula.gts, True, int(formula.lts) + is_strict
+    return (
+        (formula.lts, False, int(formula.gts) - is_strict) if formula.lts.is_Symbol and formula.gts.is_Integer else None
+    )
+
+
+def tightest(guards: Mapping[sympy.Basic, str | None]) -> dict[sympy.Basic, str | None]:
+    """Without the bounds that others imply. `while i < n` leaves one for each pass, and together they fix n."""
+    bounds = {formula: bound for formula in guards if (bound := _bound(formula))}
+    best: dict[tuple[sympy.Symbol, bool], int] = {}
+    for symbol, is_lower, size in bounds.values():
+        best[symbol, is_lower] = (max if is_lower else min)(size, best.get((symbol, is_lower), size))
+    kept: dict[sympy.Basic, str | None] = {}
+    for formula, line in guards.items():
+        if formula not in bounds:
+            kept.setdefault(formula, line)
+        elif best[bounds[formula][:2]] == bounds[formula][2]:
+            symbol, is_lower, size = bounds[formula]
+            kept.setdefault(sympy.Eq(symbol, size) if best.get((symbol, not is_lower)) == size else formula, line)
+    return kept
 
 
 class Chooser:

@@ -11,7 +11,7 @@ from faithful_ops import private
 from faithful_ops.exporter.guards.assumptions import Kind, Notes, recorded_by_torch
 from faithful_ops.exporter.guards.axes import FreeAxes
 from faithful_ops.exporter.guards.broadcasts import Broadcasts, true_sizes
-from faithful_ops.exporter.guards.choosing import Chooser
+from faithful_ops.exporter.guards.choosing import Chooser, tightest
 from faithful_ops.exporter.guards.trials import Trials
 from faithful_ops.passes.guards import Axis, add_guards
 
@@ -69,7 +69,7 @@ class Watch:
             chooser.add(formula, line)
         runs = [(point, axes.example) for point in broadcasts.points] + [(point, point) for point in chooser.allowed]
         self.renamed = true_sizes(program.graph, axes, trials, runs)
-        self.guards, self.axes = chooser.guards, axes.in_file
+        self.guards, self.axes = tightest(chooser.guards), axes.in_file
 
     def mend_shape(self, value: ir.Value, traced: Any) -> None:
         if (names := self.renamed.get(id(traced))) and value.shape is not None:

@@ -40,7 +40,8 @@ def _chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
         assume_count(((count - 1) * step < length) & (length <= count * step))
     elif count > 1:
         assume_count((count - 1) * step < length, unless_empty=length)
-    return tuple(_cut(input, dim, i * step, (i + 1) * step) for i in range(count))
+    # The last takes all the rest, so that the pieces make up the whole at any size.
+    return tuple(_cut(input, dim, i * step, (i + 1) * step if i + 1 < count else None) for i in range(count))
 
 
 @traced_as(

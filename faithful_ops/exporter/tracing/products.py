@@ -1,11 +1,13 @@
 """Products whose C++ code reads its arguments' sizes as plain numbers."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from faithful_ops.catalogue import Call
 from faithful_ops.exporter.guards.assumptions import require_nonzero
 from faithful_ops.exporter.tracing.forms import traced_as
 from faithful_ops.symbolic import in_example, is_dynamic, is_symbolic
@@ -47,6 +49,34 @@ def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | Non
     return result if bias is None else result + bias
 
 
+def _is_largest_sum(call: Call) -> bool:
+    dim = range(call.input.ndim) if call.dim is None else call.dim
+    return (
+        call.ord in (1, -1, math.inf, -math.inf)
+        and isinstance(dim, Sequence)
+        and len(dim) == 2
+        and is_dynamic(call.input)
+    )
+
+
+def _enter_matrix_norm(original: Any, default: Sequence[int] | None) -> None:
+    @traced_as(original, family="arguments", when=_is_largest_sum)
+    def norm(input: Tensor, ord: Any = None, dim: Any = default, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+        """The largest or smallest sum of a column's or a row's absolute values."""
+        axes = dim or (0, 1)
+        within, across = axes if abs(ord) == 1 else axes[::-1]
+        sums = torch.linalg.vector_norm(input, 1, within, keepdim=True, dtype=dtype)
+        if ord < 0:
+            return sums.amin((within, across), keepdim)
+        # A matrix with no columns or rows has the norm 0.
+        with_zero = torch.constant_pad_nd(sums, [0, 0] * (input.ndim - 1 - across % input.ndim) + [0, 1])
+        return with_zero.amax((within, across), keepdim)
+
+
+_enter_matrix_norm(torch.linalg.matrix_norm, (-2, -1))
+_enter_matrix_norm(torch.linalg.norm, None)
+
+
 @traced_as(torch.complex, family="complex", when=lambda call: is_dynamic(call.real) and is_dynamic(call.imag))
 def _complex(real: Tensor, imag: Tensor) -> Tensor:
     """The two parts are put side by side, which does not broadcast."""
@@ -57,11 +87,12 @@ def _complex(real: Tensor, imag: Tensor) -> Tensor:
     torch.addmv,
     Tensor.addmv,
     family="guards",
-    when=lambda call: call.input.ndim == 0 and is_symbolic(call.mat.shape[0]),
+    when=lambda call: call.input.ndim == 0 and is_dynamic(call.mat),
 )
 def _addmv(input: Tensor, mat: Tensor, vec: Tensor, **options: Any) -> Tensor:
-    """For a matrix with no rows, eager gives the scalar back, with no axis."""
-    require_nonzero(mat.shape[0])
+    """For an empty matrix, eager gives the scalar back, with no axis."""
+    for size in mat.shape:
+        require_nonzero(size)
     return torch.addmv(input, mat, vec, **options)
 
 

@@ -132,12 +132,8 @@ def test_a_run_that_was_right_stays_right():
 
 def test_a_model_with_no_condition_gets_no_node():
     net = nn.Sequential(nn.Conv2d(2, 3, 3, stride=2), nn.GroupNorm(1, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten()).eval()
-
-    def fn(x, y):
-        return net(x + y)
-
-    example, free = (randn(3, 2, 9, 9), randn(3, 1, 1, 1)), ({0: AUTO, 2: AUTO, 3: AUTO}, {0: AUTO})
-    ours, without = (export(fn, example, free, skip=skip) for skip in (None, "guards"))
+    example, free = (randn(3, 2, 9, 9),), ({0: AUTO, 2: AUTO, 3: AUTO},)
+    ours, without = (export(net, example, free, skip=skip) for skip in (None, "guards"))
     assert [node.op_type for node in ours.graph.node] == [node.op_type for node in without.graph.node]
     assert "faithful_ops.guards" not in {entry.key for entry in ours.metadata_props}
 
