@@ -32,4 +32,5 @@ def test_the_sweep_at_other_sizes():
     names = "nn.functional.adaptive_avg_pool1d", "expand_as", "unbind"
     keys = [Key(name, torch.float32, sizes.chosen_samples(name, torch.float32)[0]) for name in names]
     assert [verdict.kind for verdict in sizes.run_resized(keys, stock=True).values()] == [WRONG] * 3
-    assert [verdict.kind for verdict in sizes.run_resized(keys, stock=False).values()] == [MATCH, MATCH, sizes.MUST_STOP]
+    ours = sizes.run_resized(keys, stock=False).values()
+    assert [verdict.kind for verdict in ours] == [MATCH, MATCH, sizes.MUST_STOP]

@@ -159,8 +159,8 @@ def _decide(is_check: bool, original: Callable[..., Any], node: Any, *args: Any,
     free = [symbol for symbol in formula.free_symbols if not sizes.replace(symbol).is_number]
     held = formula if node.pytype is not bool or is_check or node.hint else sympy.Not(formula)
     kind = _kind_of(held, frame, is_check) if node.pytype is bool else Kind.NUMBER
-    # Strides that happen to be equal, as those of a square image are, must not tie two axes together.
-    is_chance = kind is None and not is_check and isinstance(held, sympy.Eq) and node.hint is not None
+    # Sizes or strides that happen to be equal, as those of a square image are, must not become one symbol.
+    is_chance = kind in (None, Kind.EQUAL) and not is_check and isinstance(held, sympy.Eq) and node.hint is not None
     with sizes.suppress_guards() if is_chance else contextlib.nullcontext():
         value = original(node, *args, **kwargs)
     # torch looks at the example's numbers for its own ends too, and then has its guards turned off.

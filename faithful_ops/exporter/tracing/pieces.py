@@ -91,6 +91,19 @@ def _take_along_dim(input: Tensor, indices: Tensor, dim: int) -> Tensor:
     return broadcast(input, indices, axis).gather(axis, broadcast(places, input, axis))
 
 
+@traced_as(
+    torch.repeat_interleave,
+    Tensor.repeat_interleave,
+    family="arguments",
+    when=lambda call: is_dynamic(call.repeats) and call.repeats.ndim == 1,
+)
+def _repeat_interleave(input: Tensor, repeats: Tensor, dim: int | None = None, *, output_size: Any = None) -> Tensor:
+    """A single count stands for every item."""
+    x, axis = (input.flatten(), 0) if dim is None else (input, dim)
+    counts = repeats + repeats.new_zeros(x.shape[axis])
+    return x.index_select(axis, torch.repeat_interleave(counts, output_size=output_size))
+
+
 def _asked_axes(x: Tensor, dim: int | Sequence[int] | None) -> Sequence[int]:
     return range(x.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
 

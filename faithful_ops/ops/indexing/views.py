@@ -42,9 +42,9 @@ def aten_copy(self: ir.Value, src: ir.Value, non_blocking: bool = False) -> ir.V
 @kernel(
     "aten::view_copy",
     family="arguments",
-    fixes="a size of 0 is read as the input's own size",
+    fixes="a size of 0, in the example or at run time, is read as the input's own size",
     bound="exact",
-    when=lambda call: 0 in call.size,
+    when=lambda call: any(not isinstance(length, int) or length == 0 for length in call.size),
     takes_half=True,
 )
 def aten_view_copy(self: ir.Value, size: Sequence[Size]) -> ir.Value:
