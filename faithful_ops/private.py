@@ -49,6 +49,7 @@ _FOR_EXPORT = {
     "export_program": f"{_EXPORTER}._core:export",
     "set_node_metadata": f"{_EXPORTER}._core:_set_node_metadata",
     "override_composites": "torch.export.exported_program:_override_composite_implicit_decomp",
+    "uninteresting_files": "torch.fx.experimental.symbolic_shapes:uninteresting_files",
     "evaluate_size": f"{_SIZE}.evaluate",
     "expect_of_size": f"{_SIZE}.expect_true",
     **{f"size_{name}": f"{_SIZE}.{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")},

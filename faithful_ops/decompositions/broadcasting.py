@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from faithful_ops.catalogue import decomposition, own_op
+from faithful_ops.decompositions.indexing import scatter_operands
+from faithful_ops.decompositions.pieces import same_shape
 from faithful_ops.symbolic import is_dynamic
 
 _FIXES = "a dynamic axis that is as long as the other argument's in the example is never broadcast"
@@ -53,3 +55,20 @@ def broadcast_together(tensors: Sequence[Tensor]) -> list[Tensor]:
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     a, b = (x / torch.linalg.vector_norm(x, 2, dim, True).clamp_min(eps) for x in broadcast_together((x1, x2)))
     return (a * b).sum(dim)
+
+
+@decomposition(
+    "aten::scatter_reduce.two",
+    family="arguments",
+    fixes="a source that is larger than the index does not run",
+    bound="that of the scatter",
+    when=lambda call: call.index.ndim == call.src.ndim > 0 and not same_shape(call.index, call.src),
+    takes_half=True,
+)
+def scatter_reduce_of_a_part(
+    self: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    base, index, src = scatter_operands(self, index, src)
+    # Tracing cannot always tell that the part has the index's shape, and would then come here again.
+    part = src if same_shape(index, src) else src.view(index.shape)
+    return base.scatter_reduce(dim, index, part, reduce, include_self=include_self).view(self.shape)

@@ -89,6 +89,12 @@ CASES = [
     resized("broadcasts", "broadcast_against", broadcasts, *PAIRS, tol=0),
     resized("loss-that-broadcasts", "broadcast_together", F.l1_loss, *PAIRS),
     resized("cosines", "cosine_similarity", F.cosine_similarity, *PAIRS, [(2, 1), (2, 4)]),
+    resized(
+        "scatter-of-a-part",
+        "scatter_reduce_of_a_part",
+        lambda x, y: x.scatter_reduce(0, y.argsort(0), x + 1, "sum"),
+        *PAIRS[:2],
+    ),
     resized("gru", "recurrent_layer", nn.GRU(4, 5, 2), [(7, 3, 4)], [(11, 2, 4)], [(1, 1, 4)]),
     resized("projected-lstm", "recurrent_layer", nn.LSTM(4, 5, proj_size=2), [(7, 3, 4)], [(2, 1, 4)]),
 ]

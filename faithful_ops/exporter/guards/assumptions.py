@@ -19,7 +19,8 @@ from typing import Any
 import sympy
 import torch
 
-from faithful_ops.exporter import state
+from faithful_ops import private
+from faithful_ops.exporter import patching, state
 from faithful_ops.exporter.nodes import last_own_line
 from faithful_ops.exporter.patching import Patch, patched
 
@@ -46,7 +47,7 @@ Notes = dict[Any, dict[tuple[sympy.Basic, Kind], Assumption]]
 
 _PLUMBING = (
     __name__,
-    "faithful_ops.exporter.patching",
+    patching.__name__,
     "torch",
     "torch.fx.experimental.sym_node",
     "torch.fx.experimental.symbolic_shapes",
@@ -183,6 +184,8 @@ _PATCHES = (
 
 @contextlib.contextmanager
 def noting(notes: Notes) -> Iterator[None]:
+    # torch's errors quote the innermost line that is not in this set, which must not be one of these hooks.
+    private.uninteresting_files().update((__file__, patching.__file__))
     with state.holding(_notes, notes), patched(_PATCHES, this_thread=True):
         yield
 
