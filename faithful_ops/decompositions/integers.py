@@ -54,7 +54,7 @@ def _lacks_the_type(call: Call) -> bool:
     name = context().op.name()
     values = private.tree_leaves([x for i, x in enumerate(call.args) if i != _MASKS.get(name)])
     types = {x.dtype for x in values if isinstance(x, Tensor)}
-    return len(types) == 1 and types <= set(_LACKING[name])
+    return (len(types) == 1 and types <= set(_LACKING[name])) or (name == "aten::einsum" and len(types) > 1)
 
 
 @decomposition(
@@ -64,9 +64,10 @@ def _lacks_the_type(call: Call) -> bool:
     bound="exact",
     when=_lacks_the_type,
 )
-def in_int32(*args: Any, **kwargs: Any) -> Any:
+def in_a_wider_type(*args: Any, **kwargs: Any) -> Any:
     """Casting back wraps a result around, as the short type's own arithmetic does."""
     op, types = context().op, iter([result.dtype for result in context().traced_results()])
     mask = _MASKS.get(op.name())
-    wide = (x if i == mask else private.tree_map_only(Tensor, Tensor.int, x) for i, x in enumerate(args))
+    dtype = torch.promote_types(context().result_dtype, torch.int32)
+    wide = (x if i == mask else private.tree_map_only(Tensor, lambda y: y.to(dtype), x) for i, x in enumerate(args))
     return private.tree_map(lambda x: x.to(next(types)), op(*wide, **kwargs))

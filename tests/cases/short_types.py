@@ -13,9 +13,16 @@ def in_short_types(x, mask):
     return -x, x.tril(), x @ x, torch.einsum("ij,ij->i", x, x), *chosen, *mask.max(1), mask.sort()[0]
 
 
+def with_no_axes(x):
+    y = x.flip(0)
+    y[y > 0] = 3
+    return y, x[x > 0], x[x < 0], x.std(0, correction=0, keepdim=True)
+
+
 CASES = [
     exact("short/rounding", "rounded_integers", lambda x: (x.floor() + 1, x.ceil() + 2, x.round() + 3), WHOLE),
     exact("short/nan", "never_nan", lambda x: x.isnan() | (x > 0), WHOLE),
     exact("short/relu", "integer_relu", lambda x, y: (x.relu(), y.relu() + 1), WHOLE, BYTES),
-    exact("short/widened", "in_int32", in_short_types, BYTES, WHOLE > 0),
+    exact("short/widened", "in_a_wider_type", in_short_types, BYTES, WHOLE > 0),
+    exact("short/no-axes", None, with_no_axes, torch.tensor(2.0)),
 ]

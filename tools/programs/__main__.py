@@ -6,13 +6,15 @@ import contextlib
 import sys
 import warnings
 
+import torch.fx.config
+
 from tools.programs.judging import GUARDED, shrunk, verdicts
 from tools.programs.program import drawn
 from tools.sweep.__main__ import Worker, warm_up
 from tools.sweep.sizes import STOPS
 from tools.sweep.verdicts import MATCH, REFUSED, WRONG, Verdict
 
-BATCH = 16
+BATCH = 20
 _WORDS = {MATCH: "match", GUARDED: "stopped by a guard", STOPS: "fail to run", REFUSED: "refused", WRONG: "WRONG"}
 
 
@@ -29,6 +31,7 @@ def main() -> int:
     ranges = ([int(end) for end in text.split(":")] for text in options.seeds)
     seeds = [seed for ends in ranges for seed in (range(*ends) if ends[1:] else ends)]
     warnings.simplefilter("ignore")
+    torch.fx.config.do_not_emit_stack_traces = True  # They take time, and nothing here reads them.
     warm_up(_judged, 0)
     counts: collections.Counter[str] = collections.Counter()
     with contextlib.closing(Worker(_judged)) as worker:
@@ -40,7 +43,9 @@ def main() -> int:
                     if verdict.kind in options.shrink:
                         program, verdict = shrunk(program, verdict, options.stock)
                     print(f"{_WORDS[verdict.kind]} {verdict.why}\n  {program}", flush=True)
-    print(f"{len(seeds)} programs:", ", ".join(f"{counts[kind]} {word}" for kind, word in _WORDS.items()))
+            if counts.total() % (5 * BATCH) == 0 or counts.total() == len(seeds):
+                summary = ", ".join(f"{counts[kind]} {word}" for kind, word in _WORDS.items())
+                print(f"{counts.total()} programs: {summary}", flush=True)
     return int(counts[WRONG] > 0)
 
 

@@ -46,7 +46,7 @@ SHARP = _lines("""
     {a} > {b} ; {a} == {b} ; {a} <= {s} ; {a} != {k} ; {a} & {b} ; {a} | {b} ; {a} ^ {b} ; ~{a} ; {a}.logical_not()
     torch.where({a} > 0, {a}, {b}) ; torch.where(~({a} > {b}), {s}, {c}) ; {a}.masked_fill({b} > 0, {k})
     {a}.floor() ; {a}.ceil() ; {a}.round() ; {a}.trunc() ; {a}.sign() ; {a}.bool() ; {a}.half() ; {a}.isnan()
-    {a}.nan_to_num(0, 9, -9).clamp(0, 99).to({t}) ; {a} // {k} ; {a} % {k} ; {a}.fmod({k}) ; {a} ** 2 ; {a} << 1
+    {a}.nan_to_num(0, 9, -9).clamp(0, 99).to({t}) ; {a} // {k} ; {a} % {k} ; {a}.fmod({k}) ; {a} ** 2 ; ({a} + 0) << 1
     torch.div({a}, {b}.abs() + 1, rounding_mode="floor") ; torch.div(1, {a}.abs() + 1, rounding_mode="trunc") * {b}
     {a}.argmax({d}) ; {a}.argmin() ; {a}.max({d})[1] ; {a}.argsort(dim={d}, stable=True) ; {a}.any({d}) ; {a}.all()
     {a}.count_nonzero({d}) ; {a}.gather({d}, {a}.argsort(dim={d}, stable=True)) ; {a}[{a} > 0] ; {a}.nonzero()

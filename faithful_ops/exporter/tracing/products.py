@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from faithful_ops.catalogue import Call
+from faithful_ops.decompositions.layers import pdist
 from faithful_ops.exporter.guards.assumptions import require_nonzero
 from faithful_ops.exporter.tracing.forms import traced_as
 from faithful_ops.symbolic import in_example, is_dynamic, is_symbolic
@@ -75,6 +76,11 @@ def _enter_matrix_norm(original: Any, default: Sequence[int] | None) -> None:
 
 _enter_matrix_norm(torch.linalg.matrix_norm, (-2, -1))
 _enter_matrix_norm(torch.linalg.norm, None)
+
+
+@traced_as(torch.pdist, family="missing", when=lambda call: is_dynamic(call.input))
+def _pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    return pdist(input.to(torch.promote_types(input.dtype, torch.float32)), p).to(input.dtype)
 
 
 @traced_as(torch.complex, family="complex", when=lambda call: is_dynamic(call.real) and is_dynamic(call.imag))
