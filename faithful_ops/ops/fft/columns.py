@@ -67,16 +67,17 @@ def complex_columns(z: Spectrum, n: int, scale: float, forward: bool, dtype: ir.
     return Spectrum.apart(pair, n)
 
 
-def _backwards(x: ir.Value, axis: int, first: int, last: int) -> ir.Value:
-    """Items `first` down to `last`, which is at least 1."""
-    return op.Slice(x, [first], [last - 1], [axis], [-1])
+def _backwards(x: ir.Value, axis: int, n: int) -> ir.Value:
+    """Of the first n // 2 + 1 bins, those that have a mirror image, the last first."""
+    # Not every runtime gets a backward Slice right that starts before the last item.
+    return op.Slice(x if n % 2 else cut(x, axis, 0, -1), [-1], [0], [axis], [-1])
 
 
 def _mirrored(z: Pair, n: int) -> Pair:
     """The whole spectrum of a real signal, from its first n // 2 + 1 bins."""
     if n <= 2:
         return z
-    re, im = (_backwards(x, 0, (n - 1) // 2, 1) for x in z)
+    re, im = (_backwards(x, 0, n) for x in z)
     return op.Concat(z[0], re, axis=0), op.Concat(z[1], op.Neg(im), axis=0)
 
 
@@ -94,7 +95,7 @@ def _real_four_step(x: ir.Value, outer: int, inner: int, scale: float, dtype: ir
     if rows < outer:
         # Bin (k2, k1), for the k1 left out, is the conjugate of bin (inner - 1 - k2, outer - k1).
         flipped = (pick_rows(part, inner - 1 - np.arange(needed)) for part in z)
-        more_re, more_im = (_backwards(part, 1, (outer - 1) // 2, 1) for part in flipped)
+        more_re, more_im = (_backwards(part, 1, outer) for part in flipped)
         re, im = op.Concat(re, more_re, axis=1), op.Concat(im, op.Neg(more_im), axis=1)
     return _without_imaginary_ends(reshaped((re, im), needed * outer, -1), outer * inner)
 

@@ -1,20 +1,37 @@
-"""Transforms whose length is known only at run time, by ONNX's DFT."""
+"""Transforms whose length is known only at run time, by ONNX's DFT in whichever way is accurate."""
+
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.context import target_suffers
-from faithful_ops.ops.building.graph import DOUBLE, Size, arange, cast, const, ints, op, scalar
+from faithful_ops.context import target_has, target_suffers
+from faithful_ops.ops.building.graph import DOUBLE, Size, arange, cast, const, cut, ints, op, scalar
+from faithful_ops.ops.fft.blocks import size_plus
+from faithful_ops.ops.fft.bluestein import by_powers_of_two
+from faithful_ops.ops.fft.borders import Parts, packed, unpacked
 from faithful_ops.targets import Fault
 
 
 def dynamic_transform(
-    x: ir.Value, n: Size, axis: int, normalization: int, forward: bool, onesided: bool, dtype: ir.DataType
+    held: Parts,
+    is_complex: bool,
+    sizes: Sequence[Size],
+    axis: int,
+    normalization: int,
+    forward: bool,
+    onesided: bool,
+    dtype: ir.DataType,
 ) -> ir.Value:
-    """`x` has a last axis of 1 if it is real, and of 2 if it is complex."""
-    wide = DOUBLE if target_suffers(Fault.FLOAT32_DFT_IS_INEXACT) else dtype
-    # A leading axis, since DFT keeps the first for the batch.
-    x = op.Unsqueeze(cast(x, wide), [0])
-    y = op.Squeeze(op.DFT(x, axis=axis + 1, inverse=int(not forward), onesided=int(onesided)), [0])
+    n, inexact = sizes[axis], target_suffers(Fault.FLOAT32_DFT_IS_INEXACT)
+    if inexact and dtype != DOUBLE and not target_has("DFT", DOUBLE):
+        wide, x = dtype, held if len(held) == 2 else unpacked(held[0], is_complex)
+        y = packed(by_powers_of_two(x, sizes, axis, forward, dtype))
+        y = cut(y, axis, 0, size_plus(op.Div(ints(n), const([2])), 1)) if onesided else y
+    else:
+        wide, pair = DOUBLE if inexact else dtype, packed(held) if is_complex else op.Unsqueeze(held[0], [-1])
+        # A leading axis, since DFT keeps the first for the batch.
+        pair = op.Unsqueeze(op.Cast(pair, to=wide), [0])
+        y = op.Squeeze(op.DFT(pair, axis=axis + 1, inverse=int(not forward), onesided=int(onesided)), [0])
     # DFT divides the inverse transform by n, as normalization 2 asks.
     if power := (0 if forward else 1) - normalization / 2:
         y = op.Mul(y, op.Pow(cast(scalar(n), wide), const(power, wide)))

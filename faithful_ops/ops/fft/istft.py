@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
 from faithful_ops.ops.building.graph import (
+    INT32,
     INT64,
     Size,
     arange,
@@ -16,7 +17,6 @@ from faithful_ops.ops.building.graph import (
     opmath,
     pad_end,
     rank_of,
-    require,
     reshape,
     shape_of,
     size,
@@ -62,9 +62,11 @@ def _divided(signal: Parts, envelope: Parts, dtype: ir.DataType) -> Parts:
     if len(envelope) == 2:
         conjugate = [envelope[0], op.Neg(envelope[1])]
         signal, divisor, floor = multiplied(signal, conjugate), multiplied(envelope, conjugate)[0], floor**2
-    covered = op.Not(op.Less(op.ReduceMin(op.Abs(divisor)), const(floor, dtype)))
-    zero = require(covered, "istft: the overlapped windows must not add up to zero anywhere")
-    return [op.Div(x, op.Add(divisor, cast(zero, dtype))) for x in signal]
+    # As in `require`, a Gather out of range fails. This one gives a float, so that it stays with the data.
+    has_gap = op.Less(op.ReduceMin(op.Abs(divisor)), const(floor, dtype))
+    zero = op.Gather(const([0], dtype), op.Cast(has_gap, to=INT32))
+    zero.producer().name = "istft: the overlapped windows must not add up to zero anywhere"
+    return [op.Div(x, op.Add(divisor, zero)) for x in signal]
 
 
 @kernel(

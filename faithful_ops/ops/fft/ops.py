@@ -44,7 +44,7 @@ def _complex_axes(
             transform = Transform(n, Line(n, True), Line(n, True), scale_for(n, normalization), forward)
             z = along_axis(z, sizes, axis, transform, finish, dtype)
         else:
-            z = _finished(dynamic_transform(packed(z), n, axis, normalization, forward, False, dtype), finish)
+            z = _finished(dynamic_transform(z, True, sizes, axis, normalization, forward, False, dtype), finish)
     return z
 
 
@@ -79,7 +79,7 @@ def aten__fft_r2c(self: ir.Value, dim: Sequence[int], normalization: int, onesid
             transform = Transform(length, Line(given, False), made, scale_for(length, normalization), True)
             z, sizes[axis] = along_axis([x], sizes, axis, transform, first, dtype), made.length
         else:
-            pair = dynamic_transform(op.Unsqueeze(x, [-1]), sizes[axis], axis, normalization, True, onesided, dtype)
+            pair = dynamic_transform([x], False, sizes, axis, normalization, True, onesided, dtype)
             z, sizes[axis] = _finished(pair, first), size(pair, axis)
         return _complex_axes(z, sizes, others, normalization, True, finish, dtype)
 
@@ -105,7 +105,8 @@ def aten__fft_c2r(self: ir.Value, dim: Sequence[int], normalization: int, last_d
         if not isinstance(n, int):
             half = packed(_complex_axes(z, sizes, others, normalization, False, None, dtype))
             whole = whole_spectrum(half, n, axis, rank, dtype)
-            return unpacked(dynamic_transform(whole, n, axis, normalization, False, False, dtype), True)[:1]
+            sizes[axis] = n
+            return unpacked(dynamic_transform([whole], True, sizes, axis, normalization, False, False, dtype), True)[:1]
         check_length(n)
         if sizes[axis] != n // 2 + 1:
             z, sizes[axis] = [cut(x, axis, 0, n // 2 + 1) for x in z], n // 2 + 1
