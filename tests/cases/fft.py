@@ -1,3 +1,5 @@
+from itertools import cycle
+
 import torch
 from torch import fft, randn
 
@@ -56,7 +58,13 @@ def nan_in_ignored_parts(n):
 
 
 # One length for each form: direct, staged, four-step, a prime, a prime that needs padding, and multiples of primes.
-LENGTHS = (1, 2, 37, 400, 16000, 44100, 257, 263, 526, 4097)
+LENGTHS = (1, 2, 37, 399, 400, 16000, 44100, 257, 263, 526, 4097)
+
+
+def three_ways(x):
+    n = x.shape[-1]
+    z = torch.view_as_complex(torch.stack([x, x.flip(-1)], 1).mT.contiguous())
+    return fft.rfft(x), fft.irfft(z[..., : n // 2 + 1], n), fft.ifft(z)
 
 
 def power(z):
@@ -111,9 +119,7 @@ CASES = [
         crandn(3, 9),
         options={"only": ["fft"]},
     ),
-    *(static(f"rfft-{n}", R2C, fft.rfft, randn(3, n)) for n in LENGTHS),
-    *(static(f"irfft-{n}", C2R, lambda z, n=n: fft.irfft(z, n), crandn(3, n // 2 + 1)) for n in (*LENGTHS, 399)),
-    *(static(f"ifft-{n}", C2C, fft.ifft, crandn(3, n)) for n in LENGTHS),
+    *(static(f"length-{n}", kernel, three_ways, randn(3, n)) for n, kernel in zip(LENGTHS, cycle((R2C, C2R, C2C)))),
     static(
         "float64",
         C2R,
@@ -194,16 +200,13 @@ CASES = [
         dynamic=({1: ANY},),
         more=[(randn(2, 1),), (randn(2, 1001),)],
     ),
-    *(
-        dynamic(
-            f"irfft-any-length-{norm}",
-            C2R,
-            lambda x, norm=norm: fft.irfft(fft.rfft(x), x.shape[-1], norm=norm).relu() + x.sin(),
-            randn(3, 64),
-            dynamic=({1: ANY},),
-            more=[(randn(3, 100),), (randn(3, 37),)],
-        )
-        for norm in NORMS
+    dynamic(
+        "irfft-any-length",
+        C2R,
+        lambda x: [fft.irfft(fft.rfft(x), x.shape[-1], norm=norm).relu() + x.sin() for norm in NORMS],
+        randn(3, 64),
+        dynamic=({1: ANY},),
+        more=[(randn(3, 100),), (randn(3, 37),)],
     ),
     dynamic("irfft-any-bins", C2R, fft.irfft, crandn(9), dynamic=({0: ANY},), more=[(crandn(4),)]),
     dynamic(
@@ -266,7 +269,12 @@ CASES = [
         dynamic=({0: ANY, 1: ANY}, None),
         more=[(randn(1, 777), torch.hann_window(400))],
     ),
-    *(stft(f"pad-{mode}", 16, randn(50), pad_mode=mode) for mode in ("constant", "replicate", "circular")),
+    static(
+        "stft-pad-modes",
+        "aten_stft",
+        lambda x: [torch.stft(x, 16, pad_mode=m, return_complex=True) for m in ("constant", "replicate", "circular")],
+        randn(50),
+    ),
     stft("short-window", 21, randn(2, 90), taper(12), win_length=12, hop_length=25, normalized=True, onesided=False),
     stft("no-window", 16, randn(2, 90), win_length=9, center=False, return_complex=False),
     stft("aligned", 16, randn(2, 90), taper(9), win_length=9, center=False, align_to_window=True),

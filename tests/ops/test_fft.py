@@ -1,5 +1,6 @@
 import functools
 
+import onnx_ir as ir
 import onnxruntime
 import pytest
 import torch
@@ -8,20 +9,19 @@ from hypothesis import strategies as st
 from torch import fft, randn
 
 from faithful_ops.diagnose.runtime import Runner
+from faithful_ops.ops.building.control_flow import subgraph
+from faithful_ops.ops.building.graph import cut, onnx_type
+from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns, real_columns
 from faithful_ops.ops.fft.plan import LARGEST_LENGTH, MOST_STAGES
-from tests.cases.fft import CPU_ONLY, NORMS, crandn
+from faithful_ops.ops.fft.stages import Spectrum
+from faithful_ops.passes.constants import share_constants
+from tests.cases.fft import CPU_ONLY, NORMS, crandn, three_ways
 from tests.harness import ANY, accurate, assert_matches, check, export, nodes
 
 ONE_AXIS = (fft.fft, fft.ifft, fft.rfft, fft.irfft, fft.hfft, fft.ihfft)
 MANY_AXES = (fft.fftn, fft.ifftn, fft.rfftn, fft.irfftn, fft.hfftn, fft.ihfftn)
 TAKE_REAL = (fft.rfft, fft.ihfft, fft.rfftn, fft.ihfftn)
 BOUND = {torch.float32: 1e-6, torch.float64: 1e-13}
-
-
-def three_ways(x):
-    n = x.shape[-1]
-    z = torch.complex(x, x.flip(-1))
-    return fft.rfft(x), fft.irfft(z[..., : n // 2 + 1], n), fft.fft(z)
 
 
 @settings(max_examples=30)
@@ -97,16 +97,16 @@ def test_a_length_past_the_limit_is_refused():
 
 def round_trip(n, hop):
     def fn(x):
-        window = torch.hann_window(n)
+        window = torch.hann_window(n, dtype=x.dtype)
         return torch.istft(torch.stft(x, n, hop, window=window, return_complex=True), n, hop, window=window)
 
     return fn
 
 
 def test_the_graph_does_not_grow_with_n_fft():
-    """A longer transform may have more stages, of two nodes each. There are at most four, each way."""
-    small, large = (len(export(round_trip(n, 64), (randn(2, 9000),)).graph.node) for n in (256, 4096))
-    assert large <= small + 2 * 2 * MOST_STAGES < 100
+    """A longer transform may have more stages. Each takes two nodes, and a third to turn it round for the inverse."""
+    small, large = (len(list(nodes(export(round_trip(n, 64), (randn(2, 2100),)).graph))) for n in (256, 4096))
+    assert large <= small + 5 * MOST_STAGES < 100
 
 
 def test_a_window_that_leaves_gaps_fails_the_run():
@@ -128,3 +128,44 @@ def test_a_signal_shorter_than_n_fft_fails_the_run():
 def test_an_empty_batch_gives_an_empty_result(provider):
     model = export(lambda x: fft.irfft(fft.rfft(x)), (randn(2, 400),), ({0: ANY},))
     assert Runner(model, provider)([randn(0, 400)])[0].shape == (0, 400)
+
+
+def _plan_model(n, dtype):
+    """A length's three transforms of columns, built with no export, since that is most of a test's time."""
+    element = onnx_type(dtype)
+
+    def transforms(x, re, im):
+        half = Spectrum.apart((cut(re, 0, 0, n // 2 + 1), cut(im, 0, 0, n // 2 + 1)), n // 2 + 1)
+        whole = complex_columns(Spectrum.apart((re, im), n), n, 1.0, True, element)
+        return [
+            real_columns(x, n, 1.0, element).stacked(),
+            inverse_real_columns(half, n, 1 / n, element),
+            whole.stacked(),
+        ]
+
+    graph = subgraph("plan", transforms, *(ir.val(name, element) for name in ("x", "re", "im")))
+    graph.opset_imports[""] = 18
+    model = ir.Model(graph, ir_version=9)
+    share_constants(model)
+    return ir.to_proto(model)
+
+
+# Primes that are padded and not, in one convolution and in several steps; their multiples; the largest plans.
+@pytest.mark.parametrize("dtype", BOUND)
+@pytest.mark.parametrize("n", [131, 262, 1009, 1013, 5000, 6144, 8191, 12_289, 15_625, 16_363, 16_382, 131 * 137])
+def test_each_kind_of_plan_is_accurate_and_small(n, dtype):
+    # The offset makes the DC bin most of the norm.
+    x, re, im = randn(n, 2, dtype=dtype) + 3, *randn(2, n, 2, dtype=dtype)
+    z, model = torch.complex(re.double(), im.double()), _plan_model(n, dtype)
+    spectra = [torch.view_as_real(t).mT.flatten(0, 1) for t in (fft.rfft(x.double(), dim=0), fft.fft(z, dim=0))]
+    want = [t.to(dtype) for t in (spectra[0], fft.irfft(z, n, 0), spectra[1])]
+    assert_matches(Runner(model, threads=1)([x, re, im]), want, BOUND[dtype])
+    assert constant_bytes(model) < 2_000_000 or n > 16_384
+
+
+def test_the_work_of_a_block_does_not_depend_on_its_neighbours():
+    """The last block of a signal is filled from the next signal, whose NaNs must not show."""
+    fn, x = round_trip(1024, 256), randn(2, 30_000)
+    run = Runner(export(fn, (x,)), threads=1)
+    x[1] = torch.nan
+    assert_matches([run([x])[0][:1]], fn(x[:1].double()).float(), 1e-6)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from faithful_ops.ops.building.control_flow import iterate
 from faithful_ops.ops.building.graph import INT64, Size, arange, cast, const, cut, ints, op, pad_end, reshape, scalar
 from faithful_ops.ops.building.real import Real
 from faithful_ops.ops.fft.blocks import size_plus
@@ -23,13 +24,16 @@ def _square_modulo(k: Real, modulus: Real) -> Real:
 
     The square itself fits neither a float32 nor an int32. So it is built bit by bit, and every step is exact.
     """
-    result = high_bits = k * 0
-    for bit in reversed(range(_BITS)):
-        more_bits = (k * 2.0**-bit).apply("Floor")
-        term, doubled = (more_bits - high_bits * 2) * k, result * 2
+
+    def next_bit(_: ir.Value, so_far: ir.Value, bits_left: ir.Value) -> tuple[None, ir.Value, ir.Value]:
+        doubled, shifted = Real(so_far, k.dtype) * 2, Real(bits_left, k.dtype) * 2
+        bit = shifted.apply("Floor")
+        term = bit * k
         multiple = ((doubled + term) / modulus + 0.5).apply("Floor") * modulus
-        result, high_bits = (doubled - multiple) + term, more_bits
-    return result
+        return None, ((doubled - multiple) + term).value, (shifted - bit).value
+
+    states = ((k - k).value, k.dtype), ((k * 2.0**-_BITS).value, k.dtype)
+    return Real(iterate("square", const(_BITS), next_bit, *states)[0], k.dtype)
 
 
 def _padded_length(n: Size) -> ir.Value:

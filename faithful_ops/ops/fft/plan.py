@@ -117,6 +117,6 @@ def convolution_radices(n: int, itemsize: int) -> Radices | None:
         for length in convolution_lengths(n)
         if length <= budget
         for radices in factorisations(length)
-        if _there_and_back(list(map(math.prod, stacks(radices, True)))) <= budget
+        if len(radices) > 1 and _there_and_back(list(map(math.prod, stacks(radices, True)))) <= budget
     )
     return min(fitting, key=lambda radices: _there_and_back(_stage_times(radices, True)), default=None)

@@ -1,0 +1,39 @@
+import onnx_ir as ir
+import pytest
+import torch
+
+from faithful_ops.context import Context, using
+from faithful_ops.ops.building.control_flow import subgraph
+from faithful_ops.ops.building.graph import FLOAT
+from faithful_ops.ops.building.products import PRODUCT_MARK, UNSPLIT, product
+from faithful_ops.targets import TARGETS
+from tests.harness import metadata, relative_error
+from tests.targets.cuda_model import cuda_model
+
+
+def product_for(target):
+    with using(Context(target=TARGETS[target])):
+        graph = subgraph("product", lambda a, b: [product(a, b, FLOAT)], ir.val("a", FLOAT), ir.val("b", FLOAT))
+    graph.opset_imports[""] = 18
+    return ir.to_proto(ir.Model(graph, ir_version=9))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e36])
+def test_a_split_product_keeps_float32s_accuracy_in_a_model_of_tf32(scale):
+    a, b = torch.randn(30, 50) * scale, torch.randn(50, 20)
+    plain, split = (
+        relative_error(cuda_model(product_for(t))([a, b])[0], a.double() @ b.double()) for t in ("cpu", "cuda")
+    )
+    assert split < 2**-21 and plain > 2**-13
+
+
+def test_a_split_product_keeps_infinities_and_nan():
+    x = torch.tensor([torch.inf, -torch.inf, torch.nan, 0, 1, -12345.678, 3.4e38, 1e-3])
+    (got,) = cuda_model(product_for("cuda"))([x[:, None], x[None]])
+    torch.testing.assert_close(got, x[:, None] * x, rtol=2**-21, atol=0, equal_nan=True)
+
+
+def test_only_a_plain_product_is_marked_as_unsplit():
+    plain, split = ([metadata(node).get(PRODUCT_MARK) for node in product_for(t).graph.node] for t in ("cpu", "cuda"))
+    assert plain == [UNSPLIT]
+    assert [mark for mark in split if mark] == ["safe"] * 3
