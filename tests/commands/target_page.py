@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tests.cases import CASES
 from tests.targets import limits
-from tests.targets.table import has_float64
+from tests.targets.table import without_float64
 
 PAGE = Path(__file__).parents[2] / "docs/targets.md"
 MARK = "<!-- The rest is written by `python -m tests.commands.target_page`. -->\n"
@@ -18,10 +18,10 @@ def _counts(target: str, rows: list) -> str:
 
 
 def tables() -> str:
-    portable = [case for case in CASES if not has_float64(case)]
+    portable = [case for case in CASES if without_float64(case)]
     modelled = sum(not limits.of(case.name, "cuda-model") for case in CASES)
     lines = [
-        f"\nThe table of cases has {len(CASES)} rows, of which {len(portable)} have no float64.\n",
+        f"\nThe table of cases has {len(CASES)} rows, of which {len(portable)} need no float64.\n",
         "| target | executed | modelled | only placed |",
         "|---|---|---|---|",
         f"| `cpu` | on the CPU provider and `onnx.reference`: {len(CASES)} hold | | on CUDA: {len(CASES)} |",

@@ -23,6 +23,7 @@ from tests.harness import (
     assert_stays_on_cuda,
     export,
     exported,
+    in_dtype,
     nodes,
     right_value,
 )
@@ -67,6 +68,16 @@ def has_float64(case):
     return any(isinstance(x, torch.Tensor) and x.dtype.to_real() == torch.float64 for x in tensors)
 
 
+@functools.lru_cache(maxsize=1)
+def without_float64(case):
+    """A row that takes both float32 and float64 inputs is run with all of them in float32. None for a float64 row."""
+    if not has_float64(case):
+        return case
+    is_mixed = any(getattr(x, "dtype", None) == torch.float32 for x in tree_leaves(case.args)) and not case.more
+    twin = in_dtype(case, torch.float32) if is_mixed else None
+    return None if twin is None or has_float64(twin) else twin
+
+
 def float64_in(model):
     constants = [tensor.name for tensor in model.graph.initializer if tensor.data_type == DOUBLE]
     attributes = ((node.name, attribute) for node in nodes(model.graph) for attribute in node.attribute)
@@ -89,7 +100,7 @@ def assert_close_to_eager(got, want, tol):
 
 def check_executed(case, target):
     need(target)
-    if has_float64(case):
+    if (case := without_float64(case)) is None:
         pytest.skip(f"{target} has no float64")
     limit = limits.of(case.name, target)
 
