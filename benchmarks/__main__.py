@@ -10,6 +10,7 @@ import torch
 from benchmarks.timing import best_times, export, load
 from benchmarks.workloads import GROUPS, RIVALS
 from tests.harness import relative_error
+from tools.quick_exports import make_exports_quick
 
 
 def main() -> None:
@@ -20,13 +21,12 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
+    make_exports_quick()
     torch.set_num_threads(arguments.threads)
     for group in arguments.group or GROUPS:
-        print(
-            f"\n| {group} | eager ms | stock ms | faithful ms | speed-up | {RIVALS[group]} ms | error |\n"
-            + "|---" * 7
-            + "|"
-        )
+        rival = [f"{RIVALS[group]} ms"] if group in RIVALS else []
+        heads = [group, "eager ms", "stock ms", "faithful ms", "speed-up", *rival, "error"]
+        print(f"\n| {' | '.join(heads)} |\n" + "|---" * len(heads) + "|")
         for name, make in GROUPS[group].items():
             torch.manual_seed(0)
             work = make()
@@ -38,8 +38,8 @@ def main() -> None:
                 times = best_times([eager, *runs], arguments.rounds)
             cells = [
                 *(f"{t:.3g}" for t in times[:3]),
-                f"{times[1] / times[2]:.1f}",
-                "".join(f"{t:.3g}" for t in times[3:]),
+                f"{times[1] / times[2]:.3g}",
+                *("".join(f"{t:.3g}" for t in times[3:]) for _ in rival),
             ]
             print(f"| {name} | {' | '.join(cells)} | {error:.0e} |", flush=True)
 

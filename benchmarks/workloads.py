@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import fft, randn
 
 from benchmarks.timing import Workload
+from examples.compare import Residual
 
 ANY = torch.export.Dim.DYNAMIC
 ROWS, DIM = 100_000, 64
@@ -38,6 +40,21 @@ def equal(bags: int, length: int, **options: Any) -> Workload:
 
 def skewed(longest: int, others: int) -> Workload:
     return ragged(torch.tensor([longest] + [2] * others), mode="sum")
+
+
+def few_bags(lengths: list[int], **options: Any) -> Workload:
+    """Exported for any number of bags, and timed on these."""
+    return replace(ragged(torch.tensor(lengths), **options), example=ragged(around(64, 8), rows=1, **options).args)
+
+
+def one_frame(n: int) -> Workload:
+    """A step of a streaming denoiser."""
+
+    def denoise(x: torch.Tensor) -> torch.Tensor:
+        z = fft.rfft(x * torch.hann_window(n))
+        return fft.irfft(z * z.abs().sigmoid(), n)
+
+    return Workload(denoise, (randn(1, n),))
 
 
 def rfft(rows: int, n: int) -> Workload:
@@ -92,9 +109,24 @@ GROUPS: dict[str, dict[str, Callable[[], Workload]]] = {
         "irfft, 1024 x 960": lambda: irfft(1024, 960),
         "rfft, 32 x 16,000": lambda: rfft(32, 16_000),
         "rfft, 512 x 1009 (prime)": lambda: rfft(512, 1009),
+        "irfft, 2048 x 257 (prime)": lambda: irfft(2048, 257),
+        "rfft, 64 x 8191 (prime)": lambda: rfft(64, 8191),
         "rfft, 1 x 1,048,576": lambda: Workload(rfft(1, 1).fn, (randn(1, 2**20),)),
         "stft 400/160, 30 s": lambda: power_spectrum(400, 160),
         "stft 1024/256, 30 s": lambda: power_spectrum(1024, 256),
     },
+    "small": {
+        "one bag of 20": lambda: few_bags([20], mode="sum"),
+        "one weighted bag of 100": lambda: few_bags([100], weighted=True, mode="sum"),
+        "four bags, mean": lambda: few_bags([3, 12, 0, 7], mode="mean"),
+        "one frame of 320": lambda: one_frame(320),
+        "one frame of 512": lambda: one_frame(512),
+        "one frame of 2048": lambda: one_frame(2048),
+        "rfft, 1 x 512, any batch": lambda: replace(rfft(2, 512), args=(randn(1, 512),), example=(randn(2, 512),)),
+        "stft 512/128, 4 frames, any length": lambda: replace(
+            power_spectrum(512, 128), args=(randn(1, 384),), rival=None
+        ),
+    },
+    "half": {"float16 residual block, 512 x 256": lambda: Workload(Residual().half(), (randn(512, 256).half(),))},
 }
-RIVALS = {"bag": "floor", "fft": "Conv1d"}
+RIVALS = {"bag": "floor", "fft": "Conv1d", "small": "floor"}

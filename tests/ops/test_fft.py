@@ -152,7 +152,7 @@ def _plan_model(n, dtype):
 
 # Primes that are padded and not, in one convolution and in several steps; their multiples; the largest plans.
 @pytest.mark.parametrize("dtype", BOUND)
-@pytest.mark.parametrize("n", [131, 262, 1009, 1013, 5000, 6144, 8191, 12_289, 15_625, 16_363, 16_382, 131 * 137])
+@pytest.mark.parametrize("n", [131, 262, 1009, 1013, 5000, 6144, 8191, 12_289, 12_642, 16_363, 16_382, 131 * 137])
 def test_each_kind_of_plan_is_accurate_and_small(n, dtype):
     # The offset makes the DC bin most of the norm.
     x, re, im = randn(n, 2, dtype=dtype) + 3, *randn(2, n, 2, dtype=dtype)

@@ -55,7 +55,8 @@ class Line:
     def to_columns(self, x: ir.Value, outer: Size, inner: Size) -> ir.Value:
         """As [(index, part), (outer, inner)]."""
         if inner == 1 and outer != 1:
-            return op.Transpose(op.Reshape(x, [-1, self.numbers]), perm=[1, 0])
+            is_matrix = x.shape is not None and len(x.shape) == 2 and x.shape[1] == self.numbers
+            return op.Transpose(x if is_matrix else op.Reshape(x, [-1, self.numbers]), perm=[1, 0])
         if outer != 1:
             x = op.Transpose(reshape(x, outer, self.length, count_of([inner, *self.pair])), perm=[1, 0, 2])
         if self.is_complex and inner != 1:

@@ -16,6 +16,8 @@ MOST_STAGES = 4
 # Bytes of matrices. One length can need a real plan, which serves both directions, and a complex one.
 REAL_BUDGET = 1_250_000
 COMPLEX_BUDGET = 280_000
+# With the indices and twiddles, up to 16,384 points, they stay under 2 MB together.
+LENGTH_BUDGET = 1_900_000
 # For a prime length, all three use one convolution.
 CONVOLUTION_BUDGET = 1_200_000
 
@@ -70,10 +72,22 @@ def _stage_times(radices: Radices, real: bool) -> list[float]:
     return [sum(map(math.prod, zip(NANOSECONDS, counts, strict=True))) / block for counts in work(radices, real)]
 
 
+def _complex_bytes(n: int, itemsize: int) -> int:
+    """About how much a complex transform stores."""
+    if radices := radices_for(n, False, itemsize):
+        return sum(map(math.prod, stacks(radices, False))) * itemsize + 16 * n
+    if halves := halves_for(n):
+        return sum(_complex_bytes(half, itemsize) for half in halves) + 2 * n * itemsize
+    return COMPLEX_BUDGET
+
+
 @functools.cache
 def radices_for(n: int, real: bool, itemsize: int) -> Radices | None:
     """The fastest stages whose matrices fit the budget, if there are any."""
-    budget = (REAL_BUDGET if real else COMPLEX_BUDGET) // itemsize
+    budget = COMPLEX_BUDGET // itemsize
+    if real:
+        others = _complex_bytes(n, itemsize) + n * (8 + itemsize)
+        budget = min(REAL_BUDGET, LENGTH_BUDGET - others) // itemsize
     if n > budget:
         return None
     fitting = (radices for radices in factorisations(n) if sum(map(math.prod, stacks(radices, real))) <= budget)
