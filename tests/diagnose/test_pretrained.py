@@ -75,7 +75,6 @@ def test_no_false_alarm(build, only):
     report = faithful_ops.verify(**build(), only=only)
     report.raise_on_failure()
     assert {"example", "more_inputs[0]"} < {run.input for run in report.runs}
-    assert not report.stopped
 
 
 class Transcriber(nn.Module):

@@ -172,14 +172,21 @@ class OtherSizes:
         yield [int(least) - 1] * (least > 1)
         yield [int(most) + 1] if most < max(4 * n, n * _SMALL_INPUT / max(values, 1)) else []
 
+    def _peers(self, symbol: str) -> list[str]:
+        """Tokens and their mask often have two names for one axis: it has the same position and size in both."""
+        places = {(axis.index, axis.size) for axis in self.axes if symbol in axis.factors}
+        peers = (name for axis in self.axes if (axis.index, axis.size) in places for name in axis.factors)
+        return [name for name in dict.fromkeys(peers) if self.now[name] == self.now[symbol]]
+
     def _attempts(self) -> Iterator[list[Sizes]]:
         for symbol in self.symbols:
-            # The model may need two axes to be equal that the file names apart.
             equal = [other for other in self.symbols if self.now[other] == self.now[symbol]]
             for choices in self._choices(symbol):
-                yield [dict.fromkeys(moved, size) for size in choices for moved in ([symbol], equal)]
+                yield [dict.fromkeys(moved, n) for n in choices for moved in (self._peers(symbol), [symbol], equal)]
         if len(self.symbols) > 1:
-            yield [{name: ((self.now[name] + 1) | 1) + 2 * i for i, name in enumerate(self.symbols)}]
+            # Every axis at once, each with a size of its own if eager takes that.
+            apart = {name: ((self.now[name] + 1) | 1) + 2 * i for i, name in enumerate(self.symbols)}
+            yield [apart, {name: apart[self._peers(name)[0]] for name in self.symbols}]
 
     def _call(self, sizes: Sizes) -> tuple[str, Call]:
         leaves = dict(self.leaves)
@@ -190,8 +197,10 @@ class OtherSizes:
             if axis.size > 1 and (size := self._size(axis, sizes)) != axis.size:
                 others = [name for name, x in self.leaves.items() if name != axis.leaf and _are_counts(x)]
                 leaves |= {name: _following(leaves[name], axis.size, size) for name in others}
-        moved = dict.fromkeys(axis.leaf for axis in self.axes if self._size(axis, sizes) != axis.size)
-        label = ", ".join(f"{name} of {list(leaves[name].shape)}" for name in moved)
+        by_shape: dict[str, list[str]] = {}
+        for name in dict.fromkeys(axis.leaf for axis in self.axes if self._size(axis, sizes) != axis.size):
+            by_shape.setdefault(str(list(leaves[name].shape)), []).append(name)
+        label = ", ".join(f"{' and '.join(names)} of {shape}" for shape, names in by_shape.items())
         layout = private.tree_structure((self.example.args, self.example.kwargs))
         return label, Call(*private.tree_unflatten(list(leaves.values()), layout))
 

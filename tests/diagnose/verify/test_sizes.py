@@ -106,6 +106,11 @@ def test_the_sizes_are_larger_odd_smaller_and_one_and_related_axes_move_together
     assert [(*x.shape, *y.shape) for x, y in calls] == [(n, 3, 2 * n + 1) for n in (16, 13, 4, 1)]
 
 
+def test_equal_axes_of_two_inputs_move_together_and_once_apart():
+    calls = offered("float[n] x, float[m] y", torch.randn(8), torch.randn(8))
+    assert [(len(x), len(y)) for x, y in calls] == [(16, 16), (13, 13), (4, 4), (1, 1), (9, 11)]
+
+
 def test_the_values_are_the_examples_with_no_new_ties_and_in_their_order():
     x, offsets = 5 + torch.rand(8, 3), torch.tensor([0, 3, 3, 7, 20])
     for new, new_offsets in offered("float[n, 3] x, int64[m] y", x, offsets):
