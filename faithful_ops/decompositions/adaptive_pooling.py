@@ -31,9 +31,9 @@ def _has_free_windows(call: Call) -> bool:
     "aten::_adaptive_avg_pool2d",
     "aten::_adaptive_avg_pool3d",
     family="arguments",
-    fixes="at a dynamic size it keeps the example's windows",
+    fixes="at a dynamic size it keeps the example's windows, and over three axes it does not export",
     bound="that of the sum, and one rounding for each axis",
-    when=_has_free_windows,
+    when=lambda call: len(call.output_size) == 3 or _has_free_windows(call),
 )
 def adaptive_average(self: Tensor, output_size: Sequence[int]) -> Tensor:
     x = self

@@ -72,3 +72,14 @@ def scatter_reduce_of_a_part(
     # Tracing cannot always tell that the part has the index's shape, and would then come here again.
     part = src if same_shape(index, src) else src.view(index.shape)
     return base.scatter_reduce(dim, index, part, reduce, include_self=include_self).view(self.shape)
+
+
+@decomposition(
+    "aten::linear",
+    family="arguments",
+    fixes="a bias beside a weight with one axis does not export",
+    bound="that of the sum",
+    when=lambda call: call.weight.ndim == 1 and call.bias is not None,
+)
+def linear_of_a_vector(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return (input * weight).sum(-1, dtype=input.dtype) + bias  # type: ignore[operator]

@@ -44,7 +44,8 @@ def integer_relu(self: Tensor) -> Tensor:
 _LACKING = {
     **dict.fromkeys(("aten::where.self", "aten::masked_fill.Scalar"), (torch.bool, torch.int8, torch.int16)),
     **dict.fromkeys(("aten::max.dim", "aten::min.dim", "aten::sort"), (torch.bool,)),
-    **dict.fromkeys(("aten::tril", "aten::triu", "aten::matmul", "aten::mm", "aten::bmm", "aten::einsum"), _SHORT),
+    **dict.fromkeys(("aten::tril", "aten::triu", "aten::matmul", "aten::mm", "aten::bmm"), _SHORT),
+    "aten::einsum": (torch.bool, *_SHORT),
     "aten::neg": (torch.uint8, torch.int16),
 }
 _MASKS = {"aten::where.self": 0, "aten::masked_fill.Scalar": 1}

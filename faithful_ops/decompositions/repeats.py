@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from faithful_ops.catalogue import decomposition
+from faithful_ops.decompositions.shapes import grown_and_cropped
+from faithful_ops.symbolic import is_symbolic
 
 
 @decomposition(
@@ -19,3 +21,16 @@ def repeated_indices(repeats: Tensor, *, output_size: int | None = None) -> Tens
     ends = repeats.long().cumsum(0)
     steps = ends.new_zeros(output_size + 1).scatter_add(0, ends, torch.ones_like(ends))
     return steps[:output_size].cumsum(0).to(repeats.dtype)
+
+
+@decomposition(
+    "aten::pad",
+    family="arguments",
+    fixes="replicate padding does not run at a size where its negative part crops the whole axis",
+    bound="exact",
+    when=lambda call: call.mode == "replicate" and bool(grown_and_cropped(call.pad)[1]) and not is_symbolic(*call.pad),
+    takes_half=True,
+)
+def replicate_then_crop(self: Tensor, pad: list[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    grow, crop = grown_and_cropped(pad)
+    return torch.constant_pad_nd(torch.ops.aten.pad(self, grow, mode), crop)

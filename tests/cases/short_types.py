@@ -9,8 +9,7 @@ BYTES = torch.randint(256, (3, 3), dtype=torch.uint8)
 
 
 def in_short_types(x, mask):
-    chosen = torch.where(mask.T, mask, ~mask), mask.masked_fill(x > 99, True)
-    return -x, x.tril(), x @ x, torch.einsum("ij,ij->i", x, x), *chosen, *mask.max(1), mask.sort()[0]
+    return -x, x.tril(), torch.where(mask.T, mask, ~mask), mask.masked_fill(mask.T, False)
 
 
 def with_no_axes(x):

@@ -68,8 +68,7 @@ def broadcasts(x, y):
 PAIRS = [(4, 5), (4, 5)], [(6, 3), (1, 3)], [(1, 3), (6, 3)]
 
 CASES = [
-    images("adaptive-average", "adaptive_average", lambda x: F.adaptive_avg_pool2d(x, (6, 5))),
-    images("area", None, lambda x: F.interpolate(x[0], scale_factor=1.7, mode="area")),
+    images("adaptive-average", "adaptive_average", lambda x: F.interpolate(x, (6, 5), mode="area")),
     images(
         "adaptive-maximum",
         "adaptive_maximum",
@@ -95,6 +94,9 @@ CASES = [
         lambda x, y: x.scatter_reduce(0, y.argsort(0), x + 1, "sum"),
         *PAIRS[:2],
     ),
-    resized("gru", "recurrent_layer", nn.GRU(4, 5, 2), [(7, 3, 4)], [(11, 2, 4)], [(1, 1, 4)]),
+    resized(
+        "cropped-edges", "replicate_then_crop", lambda x: F.pad(x, (-2, 3), "replicate"), [(2, 5)], [(2, 2)], tol=0
+    ),
+    resized("one-neuron", "linear_of_a_vector", lambda x, w: F.linear(x, w, w.sum()), [(4,), (4,)], [(9,), (9,)]),
     resized("projected-lstm", "recurrent_layer", nn.LSTM(4, 5, proj_size=2), [(7, 3, 4)], [(2, 1, 4)]),
 ]

@@ -88,7 +88,9 @@ class Program:
                 else whole
             )
             tensors.append(x.to(dtype))
-        if self.seed % 8 == 7 and tensors[0].is_floating_point():
+        # Which bins of a transform become NaN, and which infinite, depends on its algorithm.
+        has_transform = any("fft" in step.text for step in self.steps)
+        if self.seed % 8 == 7 and tensors[0].is_floating_point() and not has_transform:
             tensors[0].view(-1)[1:2] = torch.nan if self.seed % 16 == 7 else -torch.inf
         return tensors
 

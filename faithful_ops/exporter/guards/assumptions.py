@@ -32,6 +32,7 @@ class Kind(enum.Enum):
     BROADCAST = "two sizes were taken to be equal, where one of them could also be 1"
     EQUAL = "torch took one path because two sizes were equal"
     FIXED = "torch came to hold a size as a constant, by a branch or a broadcast of its own"
+    NOT_EMPTY = "torch worked out the length of a slice as if no size could be 0"
     INTERNAL = "torch took one path by it"
 
 
@@ -129,10 +130,11 @@ def require_nonzero(size: Any) -> None:
 def _compare(relation: Any, original: Callable[..., Any], node: Any, other: Any) -> Any:
     """A comparison such as `n == 0` comes out as a plain truth, so it has to be caught before it is made."""
     result = original(node, other)
-    if not result._expr.free_symbols and _is_model(frame := _caller()):
+    if result._expr.free_symbols or not (node._expr.free_symbols or other._expr.free_symbols):
+        return result
+    if (is_model := _is_model(frame := _caller())) or "slice" in frame.f_code.co_name:
         formula = relation(node._expr, other._expr, evaluate=False)
-        if formula.free_symbols:
-            _note(node, formula if result._expr else formula.negated, Kind.BRANCH, frame)
+        _note(node, formula if result._expr else formula.negated, Kind.BRANCH if is_model else Kind.NOT_EMPTY, frame)
     return result
 
 

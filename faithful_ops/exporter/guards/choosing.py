@@ -102,6 +102,16 @@ class Chooser:
         else:
             self.allowed.append(point)
 
+    def _not_empty(self, formula: sympy.Basic, line: str | None) -> None:
+        """To torch `x[:1]` always has one item, and `x[1:]` one fewer than x."""
+        for symbol in sorted(formula.free_symbols, key=str):
+            if holds(formula, point := self._axes.moved({symbol: 0})) or point in self.allowed:
+                continue
+            if self._trials.differs(self._axes.sizes(point)):
+                self.add(sympy.Ne(symbol, 0), line)
+            else:
+                self.allowed.append(point)
+
     def _fixed_by_torch(self, symbol: sympy.Symbol, line: str | None) -> None:
         """The file's input still takes any size, and stays so unless the constant is seen to change a result."""
         example = self._axes.example
@@ -124,5 +134,10 @@ class Chooser:
             for symbol in sorted(formula.free_symbols, key=str):
                 self.add(sympy.Eq(symbol, self._fixed[symbol]), line)
         elif (formula := formula.xreplace(self._fixed)).free_symbols:
-            ways = {Kind.NUMBER: self.add, Kind.BRANCH: self._branch, Kind.COUNT: self._count}
+            ways = {
+                Kind.NUMBER: self.add,
+                Kind.BRANCH: self._branch,
+                Kind.COUNT: self._count,
+                Kind.NOT_EMPTY: self._not_empty,
+            }
             ways.get(kind, self._internal)(formula, line)

@@ -19,11 +19,13 @@ from faithful_ops.ops.building.graph import (
     cut,
     dtype_of,
     op,
+    pad_end,
     reshape,
     scalar,
     shape_of,
     size,
 )
+from faithful_ops.ops.building.products import product
 
 # ONNX's op for each cell, and where each of its gates is among PyTorch's.
 _OPS = {"rnn_tanh": ("RNN", (0,)), "rnn_relu": ("RNN", (0,)), "gru": ("GRU", (1, 0, 2)), "lstm": ("LSTM", (0, 3, 1, 2))}
@@ -76,6 +78,20 @@ def _by_operator(
     return joined, last[0], last[-1]
 
 
+def _with_a_spare_sequence(
+    cell: str, x: ir.Value, states: Sequence[ir.Value], directions: Sequence[_Direction]
+) -> Results:
+    """A GRU or an LSTM of an empty batch can end the process, so such a batch gets one sequence of zeros."""
+    batch = size(x, 1)
+    spare = op.Cast(op.Equal(batch, const([0])), to=INT64)
+    padded = [pad_end(state, 1, spare) for state in states]
+    padded[0].shape = ir.Shape([shape_of(states[0])[0], None, shape_of(states[0])[2]])
+    y, h, c = (
+        cut(result, 1, 0, batch) for result in _by_operator(cell, pad_end(x, 1, spare), padded, directions, None)
+    )
+    return y, h, c
+
+
 def _next_states(cell: str, given: ir.Value, recalled: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
     """`given` and `recalled` are the step's input and the last state, each times its weights."""
     if cell == "lstm":
@@ -95,16 +111,19 @@ def _by_loop(
 ) -> list[ir.Value]:
     """The last states, and then every step's output."""
     dtype, steps, name = dtype_of(x), scalar(size(x, 0)), f"{cell}_{'back' if backwards else 'forth'}"
-    given = op.MatMul(x, op.Transpose(weights.of_input))
+    given = product(x, op.Transpose(weights.of_input), dtype)
     given = op.Add(given, weights.biases[0]) if weights.biases else given
+    of_state = op.Transpose(weights.of_state)
+    projection = None if weights.projection is None else op.Transpose(weights.projection)
     ends = None if lengths is None else op.Unsqueeze(lengths, [1])
 
     def body(turn: ir.Value, go_on: ir.Value, *old: ir.Value) -> list[ir.Value]:
         time = op.Sub(op.Sub(steps, 1), turn) if backwards else turn
-        recalled = op.Gemm(old[0], weights.of_state, *weights.biases[1:], transB=1)
+        recalled = product(old[0], of_state, dtype)
+        recalled = op.Add(recalled, weights.biases[1]) if weights.biases else recalled
         new = _next_states(cell, op.Gather(given, time), recalled, old)
-        if weights.projection is not None:
-            new[0] = op.Gemm(new[0], weights.projection, transB=1)
+        if projection is not None:
+            new[0] = product(new[0], projection, dtype)
         if ends is not None:
             new = [op.Where(op.Less(time, ends), a, b) for a, b in zip(new, old, strict=True)]
         results = [op.And(go_on, go_on), *new, op.Identity(new[0])]
@@ -146,6 +165,8 @@ def recurrent_layer(
     directions = [_Direction.of(weights[k : k + count], has_biases) for k in range(0, len(weights), count)]
     # ONNX's ops have no projection, and runtimes have them in float32 at most.
     if directions[0].projection is None and x.dtype != DOUBLE and target_has(_OPS[cell][0], x.dtype):
+        if cell in ("gru", "lstm") and lengths is None and not isinstance(shape_of(x)[1], int):
+            return _with_a_spare_sequence(cell, x, states, directions)
         return _by_operator(cell, x, states, directions, lengths)
     runs = [
         _by_loop(cell, x, [op.Gather(state, const(k)) for state in states], direction, lengths, backwards=k == 1)

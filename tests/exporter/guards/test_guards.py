@@ -58,6 +58,7 @@ BRANCHES = [
     (lambda x: x * 2 if x.shape[0] > 1 else x * 1, "n == 0 or n > 1", (5, 2, 0), (1,)),
     (lambda x: x.sum() if x.numel() else x.new_ones(()), "3 * n != 0", (5, 1), (0,)),
     (lambda x: x.squeeze(0) * 2, "n != 1", (4, 2), (1,)),
+    (lambda x: x.new_ones(()) * x[1:].shape[0] + x.sum(), "n != 0", (4, 1), (0,)),
     (checked, "n >= 3", (5, 3), (2,)),
 ]
 FIXED = [lambda x: x.unbind(), lambda x: sum(row for row in x), lambda x: x / math.sqrt(x.shape[0]), count_up]
@@ -159,6 +160,15 @@ def test_sizes_that_met_in_a_broadcast():
     assert_runs(model, fn, *([randn(n, 3) for n in (*sizes * 2, 2, 2)] for sizes in ((1, 5), (5, 1), (0, 1))))
     # The last result reads both sizes, and the graph has only one.
     assert_stops(model, [randn(n, 3) for n in (2, 2, 2, 2, 1, 5)], "args_4.shape[0] == args_5.shape[0] or")
+
+
+def test_a_slice_of_no_rows_has_none():
+    def fn(x):
+        return x[:1].mean(0), x[-1:].exp() + x[:1]
+
+    model = export(fn, (randn(4, 3),), ({0: AUTO},))
+    assert conditions(model) == []
+    assert_runs(model, fn, (randn(0, 3),), (randn(2, 3),))
 
 
 def test_axes_of_one_name_keep_it():

@@ -35,8 +35,10 @@ def centred(layer, x):
 def test_layers_that_onnx_has(provider):
     both = {"batch_first": True, "bidirectional": True}
     layers = nn.GRU(4, 5, 2, **both), nn.LSTM(4, 5, bias=False, **both), nn.RNN(4, 5, nonlinearity="relu", **both)
-    net = Layers(centred, *layers, nn.RNN(4, 3, 2))
-    case = case_of(net, ({0: AUTO, 1: AUTO},), (randn(3, 7, 4),), (randn(2, 11, 4),), (randn(1, 1, 4),))
+    net = Layers(centred, *layers, nn.RNN(4, 3, 2, batch_first=True))
+    case = case_of(
+        net, ({0: AUTO, 1: AUTO},), (randn(3, 7, 4),), *((randn(n, 11, 4),) for n in (2, 0)), (randn(1, 1, 4),)
+    )
     check(case, provider)
     assert op_types(exported(case)) & {"GRU", "LSTM", "RNN", "Loop"} == {"GRU", "LSTM", "RNN"}
 
