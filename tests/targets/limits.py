@@ -55,7 +55,12 @@ LIMITS = (
         "At the ends of float32's range, subnormals are flushed, and reciprocals and split factors overflow.",
         moderate,
     ),
-    Limit(_WEBGPU, "math/aten_sign math/heaviside divisions/by-zero", "A subnormal counts as zero.", moderate),
+    Limit(
+        _WEBGPU,
+        "math/aten_sign math/aten_logit math/heaviside divisions/by-zero",
+        "A subnormal counts as zero.",
+        moderate,
+    ),
     Limit(
         _OPENVINO,
         "divisions/int64 clamp/mixed-bounds integers/sum* integers/trace missing/cumprod-integers missing/einsum-int64",
