@@ -1,4 +1,7 @@
-"""The exported matrix functions' speed against eager's LAPACK, on one thread. Exits with 1 if a target is missed."""
+"""The exported matrix functions against eager's LAPACK.
+
+Prints their speed on one thread, and exits with 1 if a target is missed. With `accuracy`, prints their errors.
+"""
 
 import logging
 import statistics
@@ -10,6 +13,8 @@ from torch import Tensor, linalg
 
 from benchmarks.timing import Workload, best_times, export, load
 from tests.harness import relative_error
+from tests.ops.linalg.hard import OPS, arguments_for, errors_of
+from tests.ops.linalg.runs import as_file
 from tools.quick_exports import make_exports_quick
 
 
@@ -61,12 +66,27 @@ def ratio(name: str, work: Workload) -> float:
     return theirs / mine
 
 
+def print_errors() -> None:
+    """The largest backward error on the tests' hard matrices, in eps, with LAPACK's in brackets."""
+    for name, (function, _, _) in OPS.items():
+        run = as_file(function, *arguments_for(name, 5, 5, torch.float32), free=(0, 1, 2))
+        cells = []
+        for n in (3, 10, 100):
+            args = arguments_for(name, n, n, torch.float32, copies=300 // n)
+            ours, lapack = (errors_of(name, args, results).max() for results in (run(*args), function(*args)))
+            cells.append(f"n = {n}: {ours:4.1f} ({lapack:4.1f})")
+        print(f"{name:12}", *cells, sep="   ")
+
+
 def main() -> bool:
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     make_exports_quick()
     torch.manual_seed(0)
     torch.set_num_threads(1)
+    if sys.argv[1:] == ["accuracy"]:
+        print_errors()
+        return False
     print(f"{'':30}{'eager':>11}{'the file':>11}")
     missed = False
     for group, (target, floor, workloads) in groups().items():

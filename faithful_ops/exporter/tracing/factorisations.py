@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import sym_eq
 
 from faithful_ops.exporter.tracing.forms import traced_as
+from faithful_ops.symbolic import in_example
 
 _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
 
@@ -25,12 +26,15 @@ def _lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str 
     is_vectors = b.ndim == 1 or (b.ndim == input.ndim - 1 and bool(sym_eq(b.shape, input.shape[:-1])))
     b = b.unsqueeze(-1) if is_vectors else b
     torch._check(input.shape[-2] == b.shape[-2], lambda: "torch.linalg.lstsq: A and B must have as many rows")
-    solution, residuals, rank, values = torch.ops.faithful_ops.least_squares(input, b, rcond, driver)
-    has_residuals = driver != "gelsy" and input.shape[-2] > input.shape[-1]
+    # A test on the sizes would bind the whole file. This one is checked at run time, and only if residuals are read.
+    rows, columns = map(in_example, input.shape[-2:])
+    is_tall = rows is None or columns is None or rows > columns
+    solution, residuals, rank, values = torch.ops.faithful_ops.least_squares(input, b, rcond, driver, is_tall)
+    residuals = residuals.new_zeros(0) if driver == "gelsy" else residuals if is_tall else residuals.flatten()[:0]
     return torch.return_types.linalg_lstsq(  # type: ignore[attr-defined]
         (
             solution.squeeze(-1) if is_vectors else solution,
-            residuals if has_residuals else residuals.new_zeros(0),
+            residuals,
             rank if driver != "gels" else rank.new_zeros(0),
             values if driver in ("gelsd", "gelss") else values.new_zeros(0),
         )

@@ -24,7 +24,7 @@ from faithful_ops.ops.linalg.steps import State, if_needed
 from faithful_ops.ops.linalg.triangular import substitute
 
 
-def _eager_least_squares(A: Tensor, B: Tensor, rcond: float | None, driver: str) -> tuple[Tensor, ...]:
+def _eager_least_squares(A: Tensor, B: Tensor, rcond: float | None, driver: str, is_tall: bool) -> tuple[Tensor, ...]:
     solution = torch.linalg.lstsq(A, B, rcond, driver=driver).solution
     residuals = (A @ solution - B).abs().square().sum(-2)
     rank = torch.linalg.matrix_rank(A, rtol=0.0 if driver == "gels" else rcond)
@@ -32,10 +32,10 @@ def _eager_least_squares(A: Tensor, B: Tensor, rcond: float | None, driver: str)
 
 
 @own_op(
-    "least_squares(Tensor A, Tensor B, float? rcond, str driver) -> (Tensor, Tensor, Tensor, Tensor)",
+    "least_squares(Tensor A, Tensor B, float? rcond, str driver, bool is_tall) -> (Tensor, Tensor, Tensor, Tensor)",
     eager=_eager_least_squares,
 )
-def _traced_least_squares(A: Tensor, B: Tensor, rcond: float | None, driver: str) -> tuple[Tensor, ...]:
+def _traced_least_squares(A: Tensor, B: Tensor, rcond: float | None, driver: str, is_tall: bool) -> tuple[Tensor, ...]:
     batch, real = torch.broadcast_shapes(A.shape[:-2], B.shape[:-2]), A.dtype.to_real()
     return (
         A.new_empty((*batch, A.shape[-1], B.shape[-1])),
@@ -58,8 +58,10 @@ def _truncated_inverse(r: Matrices, count: Size, columns: Size, rcond: Matrices,
 
 
 @linalg_kernel("faithful_ops::least_squares")
-def aten_linalg_lstsq(A: ir.Value, B: ir.Value, rcond: float | None, driver: str) -> tuple[ir.Value, ...]:
-    """least_squares(Tensor A, Tensor B, float? rcond, str driver) -> (solution, residuals, rank, singular_values)"""
+def aten_linalg_lstsq(
+    A: ir.Value, B: ir.Value, rcond: float | None, driver: str, is_tall: bool
+) -> tuple[ir.Value, ...]:
+    """least_squares(Tensor A, Tensor B, float? rcond, str driver, bool is_tall) -> (x, residuals, rank, values)"""
     read = Arguments()
     a, b = read(A), read(B)
     rows, columns, count = a.rows, a.columns, smaller(a.rows, a.columns)
@@ -94,7 +96,10 @@ def aten_linalg_lstsq(A: ir.Value, B: ir.Value, rcond: float | None, driver: str
     both = acting_on(solve, [packed, taus, square, outer, inner, is_truncated], b)
     if driver == "gels":
         both = checked(both, r.diagonal(count, columns).is_zero() & ~is_wide, "lstsq: the rank is not full")
-    residuals = checked(both[-1:].real, is_deficient, "lstsq: there are residuals only if the rank is full")
+    # Eager has residuals only for tall matrices of full rank, and a file cannot change a result's number of axes.
+    has_residuals = (as_entry(batch, rows) > as_entry(batch, columns)) & ~is_deficient
+    rule = f"lstsq: these residuals are {'only' if is_tall else 'not'} for tall matrices of full rank"
+    residuals = checked(both[-1:].real, ~has_residuals if is_tall else has_residuals, rule)
     return (
         stored(both[:-1], columns, b.columns),
         stored(residuals, b.columns),

@@ -158,7 +158,7 @@ def test_least_squares_of_deficient_rank_is_the_shortest_solution():
     a[0, :, 2] = a[0, :, 0]
     assert_close(as_file(lambda a, b: solved(a, b)[::2], a, b)(a, b), solved(a, b)[::2])
     # Eager's residuals would be empty, and a file cannot change a result's rank.
-    with pytest.raises(Exception, match="only if the rank is full"):
+    with pytest.raises(Exception, match="only for tall matrices of full rank"):
         with_residuals(a, b)
 
 
