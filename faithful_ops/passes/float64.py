@@ -52,4 +52,5 @@ def demote_float64(model: ir.Model) -> None:
             Inserter(node).forward(source)
     for node in sums:
         add = Inserter(node)
-        add.replace(running_sum(*(Term(x, add) for x in node.inputs if x), **node.attributes).value)
+        terms, axis = (Term(x, add) for x in node.inputs if x is not None)
+        add.replace(running_sum(terms, axis, **node.attributes).value)

@@ -67,6 +67,11 @@ LIMITS = (
         "An int64 has 32 bits, and integers are added up in float32.",
         small,
     ),
+    Limit(
+        _BOTH,
+        "interpolate/bytes",
+        "Eager finds the weights of a uint8 resize in float64. In float32, one result in 1,000 can be off by one.",
+    ),
     Limit(_OPENVINO, "pow/integers integers/prod*", "The results need more than 32 bits."),
     Limit(_OPENVINO, "batch_norm/native missing/empty", "An output that is an empty constant comes back with no axis."),
     Limit(_OPENVINO, "complex/random", "Its RandomNormalLike does not give standard normal values."),
