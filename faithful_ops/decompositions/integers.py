@@ -72,3 +72,15 @@ def in_a_wider_type(*args: Any, **kwargs: Any) -> Any:
     dtype = torch.promote_types(context().result_dtype, torch.int32)
     wide = (x if i == mask else private.tree_map_only(Tensor, lambda y: y.to(dtype), x) for i, x in enumerate(args))
     return private.tree_map(lambda x: x.to(next(types)), op(*wide, **kwargs))
+
+
+@decomposition(
+    "aten::stack",
+    family="arguments",
+    fixes="tensors of different types do not load",
+    bound="exact",
+    when=lambda call: len({x.dtype for x in call.tensors}) > 1,
+    takes_half=True,
+)
+def stack_in_one_type(tensors: list[Tensor], dim: int = 0) -> Tensor:
+    return torch.stack([x.to(context().result_dtype) for x in tensors], dim)

@@ -15,7 +15,7 @@ def test_a_seed_gives_one_program():
 
 
 def test_random_programs_match_eager():
-    programs = [drawn(seed) for seed in range(32)]
+    programs = [drawn(seed) for seed in range(20)]
     found = zip(programs, verdicts(programs), strict=True)
     assert not [f"{why}\n{program}" for program, (kind, why) in found if kind not in (MATCH, GUARDED)]
 

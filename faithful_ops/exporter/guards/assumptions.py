@@ -32,7 +32,7 @@ class Kind(enum.Enum):
     BROADCAST = "two sizes were taken to be equal, where one of them could also be 1"
     EQUAL = "torch took one path because two sizes were equal"
     FIXED = "torch came to hold a size as a constant, by a branch or a broadcast of its own"
-    NOT_EMPTY = "torch worked out the length of a slice as if no size could be 0"
+    SLICE = "torch worked out a slice's length as if no size could be 0, or outside its declared range"
     INTERNAL = "torch took one path by it"
 
 
@@ -130,11 +130,15 @@ def require_nonzero(size: Any) -> None:
 def _compare(relation: Any, original: Callable[..., Any], node: Any, other: Any) -> Any:
     """A comparison such as `n == 0` comes out as a plain truth, so it has to be caught before it is made."""
     result = original(node, other)
-    if result._expr.free_symbols or not (node._expr.free_symbols or other._expr.free_symbols):
+    if not (node._expr.free_symbols or other._expr.free_symbols):
         return result
-    if (is_model := _is_model(frame := _caller())) or "slice" in frame.f_code.co_name:
+    frame, known = _caller(), None if result._expr.free_symbols else result._expr
+    is_slicing = not _is_model(frame) and "slice" in frame.f_code.co_name
+    if is_slicing and known is None:
+        known = node.shape_env._maybe_evaluate_static(result._expr)
+    if known is not None and (is_slicing or _is_model(frame)):
         formula = relation(node._expr, other._expr, evaluate=False)
-        _note(node, formula if result._expr else formula.negated, Kind.BRANCH if is_model else Kind.NOT_EMPTY, frame)
+        _note(node, formula if known else formula.negated, Kind.SLICE if is_slicing else Kind.BRANCH, frame)
     return result
 
 

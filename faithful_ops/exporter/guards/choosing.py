@@ -1,6 +1,6 @@
 """Which of tracing's assumptions become guards."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import sympy
 
@@ -8,6 +8,8 @@ from faithful_ops.exporter.guards.assumptions import Assumption, Kind, with_zero
 from faithful_ops.exporter.guards.axes import FreeAxes, Point, holds
 from faithful_ops.exporter.guards.trials import Outcome, Trials
 from faithful_ops.passes.size_formulas import is_computable
+
+_LONGEST_TRIAL = 4097
 
 
 def _is_about_edges(formula: sympy.Basic) -> bool:
@@ -94,23 +96,25 @@ class Chooser:
 
     def _internal(self, formula: sympy.Basic, line: str | None) -> None:
         """Nearly all are about memory layout, so one becomes a guard only if it is seen to change a result."""
-        points = (point for point in self._breaking(formula, least=2) if all(holds(x, point) for x in self.guards))
-        if (point := next(points, None)) is None:
+        self._try(formula, self._breaking(formula, least=2), line)
+
+    def _try(self, formula: sympy.Basic, breaking: Iterable[Point], line: str | None) -> None:
+        """At the first of these sizes that the guards so far let through."""
+        point = next((point for point in breaking if all(holds(x, point) for x in self.guards)), None)
+        if point is None or point in self.allowed:
             return
         if self._trials.differs(self._axes.sizes(point)):
             self.add(formula, line)
         else:
             self.allowed.append(point)
 
-    def _not_empty(self, formula: sympy.Basic, line: str | None) -> None:
-        """To torch `x[:1]` always has one item, and `x[1:]` one fewer than x."""
+    def _slice(self, formula: sympy.Basic, line: str | None) -> None:
+        """To torch `x[:1]` always has one item, and `x[:20]` is all of x if that was declared to be shorter."""
+        near = {abs(int(bound)) + step for bound in formula.atoms(sympy.Integer) for step in (-1, 1)}
+        sizes = sorted((n for n in near | {0} if 0 <= n <= _LONGEST_TRIAL), reverse=True)
         for symbol in sorted(formula.free_symbols, key=str):
-            if holds(formula, point := self._axes.moved({symbol: 0})) or point in self.allowed:
-                continue
-            if self._trials.differs(self._axes.sizes(point)):
-                self.add(sympy.Ne(symbol, 0), line)
-            else:
-                self.allowed.append(point)
+            points = (self._axes.moved({symbol: n}) for n in sizes)
+            self._try(formula.canonical, (point for point in points if not holds(formula, point)), line)
 
     def _fixed_by_torch(self, symbol: sympy.Symbol, line: str | None) -> None:
         """The file's input still takes any size, and stays so unless the constant is seen to change a result."""
@@ -138,6 +142,6 @@ class Chooser:
                 Kind.NUMBER: self.add,
                 Kind.BRANCH: self._branch,
                 Kind.COUNT: self._count,
-                Kind.NOT_EMPTY: self._not_empty,
+                Kind.SLICE: self._slice,
             }
             ways.get(kind, self._internal)(formula, line)

@@ -58,7 +58,7 @@ BRANCHES = [
     (lambda x: x * 2 if x.shape[0] > 1 else x * 1, "n == 0 or n > 1", (5, 2, 0), (1,)),
     (lambda x: x.sum() if x.numel() else x.new_ones(()), "3 * n != 0", (5, 1), (0,)),
     (lambda x: x.squeeze(0) * 2, "n != 1", (4, 2), (1,)),
-    (lambda x: x.new_ones(()) * x[1:].shape[0] + x.sum(), "n != 0", (4, 1), (0,)),
+    (lambda x: x.new_ones(()) * x[1:].shape[0] + x.sum(), "n >= 1", (4, 1), (0,)),
     (checked, "n >= 3", (5, 3), (2,)),
 ]
 FIXED = [lambda x: x.unbind(), lambda x: sum(row for row in x), lambda x: x / math.sqrt(x.shape[0]), count_up]
@@ -146,6 +146,16 @@ def test_a_declared_range_hides_no_branch():
     model = export(fn, (randn(5),), ({0: torch.export.Dim("n", max=10)},))
     assert_runs(model, fn, (randn(19),))
     assert_stops(model, (randn(20),), "shape[0] < 20")
+
+
+def test_a_declared_range_hides_no_slice():
+    def fn(x, y):
+        return x[:20].exp(), y[:20].sum() / y[:20].shape[0]
+
+    free = tuple({0: torch.export.Dim(name, max=10)} for name in "mn")
+    model = export(fn, (randn(5), randn(6)), free)
+    assert_runs(model, fn, (randn(30), randn(19)))
+    assert_stops(model, (randn(5), randn(30)), "This file needs args_1.shape[0] <")
 
 
 def test_sizes_that_met_in_a_broadcast():
