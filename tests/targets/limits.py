@@ -76,6 +76,12 @@ LIMITS = (
     Limit(_OPENVINO, "batch_norm/native missing/empty", "An output that is an empty constant comes back with no axis."),
     Limit(_OPENVINO, "complex/random", "Its RandomNormalLike does not give standard normal values."),
     Limit(_OPENVINO, "attention/ranks", "Its compiler fails on attention with 3 or 5 axes.", raises=RuntimeError),
+    Limit(
+        _OPENVINO,
+        "linalg/cholesky-inverse",
+        "Its compiler runs out of registers for this chain of elementwise ops.",
+        raises=RuntimeError,
+    ),
     Limit(_OPENVINO, "rewrite/dynamic-split", "It has no split into chunks of dynamic size.", raises=RuntimeError),
 )
 
