@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from faithful_ops.passes.editing import Inserter, all_nodes, at_each, constant_of
+from faithful_ops.passes.editing import Inserter, all_nodes, at_each, constant_of, is_template
 
 MOST_AXES = 8
 REDUCTIONS = (
@@ -40,8 +40,10 @@ def _reduced_axes(node: ir.Node) -> list[int] | None:
 @at_each(*REDUCTIONS)
 def keep_reduced_axes(node: ir.Node) -> None:
     """Write a reduction whose axis may be empty with `keepdims`, and a Squeeze after it."""
+    if is_template(node) or node.attributes.get_int("keepdims", 1):
+        return
     x, axes = node.inputs[0], _reduced_axes(node)
-    if node.attributes.get_int("keepdims", 1) or x is None or axes is None:
+    if x is None or axes is None or x.shape == ir.Shape([]):
         return
     lengths = [None] if x.shape is None else [x.shape[axis] for axis in axes or range(len(x.shape))]
     if not all(isinstance(length, int) and length for length in lengths):

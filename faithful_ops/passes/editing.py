@@ -35,6 +35,11 @@ def is_exactly(array: np.ndarray, number: float) -> bool:
     return array.tobytes() == np.array(number).astype(array.dtype).tobytes()
 
 
+def is_template(node: ir.Node) -> bool:
+    """Whether it lies in a function, and gets an attribute from each call of that."""
+    return any(attribute.is_ref() for attribute in node.attributes.values())
+
+
 def is_random(node: ir.Node) -> bool:
     return node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Dropout", "Multinomial")
 

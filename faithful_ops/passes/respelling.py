@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from faithful_ops.context import context, target_suffers
 from faithful_ops.passes import formulas
-from faithful_ops.passes.editing import HALF_TYPES, Inserter, all_nodes, constant_of
+from faithful_ops.passes.editing import HALF_TYPES, Inserter, all_nodes, constant_of, is_template
 from faithful_ops.passes.terms import Term, infer_types
 from faithful_ops.targets import Fault
 
@@ -136,7 +136,7 @@ def respell(model: ir.Model) -> None:
         for node in all_nodes(model):
             first = node.inputs[0] if node.inputs and node.domain == "" else None
             is_wanted = first is not None and (node.op_type, first.dtype) in wanted
-            if is_wanted and rule not in node.meta.get(_DONE, ()) and rule.when(node):
+            if is_wanted and not is_template(node) and rule not in node.meta.get(_DONE, ()) and rule.when(node):
                 _apply(rule, node)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from faithful_ops.passes.editing import Inserter, all_nodes
+from faithful_ops.passes.editing import Inserter, all_nodes, is_template
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 
@@ -41,7 +41,7 @@ def _result_type(node: ir.Node, index: int) -> ir.DataType | None:
 
 
 def _give_types(node: ir.Node) -> None:
-    if node.domain != "" or "Sequence" in node.op_type:
+    if node.domain != "" or "Sequence" in node.op_type or is_template(node):
         return
     for index, value in enumerate(node.outputs):
         if value.type is None and (dtype := _result_type(node, index)):

@@ -30,7 +30,7 @@ class Fault(enum.Enum):
     INTEGERS_THROUGH_FLOAT32 = "integer Div and Mod go through float32, and lose low bits past 2^24"
     INTEGERS_THROUGH_FLOAT64 = "integer ReduceSum, ReduceProd, Pow and fmod go through float64, and lose low bits"
     LOG_NEAR_ONE_IS_INEXACT = "Log has an absolute error near 1, which can be larger than its result"
-    LOSES_EMPTY_LOOP_STATES = "a Loop gives wrong results if a value that it carries has no items in some pass"
+    LOOP_STATES_NEED_ONE_SHAPE = "a Loop goes wrong if a value that it carries changes its shape from pass to pass"
     LOSES_NAN = "Max, Min, Exp, Greater and a Cast to bool take a NaN for a number"
     POW_THROUGH_LOGARITHMS = "Pow is exp(y log x), so even a cube is inexact"
     PRODUCTS_IN_TF32 = "float32 MatMul, Gemm and Conv round their factors to 11 significant bits"

@@ -82,6 +82,12 @@ LIMITS = (
         "Its compiler runs out of registers for this chain of elementwise ops.",
         raises=RuntimeError,
     ),
+    Limit(
+        _OPENVINO,
+        "linalg/solve-any-size linalg/qr-panels linalg/cholesky-panels math/logdet",
+        "Its Loop cannot carry a shrinking matrix, so a matrix of dynamic size is refused at export.",
+        raises=torch.onnx.OnnxExporterError,
+    ),
     Limit(_OPENVINO, "rewrite/dynamic-split", "It has no split into chunks of dynamic size.", raises=RuntimeError),
 )
 

@@ -95,3 +95,13 @@ def test_integer_division_keeps_its_low_bits():
     a = torch.randint(-(2**31) + 512, 2**31 - 512, (4096,), dtype=torch.int32)
     b = (randn(4096) * 10 ** torch.linspace(0, 8, 4096)).int() | 1
     assert_matches(Runner(export(divisions, (a, b), target="openvino"), "openvino")([a, b]), divisions(a, b))
+
+
+def test_stock_functions_that_were_not_inlined_pass_through(target):
+    def fn(x):
+        return x.amax(1), torch.isclose(x, x + 1e-3), x.logit(0.1), F.glu(x), x.addcmul(x, x, value=2)
+
+    x = torch.rand(3, 4)
+    model = export(fn, (x,), optimize=False, only=["optimizer", "rounding"], target=target)
+    assert model.functions
+    assert_matches(Runner(model)([x]), fn(x), 1e-6)
