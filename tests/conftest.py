@@ -48,6 +48,12 @@ def provider(request):
     return request.param
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _seeded_module():
+    """A module's own fixtures are made before any test is seeded."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture(autouse=True)
 def _seeded_and_stock():
     torch.manual_seed(0)

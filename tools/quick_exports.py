@@ -3,6 +3,7 @@
 Most of a small export is torch rebuilding tables that never change. Keeping them leaves every file as it would be.
 """
 
+import atexit
 import contextlib
 import functools
 import gc
@@ -74,4 +75,5 @@ def make_exports_quick() -> None:
         _keep_composite_overrides()
     # Each full collection walks the million objects that importing torch has made.
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or extension modules report their objects as leaked
     gc.set_threshold(50_000, 20, 100)
