@@ -48,6 +48,7 @@ def _difference(program: Program, values: Mapping[str, Tensor], got: Sequence[Te
 def _calls(program: Program) -> Iterator[tuple[list[Tensor], dict[str, Tensor]]]:
     """Arguments that eager takes, with its values: the example, other sizes, and each input alone at size 1."""
     count, ones, seen = len(program.inputs), dict.fromkeys(FREE_SIZES, 1), set()
+    sizes: Sequence[Mapping[int, int]]
     for sizes in ([], *([other] * count for other in _OTHER_SIZES), *([{}] * i + [ones] for i in range(count))):
         arguments = program.arguments(sizes)
         if (shapes := tuple(x.shape for x in arguments)) not in seen:

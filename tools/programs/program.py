@@ -106,7 +106,7 @@ def _inputs(draw: random.Random) -> tuple[tuple[torch.dtype, tuple[int, ...]], .
     first = [draw.choice((2, 3, 3, 4)) for _ in range(draw.choice((1, 2, 2, 3, 3)))]
     for size in FREE_SIZES[: draw.choice((0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2))]:
         first[draw.randrange(len(first))] = size
-    likes = (first, first, first[-1:], first[::-1], [*first[:-1], 1], [])
+    likes: tuple[list[int], ...] = (first, first, first[-1:], first[::-1], [*first[:-1], 1], [])
     shapes = [first, *(draw.choice(likes) for _ in range(draw.randint(0, 2)))]
     usual = draw.choice(_TYPES)
     return tuple((usual if draw.random() < 0.7 else draw.choice(_TYPES), tuple(shape)) for shape in shapes)

@@ -52,6 +52,18 @@ def aten_view_copy(self: ir.Value, size: Sequence[Size]) -> ir.Value:
     return reshape(self, *size)
 
 
+@kernel(
+    "prims::copy_strided",
+    family="missing",
+    fixes="`index_fill` of a transposed tensor does not export",
+    bound="exact",
+    takes_half=True,
+)
+def prims_copy_strided(a: ir.Value, stride: Sequence[Size]) -> ir.Value:
+    """copy_strided(Tensor a, SymInt[] stride) -> Tensor"""
+    return a
+
+
 def _axis_stays(call: Call) -> bool:
     length = shape_of(call.self)[call.dim] if rank_of(call.self) else 1
     return isinstance(length, int) and length != 1

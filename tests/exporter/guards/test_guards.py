@@ -66,16 +66,17 @@ FIXED = [lambda x: x.unbind(), lambda x: sum(row for row in x), lambda x: x / ma
 
 @pytest.fixture(scope="module")
 def branches():
-    """One file for all, with an input for each."""
+    """One file for all, with an input for each. The values are positive, so that no sum cancels."""
+    torch.manual_seed(0)
     functions = [row[0] for row in BRANCHES] + FIXED
-    example = [randn(row[2][0], 3) for row in BRANCHES] + [randn(4, 3) for _ in FIXED]
+    example = [torch.rand(row[2][0], 3) for row in BRANCHES] + [torch.rand(4, 3) for _ in FIXED]
 
     def together(*inputs):
         return [fn(x) for fn, x in zip(functions, inputs, strict=True)]
 
     model = export(together, example, tuple({0: AUTO} for _ in example))
     onnx.checker.check_model(model, full_check=True)
-    return model, together, lambda index, n: [randn(n, 3) if i == index else x for i, x in enumerate(example)]
+    return model, together, lambda index, n: [torch.rand(n, 3) if i == index else x for i, x in enumerate(example)]
 
 
 @pytest.mark.parametrize("index", range(len(BRANCHES)), ids=[row[1] for row in BRANCHES])
@@ -154,7 +155,7 @@ def test_a_declared_range_hides_no_slice():
 
     free = tuple({0: torch.export.Dim(name, max=10)} for name in "mn")
     model = export(fn, (randn(5), randn(6)), free)
-    assert_runs(model, fn, (randn(30), randn(19)))
+    assert_runs(model, fn, (randn(30), torch.rand(19)))
     assert_stops(model, (randn(5), randn(30)), "This file needs args_1.shape[0] <")
 
 
