@@ -68,8 +68,13 @@ CASES = [
         dynamic=(SQUARE, SIDE),
         more=[(conditioned(n, n), randn(n)) for n in (1, 41)],
     ),
-    unrolled("solve-broadcast", None, linalg.solve, conditioned(2, 1, 2, 2), randn(1, 5, 2, 3)),
-    unrolled("solve-one-for-all", None, lambda a, b: linalg.solve(a, b, left=False), conditioned(2, 2), randn(9, 3, 2)),
+    unrolled(
+        "solve-broadcast",
+        None,
+        lambda a, b: (linalg.solve(a, b), linalg.solve(a[0, 0], b.mT, left=False)),
+        conditioned(2, 1, 2, 2),
+        randn(1, 5, 2, 3),
+    ),
     unrolled("lu-factor", "aten_linalg_lu_factor_ex", lambda a: tuple(linalg.lu_factor_ex(a)), randn(9, 3, 5)),
     row("lu", "aten_linalg_lu", lambda a: tuple(linalg.lu(a)), randn(2, 7, 5, dtype=C64)),
     row("lu-unpack", "aten_lu_unpack", torch.lu_unpack, *linalg.lu_factor(randn(2, 5, 6))),
@@ -91,7 +96,9 @@ CASES = [
     row("determinant-parts", "aten__linalg_det", torch.ops.aten._linalg_det, conditioned(5, 5).mT),
     row("slogdet", "aten__linalg_slogdet", lambda a: tuple(linalg.slogdet(a)), conditioned(2, 5, 5, dtype=C64)),
     unrolled("cholesky", "aten_linalg_cholesky_ex", linalg.cholesky, positive(9, 4, 4, dtype=C64)),
-    row("cholesky-panels", "aten_cholesky", lambda a: torch.cholesky(a, upper=True), positive(35, 35)),
+    row(
+        "cholesky-panels", "aten_cholesky", lambda a: torch.cholesky(a, upper=True), positive(35, 35), dynamic=(SQUARE,)
+    ),
     row("cholesky-solve", "aten_cholesky_solve", torch.cholesky_solve, randn(3, 5, 2), positive(3, 5, 5)),
     row("cholesky-inverse", "aten_cholesky_inverse", torch.cholesky_inverse, positive(9, 3, 3, dtype=C64)),
     row("triangular", "aten_linalg_solve_triangular", triangular_each_way, positive(2, 5, 5), randn(2, 5, 3)),
@@ -102,7 +109,7 @@ CASES = [
         randn(2, 3, 1),
         positive(3, 3),
     ),
-    row("qr-panels", "aten_linalg_qr", lambda a: tuple(linalg.qr(a)), conditioned(37, 34)),
+    row("qr-panels", "aten_linalg_qr", lambda a: tuple(linalg.qr(a)), conditioned(37, 34), dynamic=(SQUARE,)),
     unrolled("geqrf", "aten_geqrf", lambda a: tuple(torch.geqrf(a)), conditioned(9, 2, 3, dtype=C64)),
     row("householder", "aten_linalg_householder_product", linalg.householder_product, *torch.geqrf(randn(2, 6, 5))),
     row(

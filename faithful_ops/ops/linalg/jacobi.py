@@ -95,7 +95,7 @@ class _Problem:
 
     def turn_pair_by_pair(self, x: Matrices, slack: Matrices) -> tuple[Matrices, Matrices]:
         assert isinstance(self.rows, int)
-        vectors, images = ([whole.row(i) for i in range(self.rows)] for whole in (x, x @ self.a))
+        vectors, images = ([whole[i : i + 1] for i in range(self.rows)] for whole in (x, x @ self.a))
         partners, excesses = vectors if self.hermitian else images, []
         for p, q in itertools.combinations(range(self.rows), 2):
             first, second, product = ((images[i] * partners[j].conj).sum(1) for i, j in ((p, p), (q, q), (p, q)))

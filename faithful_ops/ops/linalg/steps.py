@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
+from faithful_ops.context import RefusedError, target_suffers
 from faithful_ops.ops.building.control_flow import choose, iterate
 from faithful_ops.ops.building.graph import INT64, Size, op, scalar
 from faithful_ops.ops.linalg.batch import Batch
@@ -12,10 +13,12 @@ from faithful_ops.ops.linalg.entrywise import EntrywiseBatch
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import joined
 from faithful_ops.ops.linalg.sizes import at_most, over, plus
+from faithful_ops.targets import Fault
 
 UNROLLED_STEPS = 4
 PANEL = 32
 """How many columns are factorised one by one, before a matrix product applies them to all the others."""
+_MOST_WITHOUT_LOOPS = 64
 
 State: TypeAlias = Sequence[Matrices]
 
@@ -43,8 +46,20 @@ def until_done(name: str, most: Size, step: Callable[..., tuple[ir.Value | None,
     return _in_a_loop(name, most, lambda *args: (*step(*args), ()), start)[0]
 
 
+def _must_unroll(count: Size) -> bool:
+    """The steps leave less of the matrix each time, which the Loop of some targets cannot carry."""
+    if not target_suffers(Fault.LOOP_STATES_NEED_ONE_SHAPE):
+        return False
+    if not at_most(count, _MOST_WITHOUT_LOOPS):
+        raise RefusedError(
+            f"for this target, a matrix must have a fixed size, with a side of at most {_MOST_WITHOUT_LOOPS}",
+            "leave only the batch dynamic, or export for another target",
+        )
+    return True
+
+
 def _is_unrolled(count: Size, batch: Batch) -> bool:
-    return at_most(count, UNROLLED_STEPS) or isinstance(batch, EntrywiseBatch)
+    return _must_unroll(count) or at_most(count, UNROLLED_STEPS) or isinstance(batch, EntrywiseBatch)
 
 
 def in_steps(name: str, count: Size, step: Callable[..., State], *state: Matrices) -> State:
@@ -82,7 +97,7 @@ def if_needed(name: str, is_needed: ir.Value, compute: Callable[[], State], *oth
 
 
 def is_one_panel(count: Size) -> bool:
-    return at_most(count, PANEL)
+    return _must_unroll(count) or at_most(count, PANEL)
 
 
 def in_panels(name: str, count: Size, step: Callable[..., State], *state: Matrices) -> State:

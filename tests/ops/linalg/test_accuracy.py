@@ -39,7 +39,7 @@ def test_64_bits(name, dtype):
 
 
 def test_a_target_without_float64_is_as_stable():
-    assert_backward_stable("svd", torch.float32, [9], (0,), target="openvino")
+    assert_backward_stable("svd", torch.float32, [9], (0,), target="webgpu")
 
 
 def test_a_triangle_whose_inverse_is_of_no_use_is_substituted():
