@@ -120,6 +120,8 @@ def test_an_export_from_cuda_tensors_warns_once_of_products_that_tf32_would_roun
 def but_for_names(model):
     values = [*model.graph.input, *model.graph.initializer]
     names = [*(value.name for value in values), *(name for node in model.graph.node for name in node.output)]
+    for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
+        attribute.t.name = ""
     nodes = [(node.op_type, list(node.attribute), [*map(names.index, node.input)]) for node in model.graph.node]
     return nodes, [tensor.raw_data for tensor in model.graph.initializer], metadata(model)
 

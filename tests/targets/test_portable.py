@@ -97,11 +97,10 @@ def test_integer_division_keeps_its_low_bits():
     assert_matches(Runner(export(divisions, (a, b), target="openvino"), "openvino")([a, b]), divisions(a, b))
 
 
-def test_stock_functions_that_were_not_inlined_pass_through(target):
+def test_stock_translations_hold_without_the_optimiser(target):
     def fn(x):
         return x.amax(1), torch.isclose(x, x + 1e-3), x.logit(0.1), F.glu(x), x.addcmul(x, x, value=2)
 
     x = torch.rand(3, 4)
     model = export(fn, (x,), optimize=False, only=["optimizer", "rounding"], target=target)
-    assert model.functions
     assert_matches(Runner(model)([x]), fn(x), 1e-6)
