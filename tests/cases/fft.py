@@ -272,9 +272,10 @@ CASES = [
     static(
         "stft-pad-modes",
         "aten_stft",
-        lambda x: [torch.stft(x, 16, pad_mode=m, return_complex=True) for m in ("constant", "replicate", "circular")],
+        lambda x: [torch.stft(x, 16, pad_mode=m, return_complex=True) for m in ("constant", "replicate")],
         randn(50),
     ),
+    stft("pad-circular", 16, randn(50), pad_mode="circular"),
     stft("short-window", 21, randn(2, 90), taper(12), win_length=12, hop_length=25, normalized=True, onesided=False),
     stft("no-window", 16, randn(2, 90), win_length=9, center=False, return_complex=False),
     stft("aligned", 16, randn(2, 90), taper(9), win_length=9, center=False, align_to_window=True),
