@@ -28,7 +28,10 @@ _FORMS: dict[Any, list[_Form]] = {}
 
 
 def traced_as(*originals: Any, family: str, when: Condition | None = None) -> Callable[[Function], Function]:
-    """Trace this function in place of `originals`. A call that does not fit its signature is left to torch."""
+    """Trace this function in place of `originals`. A call that does not fit its signature is left to torch.
+
+    An original that is private to torch is given by its name in private.py.
+    """
     if family not in FAMILIES:
         raise ValueError(f"The family {family!r} is none of {', '.join(FAMILIES)}.")
 
@@ -57,10 +60,11 @@ class TraceableForms(TorchFunctionMode):
     def __init__(self, options: Options) -> None:
         super().__init__()
         self._options = options
+        self._forms = {getattr(private, x) if isinstance(x, str) else x: forms for x, forms in _FORMS.items()}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        for form in _FORMS.get(func, ()):
+        for form in self._forms.get(func, ()):
             if form.family in self._options and _takes(form, args, kwargs):
                 with using(self._options.context):
                     return form.function(*args, **kwargs)

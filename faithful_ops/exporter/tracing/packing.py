@@ -53,7 +53,7 @@ def padded(data: Tensor, batch_sizes: Tensor, batch: int, value: float = 0.0) ->
     return items.index_select(0, places.flatten().to(data.device)).view(*live.shape, *data.shape[1:]), live.sum(0)
 
 
-@traced_as(torch._VF._pack_padded_sequence, family="arguments")
+@traced_as("pack_padded", family="arguments")
 def _pack(input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
     rows = input.transpose(0, 1) if batch_first else input
     # Eager refuses lengths that are not in order, or not positive. Here they make an index that is out of range.
@@ -65,7 +65,7 @@ def _pack(input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Te
     return rows.flatten(0, 1).index_select(0, places.to(rows.device)), batch_sizes
 
 
-@traced_as(torch._VF._pad_packed_sequence, family="arguments")
+@traced_as("pad_packed", family="arguments")
 def _pad(
     data: Tensor, batch_sizes: Tensor, batch_first: bool, value: float, total_length: int
 ) -> tuple[Tensor, Tensor]:

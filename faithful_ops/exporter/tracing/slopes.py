@@ -15,9 +15,16 @@ def _slope(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
     is_uneven = isinstance(spacing, Tensor) and spacing.ndim > 0
     gaps = spacing[1:] - spacing[:-1] if is_uneven else spacing
     chords = (y[..., 1:] - y[..., :-1]) / gaps
-    # How far each inner point lies between its neighbours.
-    share = gaps[:-1] / (gaps[:-1] + gaps[1:]) if is_uneven else 0.5
-    inner = chords[..., :-1] * (1 - share) + chords[..., 1:] * share
+    if is_uneven:
+        before, after = gaps[:-1], gaps[1:]
+        span = before + after
+        inner = (
+            -after / (before * span) * y[..., :-2]
+            + (after - before) / (before * after) * y[..., 1:-1]
+            + before / (after * span) * y[..., 2:]
+        )
+    else:
+        inner = (y[..., 2:] - y[..., :-2]) / gaps / 2
     first, last = chords[..., :1], chords[..., -1:]
     if edge_order == 2:
         # A chord of a parabola has the mean of the slopes at its ends.
