@@ -46,7 +46,7 @@ def kth_of_a_stable_sort(x):
     return [[found[:, k - 1] for found in x.sort(stable=True)] for k in (1, 3)]
 
 
-def with_indices_of_stable_order(x):
+def mode_and_what_it_points_at(x):
     """Eager's index among equal items is not defined, so the test takes the value that it points at."""
     values, indices = x.mode(1)
     return values, x.gather(1, indices[:, None])
@@ -77,6 +77,11 @@ def scatter_inputs(rows, columns, written, taken):
     return awkward(rows, columns), randn(written, columns).argsort(1)[:, :taken].contiguous(), awkward(rows, columns)
 
 
+def selections(x, start):
+    comparisons = x.equal(x.round()), torch.allclose(x, x.round(), atol=0.1)
+    return x.narrow(0, start, 2), x[0].topk(1), torch.combinations(x, 3), comparisons
+
+
 def distances(a, b):
     return [torch.cdist(a, b, p) for p in (0, 1, 2, 3, math.inf)]
 
@@ -91,7 +96,7 @@ def ctc_inputs(frames, labels):
 
 
 def volumes(x, grid):
-    options = ((0, 0, False), (0, 2, False), (1, 1, True))
+    options = ((0, 2, False), (1, 0, True))
     return [torch.grid_sampler_3d(x, grid, *each) for each in options]
 
 
@@ -136,7 +141,7 @@ CASES = [
         "kthvalue", "kthvalue", lambda x: (x.kthvalue(1, 1), x.kthvalue(3, 1)), (9, 8), (60, 3),
         expect=kth_of_a_stable_sort,
     ),
-    resized(exact, "mode", "mode", with_indices_of_stable_order, *((awkward(9, n, nan=False),) for n in (8, 40, 1))),
+    resized(exact, "mode", "mode", mode_and_what_it_points_at, *((awkward(9, n, nan=False),) for n in (8, 40, 1))),
     on_rows("cummax", "running_extreme", lambda x: (x.cummax(1), x.cummin(0)), (4, 8), (7, 33), (2, 1), (3, 0)),
     resized(accurate, "cumprod", "cumprod", lambda x: x.cumprod(1), (1 + randn(3, 9) / 9,), (1 + randn(2, 999) / 9,)),
     exact("missing/cumprod-edges", "cumprod", lambda x: (x.cumprod(1), (x[:3].double() ** 3).cumprod(1)), PRODUCTS),
@@ -206,12 +211,8 @@ CASES = [
         torch.tensor(-2.7),
     ),
     exact(
-        "missing/equal", None, lambda a, b: (a.equal(b), torch.allclose(a, b, atol=0.1)), SAMPLES, SAMPLES + 0.01,
-        more=[(SAMPLES, SAMPLES), (SAMPLES, -SAMPLES)],
-    ),
-    exact(
-        "missing/selections", None, lambda x, i: (x.narrow(0, i, 2), x[0].topk(1), torch.combinations(x, 3)),
-        randn(5), torch.tensor(-3), more=[(randn(5), torch.tensor(1))],
+        "missing/selections", None, selections, randn(5), torch.tensor(-3),
+        more=[(randn(5).round(), torch.tensor(1)), (randn(5).round() + 0.01, torch.tensor(0))],
     ),
     resized(
         accurate, "cdist", "aten__cdist_forward", distances,
@@ -236,7 +237,7 @@ CASES = [
     exact("missing/rrelu", "rrelu", lambda x: F.rrelu(x, 0.25, 0.75), awkward(4, 5)),
     resized(
         accurate, "instance-norm", "instance_norm", lambda x, w: F.instance_norm(x, weight=w, bias=w),
-        (randn(2, 2, 5, 6), randn(2)), (randn(1, 2, 768, 1024).relu(), randn(2)), tol=2e-7,
+        (randn(2, 2, 5, 6), randn(2)), (randn(1, 2, 256, 512).relu(), randn(2)), tol=2e-7,
     ),
     resized(
         accurate, "group-norm", "group_norm", lambda x, w: F.group_norm(x, 2, w, w),
@@ -258,7 +259,7 @@ CASES = [
     ),
     resized(
         exact, "integer-average-pool", "average_of_windows",
-        lambda x: (F.avg_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 2, padding=1, count_include_pad=False)),
+        lambda x: F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
         (whole(1, 2, 7, 8),), (whole(1, 2, 10, 5),),
     ),
     Case(

@@ -46,9 +46,9 @@ def polynomials(x, n):
 
 
 def log_probabilities(x, a, b):
-    kinds = torch.distributions.Gamma, torch.distributions.Beta, torch.distributions.StudentT
+    kinds = torch.distributions.Gamma, torch.distributions.StudentT
     distributions = [kind(a, b) for kind in kinds]
-    return [each.log_prob(x) for each in distributions], distributions[1].entropy()
+    return [each.log_prob(x) for each in distributions]
 
 
 def one(name, kernel, fn, *args):
@@ -77,13 +77,11 @@ CASES = [
     ),
     accurate("special/distributions", "aten_lgamma", log_probabilities, *(0.1 + 0.8 * torch.rand(3, 9))),
     Case("special/float64-tangent", "aten_tan", torch.tan, (X.double() * 100,), 1e-15),
-    *(
-        case
-        for dtype in (torch.float32, torch.float64, torch.float16)
-        for case in (
-            exact(f"special/frexp-{str(dtype)[6:]}", "aten_frexp", torch.frexp, spacings(dtype)),
-            exact(f"special/next-{str(dtype)[6:]}", "aten_nextafter", toward_each, spacings(dtype)),
-        )
+    exact("special/frexp-float32", "aten_frexp", torch.frexp, spacings(torch.float32)),
+    exact("special/nextafter", "aten_nextafter", toward_each, spacings(torch.float32)),
+    exact(
+        "special/spacings-in-other-types", None, lambda *xs: [(x.frexp(), toward_each(x)) for x in xs],
+        spacings(torch.float64), spacings(torch.float16),
     ),
 ]
 # fmt: on

@@ -17,7 +17,7 @@ from tools.ulp.special import SPECIAL_FUNCTIONS
 
 MARK = "<!-- The rest is written by `python -m tools.ulp`. -->"
 POINTS = {torch.float32: 100_000, torch.float64: 4_000}
-SPECIAL_POINTS = 800
+SPECIAL_POINTS = 320
 PLOTTED = ("log1p", "expm1", "logsigmoid", "erfc", "erfcx", "sinc", "logaddexp", "xlog1py")
 TOP = 2.0**27
 
