@@ -123,6 +123,19 @@ def slice_by_gather(x: Term, *bounds: Term) -> Term | None:
     return None if axes is None else x
 
 
+def circular_pad(x: Term, pads: Term, *others: Term, mode: str = "constant") -> Term | None:
+    """A circular Pad of every axis, as a Gather along each one that grows."""
+    ends = constant_of(pads.value, most=64)
+    if mode != "wrap" or ends is None or len(others) > 1:
+        return None
+    for axis, (before, after) in enumerate(ends.reshape(2, -1).T.tolist()):
+        if before or after:
+            length = x.along("Shape").along("Gather", axis)
+            places = length.like(-before).apply("Range", length + after, 1)
+            x = x.apply("Gather", places.unless(places > length - 1, places - length), axis=axis)
+    return x
+
+
 def through_integers(*inputs: Term, **attributes: Any) -> Term | None:
     """For an op on booleans."""
     if len(inputs[0].add.anchor.outputs) > 1:

@@ -29,6 +29,7 @@ OPENVINO = Target(
         Fault.INTEGERS_THROUGH_FLOAT32,
         Fault.LOOP_STATES_NEED_ONE_SHAPE,
         Fault.LOSES_NAN,
+        Fault.PAD_CANNOT_WRAP,
         Fault.REDUCTIONS_START_FINITE,
         Fault.REGROUPS_CONSTANTS,
         Fault.SHORT_INTEGERS_SATURATE,

@@ -32,6 +32,7 @@ class Fault(enum.Enum):
     LOG_NEAR_ONE_IS_INEXACT = "Log has an absolute error near 1, which can be larger than its result"
     LOOP_STATES_NEED_ONE_SHAPE = "a Loop goes wrong if a value that it carries changes its shape from pass to pass"
     LOSES_NAN = "Max, Min, Exp, Greater and a Cast to bool take a NaN for a number"
+    PAD_CANNOT_WRAP = "a circular Pad does not load"
     POW_THROUGH_LOGARITHMS = "Pow is exp(y log x), so even a cube is inexact"
     PRODUCTS_IN_TF32 = "float32 MatMul, Gemm and Conv round their factors to 11 significant bits"
     READING_BACK_WAITS = "each pass of a Loop, each If, and each size that depends on data waits for the device"

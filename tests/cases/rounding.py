@@ -19,6 +19,7 @@ def products(x, w):
         y,
         z,
         z * 3,
+        (x @ w).relu() * x * 0.7,
         z.float(),
         z.T.float(),
         (z.clamp(-8, 8) @ w.sign()).double(),
