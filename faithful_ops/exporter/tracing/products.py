@@ -64,14 +64,11 @@ def _enter_matrix_norm(original: Any, default: Sequence[int] | None) -> None:
     @traced_as(original, family="arguments", when=_is_largest_sum)
     def norm(input: Tensor, ord: Any = None, dim: Any = default, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
         """The largest or smallest sum of a column's or a row's absolute values."""
-        axes = dim or (0, 1)
+        axes = [axis % input.ndim for axis in dim or (0, 1)]
         within, across = axes if abs(ord) == 1 else axes[::-1]
         sums = torch.linalg.vector_norm(input, 1, within, keepdim=True, dtype=dtype)
-        if ord < 0:
-            return sums.amin((within, across), keepdim)
-        # A matrix with no columns or rows has the norm 0.
-        with_zero = torch.constant_pad_nd(sums, [0, 0] * (input.ndim - 1 - across % input.ndim) + [0, 1])
-        return with_zero.amax((within, across), keepdim)
+        # The largest of no sums is -inf in the file, and eager gives such a matrix the norm 0.
+        return (sums.amin if ord < 0 else sums.amax)((within, across), keepdim).clamp(min=0)
 
 
 _enter_matrix_norm(torch.linalg.matrix_norm, (-2, -1))
