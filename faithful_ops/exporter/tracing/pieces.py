@@ -44,6 +44,18 @@ def _chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(_cut(input, dim, i * step, (i + 1) * step if i + 1 < count else None) for i in range(count))
 
 
+def _is_one_piece(call: Call) -> bool:
+    length = in_example(call.input.shape[call.dim]) if _is_free(call.input, call.dim) else None
+    return length is not None and isinstance(call.split_size, int) and 0 < length <= call.split_size
+
+
+@traced_as(torch.split, Tensor.split, torch.unsafe_split, Tensor.unsafe_split, family="arguments", when=_is_one_piece)
+def _split_in_one(input: Tensor, split_size: int, dim: int = 0) -> tuple[Tensor]:
+    """torch's count of the pieces is 0 for an empty axis, where eager gives one."""
+    assume_count(input.shape[dim] <= split_size)
+    return (input.view_as(input),)
+
+
 @traced_as(
     torch.tensor_split,
     Tensor.tensor_split,
@@ -101,7 +113,10 @@ def _repeat_interleave(input: Tensor, repeats: Tensor, dim: int | None = None, *
     """A single count stands for every item."""
     x, axis = (input.flatten(), 0) if dim is None else (input, dim)
     counts = repeats + repeats.new_zeros(x.shape[axis])
-    return x.index_select(axis, torch.repeat_interleave(counts, output_size=output_size))
+    # Given the total, the indices come from our own decomposition, which also takes no items at all.
+    total = counts.sum().item() if output_size is None else output_size
+    torch._check(total >= 0)
+    return x.index_select(axis, torch.repeat_interleave(counts, output_size=total))
 
 
 def _asked_axes(x: Tensor, dim: int | Sequence[int] | None) -> Sequence[int]:

@@ -1,13 +1,11 @@
 """Products whose C++ code reads its arguments' sizes as plain numbers."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from faithful_ops.catalogue import Call
 from faithful_ops.decompositions.layers import pdist
 from faithful_ops.exporter.guards.assumptions import require_nonzero
 from faithful_ops.exporter.tracing.forms import traced_as
@@ -48,31 +46,6 @@ def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | Non
         -1
     )
     return result if bias is None else result + bias
-
-
-def _is_largest_sum(call: Call) -> bool:
-    dim = range(call.input.ndim) if call.dim is None else call.dim
-    return (
-        call.ord in (1, -1, math.inf, -math.inf)
-        and isinstance(dim, Sequence)
-        and len(dim) == 2
-        and is_dynamic(call.input)
-    )
-
-
-def _enter_matrix_norm(original: Any, default: Sequence[int] | None) -> None:
-    @traced_as(original, family="arguments", when=_is_largest_sum)
-    def norm(input: Tensor, ord: Any = None, dim: Any = default, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-        """The largest or smallest sum of a column's or a row's absolute values."""
-        axes = [axis % input.ndim for axis in dim or (0, 1)]
-        within, across = axes if abs(ord) == 1 else axes[::-1]
-        sums = torch.linalg.vector_norm(input, 1, within, keepdim=True, dtype=dtype)
-        # The largest of no sums is -inf in the file, and eager gives such a matrix the norm 0.
-        return (sums.amin if ord < 0 else sums.amax)((within, across), keepdim).clamp(min=0)
-
-
-_enter_matrix_norm(torch.linalg.matrix_norm, (-2, -1))
-_enter_matrix_norm(torch.linalg.norm, None)
 
 
 @traced_as(torch.pdist, family="missing", when=lambda call: is_dynamic(call.input))
