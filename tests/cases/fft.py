@@ -9,6 +9,8 @@ aten = torch.ops.aten
 CPU_ONLY = ("DFT", "STFT", "Col2Im")
 R2C, C2R, C2C = "aten__fft_r2c", "aten__fft_c2r", "aten__fft_c2c"
 WINDOWS = (torch.hann_window, torch.hamming_window, torch.blackman_window, torch.bartlett_window, torch.kaiser_window)
+# All five treat `periodic` in one place, so the Kaiser window, whose graph is by far the largest, comes once.
+SYMBOLIC_WINDOWS = [(make, periodic) for make in WINDOWS for periodic in (True, False)][:-1]
 NORMS = ("backward", "ortho", "forward")
 
 
@@ -245,7 +247,7 @@ CASES = [
     accurate(
         "fft/windows-any-length",
         None,
-        lambda x: [x * make(x.shape[0], periodic, dtype=x.dtype) for make in WINDOWS for periodic in (True, False)],
+        lambda x: [x * make(x.shape[0], periodic, dtype=x.dtype) for make, periodic in SYMBOLIC_WINDOWS],
         randn(64),
         dynamic=({0: ANY},),
         more=[(randn(7),), (randn(1),)],
