@@ -239,7 +239,7 @@ CASES = [
         "sum", "total", lambda x: (x.sum(), x.sum(dim=()), x.sum(-1, True), x.real.sum(0, dtype=C64)), any_shape=True
     ),
     computed("mean", "mean", lambda x: (x.mean(), x.mean(dim=()), x.mean(-1), x[0, 0].mean(0)), any_shape=True),
-    computed("cumsum", "cumsum", lambda x: x.cumsum(-1)),
+    computed("cumsum", "running_total", lambda x: x.cumsum(-1)),
     Case(
         "complex/accumulated-phase",
         "cumsum",

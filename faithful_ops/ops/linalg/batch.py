@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxscript import evaluator
 
 from faithful_ops.context import target_suffers
-from faithful_ops.ops.building.graph import DOUBLE, END, INT64, Size, arange, const, op
+from faithful_ops.ops.building.graph import DOUBLE, END, INT32, INT64, Size, arange, const, op
 from faithful_ops.ops.building.products import product
 from faithful_ops.ops.linalg.sizes import plus, times
 from faithful_ops.targets import Fault
@@ -64,8 +64,11 @@ class Batch:
         return op.Transpose(op.Reshape(x, self.vector(rows, self.count, columns), allowzero=1), perm=[1, 0, 2])
 
     def number(self, value: float | Size, dtype: ir.DataType) -> Plane:
-        # With no axis at all, it would broadcast slowly over a tensor whose last axis has one item.
-        return value if isinstance(value, ir.Value) else self.constant([value], dtype)
+        if isinstance(value, ir.Value):
+            return value
+        # Some runtimes keep a constant where its readers outside Loops want it, and do not copy it for those inside.
+        # So the two get different shapes, and neither is that of a Slice's bound. A scalar would broadcast slowly.
+        return self.constant([[[value]]] if evaluator.default() is self._outermost_graph else [[value]], dtype)
 
     def numbers(self, count: Size, axis: int) -> Plane:
         return op.Reshape(arange(count), self._shape(1, *((1, count) if axis else (count, 1))), allowzero=1)
@@ -100,7 +103,10 @@ class Batch:
         return op.Slice(x, starts, ends, self._axes(list(cuts)))
 
     def line(self, x: Plane, index: Size, axis: int) -> Plane:
-        return op.Gather(x, self.vector(index), axis=self.first_axis + axis)
+        # As with `number`, the constant must not be one that a Slice uses too.
+        return op.Gather(
+            x, self.constant([index], INT32) if isinstance(index, int) else index, axis=self.first_axis + axis
+        )
 
     def as_row(self, x: Plane, length: Size) -> Plane:
         return op.Reshape(x, self._shape(self.count, 1, length), allowzero=1)
