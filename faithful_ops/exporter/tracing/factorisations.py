@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import sym_eq
 
+from faithful_ops.exporter.guards.assumptions import require_nonzero
 from faithful_ops.exporter.tracing.forms import traced_as
-from faithful_ops.symbolic import in_example
+from faithful_ops.symbolic import in_example, is_symbolic
 
 _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
 
@@ -29,6 +30,10 @@ def _lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str 
     # A test on the sizes would bind the whole file. This one is checked at run time, and only if residuals are read.
     rows, columns = map(in_example, input.shape[-2:])
     is_tall = rows is None or columns is None or rows > columns
+    if driver != "gelsy" and is_symbolic(*input.shape[-2:]):
+        # That check is made for each matrix, so an empty batch would pass it.
+        for size in input.shape[:-2]:
+            require_nonzero(size)
     solution, residuals, rank, values = torch.ops.faithful_ops.least_squares(input, b, rcond, driver, is_tall)
     residuals = residuals.new_zeros(0) if driver == "gelsy" else residuals if is_tall else residuals.flatten()[:0]
     return torch.return_types.linalg_lstsq(  # type: ignore[attr-defined]
