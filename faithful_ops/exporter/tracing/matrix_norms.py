@@ -35,7 +35,8 @@ def _matrix_norm(
 ) -> Tensor:
     a = input.to(dtype or input.dtype).movedim(tuple(dim), (-2, -1))
     sizes = linalg.svdvals(a) if abs(ord) == 2 else a.abs().sum(-2 if abs(ord) == 1 else -1)
-    norm = sizes.amax(-1) if ord > 0 else sizes.amin(-1)
+    # The largest of no items is -inf in the file, where eager gives the norm 0.
+    norm = sizes.amax(-1).clamp(min=0) if ord > 0 else sizes.amin(-1)
     return norm[..., None, None].movedim((-2, -1), tuple(dim)) if keepdim else norm
 
 
