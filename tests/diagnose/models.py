@@ -115,7 +115,7 @@ class Blocked(nn.Module):
             x = layer(x)
         x = x.reshape(int(x.shape[0]), 4, 4)  # fixed
         x = torch.mul(*riddle(x))  # riddle
-        return x.to(torch.int16).tril()  # no kernel
+        return x.to(torch.uint16).tril()  # no kernel
 
 
 def blocked():

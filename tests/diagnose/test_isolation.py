@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import signal
 import sys
 import time
@@ -85,6 +86,14 @@ def time_out():
     raise SystemExit("too slow")
 
 
+@pytest.fixture
+def torchs_own_overrides(monkeypatch):
+    """The suite's quick exports skip the step that these tests interrupt."""
+    module, name = torch.export.exported_program, "_override_composite_implicit_decomp"
+    step = inspect.unwrap(getattr(module, name), stop=lambda f: f.__wrapped__.__code__.co_filename == module.__file__)
+    monkeypatch.setattr(module, name, step)
+
+
 def test_failures():
     with pytest.raises(torch.onnx.OnnxExporterError, match="mystery"):
         export(Net(models.mystery))
@@ -93,7 +102,7 @@ def test_failures():
     assert "data-dependent" in verify(branching).error
 
 
-def test_ctrl_c_inside_the_model_and_while_torch_changes_its_state():
+def test_ctrl_c_inside_the_model_and_while_torch_changes_its_state(torchs_own_overrides):
     for job in (check, verify, export):
         with pytest.raises(KeyboardInterrupt):
             job(Net(ctrl_c))
@@ -103,7 +112,7 @@ def test_ctrl_c_inside_the_model_and_while_torch_changes_its_state():
             export(Net())
 
 
-def test_another_exception_while_torch_changes_its_state():
+def test_another_exception_while_torch_changes_its_state(torchs_own_overrides):
     with pytest.raises(SystemExit, match="too slow"), at_call("py_impl", 500, time_out), faithful_ops.register():
         torch.onnx.export(Net(), (torch.ones(3, 8),), dynamo=True, verbose=False)
 
