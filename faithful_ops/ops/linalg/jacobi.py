@@ -111,9 +111,8 @@ class _Problem:
 def diagonalising_basis(a: Matrices, rows: Size, columns: Size, hermitian: bool) -> Matrices:
     """X, with a vector in each row. It is NaN for a matrix that is not finite, or that did not converge."""
     eye = identity(a, rows, rows)
-    start = eye.spread().as_complex_as(a)
     if at_most(rows, 1):
-        return start
+        return eye.spread().as_complex_as(a)
     a = a / scale_of(a, 0, 1)
     typical = (a.squared().sum(0, 1) / as_entry(a.batch, rows).to(a.dtype)).sqrt()
     problem = _Problem(a, rows, hermitian, eye, above_diagonal(a.batch, rows, rows).to(a.dtype), typical)
@@ -123,7 +122,8 @@ def diagonalising_basis(a: Matrices, rows: Size, columns: Size, hermitian: bool)
         x, worst = problem.turn_pair_by_pair(x, slack) if is_tiny else problem.turn_all_at_once(x, slack)
         return any_true(worst > slack), (x, slack + (worst < _NEAR_NOISE).to(a.dtype) * _MORE_SLACK, worst)
 
-    one = filled(a, 1, 1, 1)
+    # Computed from the data, since some runtimes misplace a constant that both starts a Loop and is read inside it.
+    start, one = (eye + typical * 0).as_complex_as(a), filled(a, 1, 1, 1)
     x, slack, worst = until_done("jacobi", MOST_TURNS, turn, start, one, one)
     failed = worst > slack + as_entry(a.batch, plus(rows, columns)).to(a.dtype)
     return (x if is_tiny else _corrected(x, eye)) * one.unless(failed, math.nan)
