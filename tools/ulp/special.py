@@ -121,7 +121,7 @@ def _bessel(n: int) -> dict[str, Function]:
 
 def _polygamma_of(n: int) -> Function:
     term = _below_zero(lambda x: torch.polygamma(n, 1 - x))
-    return _judged(lambda x: torch.polygamma(n, x), functools.partial(_polygamma, n), 8 + n, term=term)
+    return _judged(lambda x: torch.polygamma(n, x), functools.partial(_polygamma, n), 4 * (n + 2), term=term)
 
 
 def _igamma_of(eager: Callable[..., Tensor]) -> Function:

@@ -83,7 +83,7 @@ def _zeta_of_positive(s: Real, q: Real) -> Real:
 _MOST_DERIVATIVES = 100
 
 
-@special("polygamma", bound=f"(8 + n) ULP; {_REFLECTED}")
+@special("polygamma", bound=f"4 (n + 2) ULP, since a cotangent is raised to the power n + 1; {_REFLECTED}")
 def aten_polygamma(n: int, self: ir.Value) -> ir.Value:
     """polygamma(int n, Tensor self) -> Tensor"""
 
