@@ -27,7 +27,7 @@ ROOMS = [
 LEVEL = {room: level for level, row in enumerate(ROOMS) for room in row}
 RUNTIMES = ("onnxruntime", "openvino")
 PRIVATE_NAME = re.compile(r"^(torch|onnxscript|onnx_ir)(\.\w+)*\._(?!_)")
-DOCUMENTED = ("torch.ops.", "torch._check", "torch._VF.")
+DOCUMENTED = ("torch.ops.", "torch._check")
 
 
 def module_name(path):
