@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from tools.sweep import results
+from tools.sweep import results, sizes
 from tools.sweep.verdicts import MATCH, NOT_RUN, REFUSED, WRONG
 
 MARK = "<!-- The rest is written by `python -m tools.sweep --report`. -->"
+_TOTALS = ["dtype", "exporter", "samples run", "match", "share", "in full", "refused", "silently wrong", "lost"]
 
 
 def _outcome(letters: str) -> str | None:
@@ -50,6 +51,9 @@ def generated(folder: Path) -> str:
             outcomes, letters = [_outcome(x) for x in found.values()], "".join(found.values())
             counts = [f"{outcomes.count(kind)} ({letters.count(kind)})" for kind in (MATCH, REFUSED, WRONG)]
             run = f"{_run(letters)} of {_run(letters) + letters.count(NOT_RUN)}"
+            share = f"{outcomes.count(MATCH) / max(len(outcomes), 1):.1%}"
+            in_full = sum(kind == MATCH and NOT_RUN not in x for kind, x in zip(outcomes, found.values(), strict=True))
+            counts[1:1] = [share, str(in_full)]
             totals.append([dtype, exporter, run, *counts, len(lost(*pair)) if exporter == "faithful" else ""])
     rows, never = [], []
     for name in sorted({name for pair in runs.values() for found in pair for name in found}):
@@ -62,9 +66,12 @@ def generated(folder: Path) -> str:
     lines = [
         "## Totals",
         "",
-        "Entries, with samples in brackets. An entry counts under its worst sample.",
+        "The counts are of entries, with samples in brackets. An entry counts under the worst sample that was run.",
+        'The column "in full" counts the matching entries of which every sample was run.',
         "",
-        *_table(["dtype", "exporter", "samples run", "match", "refused", "silently wrong", "lost"], totals),
+        *_table(_TOTALS, totals),
+        "",
+        *sizes.section(),
         "",
         "## Entries",
         "",
