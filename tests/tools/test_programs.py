@@ -29,7 +29,7 @@ def test_a_wrong_program_is_found_and_shrunk():
 
 
 def test_the_sweep_at_other_sizes():
-    names = "nn.functional.adaptive_avg_pool1d", "expand_as", "unbind"
+    names = "nn.functional.adaptive_avg_pool1d", "mean", "unbind"
     keys = [Key(name, torch.float32, sizes.chosen_samples(name, torch.float32)[0]) for name in names]
     assert [verdict.kind for verdict in sizes.run_resized(keys, stock=True).values()] == [WRONG] * 3
     ours = sizes.run_resized(keys, stock=False).values()
