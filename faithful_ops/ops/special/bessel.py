@@ -6,8 +6,27 @@ import onnx_ir as ir
 
 from faithful_ops.context import context
 from faithful_ops.ops.building.real import Real
-from faithful_ops.ops.special import coefficients as fits
 from faithful_ops.ops.special.circular import sine_and_cosine
+from faithful_ops.ops.special.coefficients import (
+    AIRY_DECAY,
+    AIRY_NEAR,
+    AIRY_P,
+    AIRY_Q,
+    I0_FAR,
+    I1_FAR,
+    J0_NEAR,
+    J1_NEAR,
+    K0_FAR,
+    K0_NEAR,
+    K1_FAR,
+    K1_NEAR,
+    P0_FAR,
+    P1_FAR,
+    Q0_FAR,
+    Q1_FAR,
+    Y0_NEAR,
+    Y1_NEAR,
+)
 from faithful_ops.ops.special.fits import precisely, special, tolerance
 
 _OF_THE_WAVE = "8 ULP of the result or of the wave's height, whichever is larger"
@@ -43,7 +62,7 @@ def _series_of_i(order: int, x: Real, reach: float) -> Real:
 def aten_bessel_i(self: ir.Value) -> ir.Value:
     """i0(Tensor self) -> Tensor"""
     order, is_scaled = _order(), context().op.name().endswith("e")
-    fit = (fits.I0_FAR, fits.I1_FAR)[order]
+    fit = (I0_FAR, I1_FAR)[order]
 
     def formula(x: Real) -> Real:
         size = abs(x)
@@ -66,9 +85,9 @@ def aten_bessel_k(self: ir.Value) -> ir.Value:
 
     def formula(x: Real) -> Real:
         singular = (x.apply("Log") - math.log(2)) * _series_of_i(order, x, 1)
-        near = fits.K1_NEAR(x * x) / x + singular if order else fits.K0_NEAR(x * x) - singular
+        near = K1_NEAR(x * x) / x + singular if order else K0_NEAR(x * x) - singular
         inverse_root = 1 / x.apply("Sqrt")
-        far = (fits.K0_FAR, fits.K1_FAR)[order](inverse_root) * inverse_root
+        far = (K0_FAR, K1_FAR)[order](inverse_root) * inverse_root
         near, far = (near * x.apply("Exp"), far) if is_scaled else (near, far * (-x).apply("Exp"))
         return near.unless(x > 1, far).unless(x.equals(0), math.inf)
 
@@ -78,14 +97,14 @@ def aten_bessel_k(self: ir.Value) -> ir.Value:
 def _waves(order: int, x: Real) -> tuple[Real, Real]:
     """J and Y from 4 up. The phase is shifted by sums of a sine and a cosine, since x - pi / 4 would be rounded."""
     inverse, (sine, cosine) = 1 / x, sine_and_cosine(x)
-    p, q = (fits.P0_FAR, fits.P1_FAR)[order](inverse), (fits.Q0_FAR, fits.Q1_FAR)[order](inverse) * inverse
+    p, q = (P0_FAR, P1_FAR)[order](inverse), (Q0_FAR, Q1_FAR)[order](inverse) * inverse
     re, im = (sine - cosine, -(sine + cosine)) if order else (sine + cosine, sine - cosine)
     height = 1 / math.sqrt(math.pi) / x.apply("Sqrt")
     return (p * re - q * im) * height, (p * im + q * re) * height
 
 
 def _j_near_zero(order: int, x: Real) -> Real:
-    return fits.J1_NEAR(x * x) * x if order else fits.J0_NEAR(x * x)
+    return J1_NEAR(x * x) * x if order else J0_NEAR(x * x)
 
 
 @special("special_bessel_j0", "special_bessel_j1", bound=_OF_THE_WAVE)
@@ -107,7 +126,7 @@ def aten_bessel_y(self: ir.Value) -> ir.Value:
 
     def formula(x: Real) -> Real:
         singular = 2 / math.pi * x.apply("Log") * _j_near_zero(order, x)
-        near = singular + (fits.Y1_NEAR(x * x) * x - 2 / math.pi / x if order else fits.Y0_NEAR(x * x))
+        near = singular + (Y1_NEAR(x * x) * x - 2 / math.pi / x if order else Y0_NEAR(x * x))
         return near.unless(x > 4, _waves(order, x)[1]).unless(x.equals(0), -math.inf)
 
     return precisely(formula, self)
@@ -128,10 +147,10 @@ def aten_airy_ai(x: ir.Value) -> ir.Value:
     def formula(x: Real) -> Real:
         root = abs(x).apply("Sqrt")
         zeta, height = abs(x) * root / 1.5, 1 / root.apply("Sqrt")
-        decay = fits.AIRY_DECAY(height / root) * height * (-zeta).apply("Exp")
+        decay = AIRY_DECAY(height / root) * height * (-zeta).apply("Exp")
         sine, cosine = sine_and_cosine(zeta)
-        wave = fits.AIRY_P(1 / zeta) * (sine + cosine) - fits.AIRY_Q(1 / zeta) * (sine - cosine)
-        value = fits.AIRY_NEAR(x).unless(x > 1, decay).unless(x < -3, wave * height / math.sqrt(math.tau))
+        wave = AIRY_P(1 / zeta) * (sine + cosine) - AIRY_Q(1 / zeta) * (sine - cosine)
+        value = AIRY_NEAR(x).unless(x > 1, decay).unless(x < -3, wave * height / math.sqrt(math.tau))
         return value.unless(x > float(x.limits.max), math.nan)  # As in eager.
 
     return precisely(formula, x)

@@ -8,8 +8,15 @@ from numpy.polynomial import Polynomial
 from faithful_ops.context import RefusedError
 from faithful_ops.ops.building.graph import const, op
 from faithful_ops.ops.building.real import Real
-from faithful_ops.ops.special import coefficients
 from faithful_ops.ops.special.circular import half_turns
+from faithful_ops.ops.special.coefficients import (
+    DIGAMMA_FAR,
+    DIGAMMA_NEAR,
+    DIGAMMA_ROOT,
+    EULER_MACLAURIN,
+    LGAMMA_FAR,
+    LGAMMA_NEAR,
+)
 from faithful_ops.ops.special.fits import precisely, special, tolerance
 
 _REFLECTED = "below 0, where it can cancel, of the larger term of the reflection formula"
@@ -22,12 +29,12 @@ def _is_pole(x: Real) -> ir.Value:
 def stirling_rest(x: Real) -> Real:
     """lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2, from 3 up."""
     inverse = 1 / x
-    return coefficients.LGAMMA_FAR(inverse * inverse) * inverse
+    return LGAMMA_FAR(inverse * inverse) * inverse
 
 
 def lgamma_of_next(x: Real) -> Real:
     """lgamma(x + 1) for x from 0 to 2. Its zeros are factors, so it keeps its digits near them."""
-    return coefficients.LGAMMA_NEAR(x + 1) * x * (x - 1)
+    return LGAMMA_NEAR(x + 1) * x * (x - 1)
 
 
 def _lgamma_of_positive(x: Real) -> Real:
@@ -51,9 +58,9 @@ def aten_lgamma(self: ir.Value) -> ir.Value:
 
 def _digamma(x: Real) -> Real:
     y = x.unless(x < 0, 1 - x)
-    shift, inverse, (root, root_rest) = Real.of(y < 1, y.dtype), 1 / y, coefficients.DIGAMMA_ROOT
-    near = coefficients.DIGAMMA_NEAR(y + shift) * (y + (shift - root) - root_rest) - shift * inverse
-    value = near.unless(y > 3, y.apply("Log") - coefficients.DIGAMMA_FAR(inverse) * inverse)
+    shift, inverse, (root, root_rest) = Real.of(y < 1, y.dtype), 1 / y, DIGAMMA_ROOT
+    near = DIGAMMA_NEAR(y + shift) * (y + (shift - root) - root_rest) - shift * inverse
+    value = near.unless(y > 3, y.apply("Log") - DIGAMMA_FAR(inverse) * inverse)
     sine, cosine = half_turns(x)
     return value.unless(x < 0, value - math.pi * cosine / sine).unless(_is_pole(x), math.nan)
 
@@ -70,10 +77,10 @@ def _zeta_of_positive(s: Real, q: Real) -> Real:
     start, minus_s = q + direct, -s
     # For a larger s the corrections would overflow, and the tail that they correct is too small to matter.
     bounded, square = s.apply("Min", 8 * start), start * start
-    series = Real.of(coefficients.EULER_MACLAURIN[corrections - 1], q.dtype)
+    series = Real.of(EULER_MACLAURIN[corrections - 1], q.dtype)
     for k in reversed(range(1, corrections)):
         growth = (bounded + (2 * k - 1)) * (bounded + 2 * k) / square
-        series = series * growth + coefficients.EULER_MACLAURIN[k - 1]
+        series = series * growth + EULER_MACLAURIN[k - 1]
     total = start.apply("Pow", 1 - s) * (1 / (s - 1) + (0.5 + series * bounded / start) / start)
     for k in reversed(range(direct)):
         total = total + (q + k if k else q).apply("Pow", minus_s)

@@ -14,7 +14,7 @@ from faithful_ops.ops.building.graph import INT32, const, op
 from faithful_ops.ops.building.real import Real
 from faithful_ops.ops.elementwise.error_functions import stable_erfc
 from faithful_ops.ops.elementwise.exponentials import stable_expm1
-from faithful_ops.ops.special import coefficients
+from faithful_ops.ops.special.coefficients import TEMME
 from faithful_ops.ops.special.fits import precisely, special, tolerance
 from faithful_ops.ops.special.gamma import lgamma_of_next, stirling_rest
 
@@ -57,7 +57,7 @@ def _smaller_tail_by_temme(a: Real, x: Real, excess: Real) -> Real:
     """Temme's uniform expansion for a large `a`: P below a, and Q from there up."""
     sign = 1 - 2 * Real.of(x < a, a.dtype)
     eta, series = sign * (2 * excess).apply("Sqrt"), Real.of(0, a.dtype)
-    for terms in reversed(coefficients.TEMME):
+    for terms in reversed(TEMME):
         series = series / a + eta.polynomial(terms)
     exponent = a * excess
     return stable_erfc(exponent.apply("Sqrt")) / 2 + sign * series * (-exponent).apply("Exp") / (math.tau * a).apply(

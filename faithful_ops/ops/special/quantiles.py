@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.ops.building.real import Real
-from faithful_ops.ops.special import coefficients
+from faithful_ops.ops.special.coefficients import ERFINV_FAR, ERFINV_NEAR, ERFINV_TAIL
 from faithful_ops.ops.special.fits import precisely, special
 
 
@@ -13,10 +13,10 @@ def _erfinv_over_x(one_minus_square: Real, *, reaches_far: bool) -> Real:
     """erfinv(x) / x, which is smooth in w = -log(1 - x * x)."""
     w = -one_minus_square.apply("Log")
     log = w.apply("Log")
-    tail = coefficients.ERFINV_TAIL(log)
+    tail = ERFINV_TAIL(log)
     if reaches_far:
-        tail = tail.unless(log > coefficients.ERFINV_FAR.low, coefficients.ERFINV_FAR(log))
-    near = coefficients.ERFINV_NEAR
+        tail = tail.unless(log > ERFINV_FAR.low, ERFINV_FAR(log))
+    near = ERFINV_NEAR
     return near(w).unless(w > near.high, tail * w.apply("Sqrt")).unless(one_minus_square.equals(0), math.inf)
 
 
