@@ -99,7 +99,7 @@ def aten_polygamma(n: int, self: ir.Value) -> ir.Value:
         derivative = Polynomial([0.0, math.pi])
         for _ in range(min(n, _MOST_DERIVATIVES)):
             derivative = derivative.deriv() * Polynomial([-math.pi, 0, -math.pi])
-        factors = derivative.coef.tolist()[(n + 1) % 2 :: 2]
+        factors = derivative.coef[(n + 1) % 2 :: 2].astype(float).tolist()
         if n > _MOST_DERIVATIVES or max(map(abs, factors)) > float(x.limits.max):
             raise RefusedError(f"n is {n}, and the factors of its formula overflow", "use torch.special.zeta")
         sine, cosine = half_turns(x)
