@@ -40,7 +40,7 @@ def _reduced_axes(node: ir.Node) -> list[int] | None:
 @at_each(*REDUCTIONS)
 def keep_reduced_axes(node: ir.Node) -> None:
     """Write a reduction whose axis may be empty with `keepdims`, and a Squeeze after it."""
-    if is_template(node) or node.attributes.get_int("keepdims", 1):
+    if is_template(node) or node.attributes.get_int("keepdims") != 0:
         return
     x, axes = node.inputs[0], _reduced_axes(node)
     if x is None or axes is None or x.shape == ir.Shape([]):

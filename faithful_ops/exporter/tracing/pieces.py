@@ -114,7 +114,7 @@ def _repeat_interleave(input: Tensor, repeats: Tensor, dim: int | None = None, *
     x, axis = (input.flatten(), 0) if dim is None else (input, dim)
     counts = repeats + repeats.new_zeros(x.shape[axis])
     # Given the total, the indices come from our own decomposition, which also takes no items at all.
-    total = counts.sum().item() if output_size is None else output_size
+    total: Any = counts.sum().item() if output_size is None else output_size
     torch._check(total >= 0)
     return x.index_select(axis, torch.repeat_interleave(counts, output_size=total))
 
