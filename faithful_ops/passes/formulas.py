@@ -194,8 +194,11 @@ def cropped(x: Term, indices: Term, axis: int = 0) -> Term | None:
         return None
     if not (axes := [i for i in range(len(own)) if i != axis % len(own) and own[i] != wanted[i]]):
         return None
-    ends = indices.along("Shape").along("Gather", axes).value
-    return as_it_stands(x.along("Slice", [0] * len(axes), ends, axes), indices, axis=axis)
+    for other in axes:
+        # By a Gather, since the runtime may drop a Slice here.
+        length = indices.along("Shape").along("Gather", other).value
+        x = x.along("Gather", x.add("Range", 0, length, 1), axis=other)
+    return as_it_stands(x, indices, axis=axis)
 
 
 def integer_quotient(a: Term, b: Term) -> Term:

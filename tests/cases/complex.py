@@ -271,7 +271,7 @@ CASES = [
     fixed("convolutions", "conv", convolutions, z(2, 4, 9, 8), z(4, 2, 3, 3), z(4)),
     fixed(
         "convolutions-in-double",
-        "convolution",
+        "conv",
         convolutions,
         z(2, 4, 9, 8, dtype=C128),
         z(4, 2, 3, 3, dtype=C128),

@@ -72,8 +72,20 @@ LIMITS = (
         "interpolate/bytes",
         "Eager finds the weights of a uint8 resize in float64. In float32, one result in 1,000 can be off by one.",
     ),
+    Limit(
+        _BOTH, "complex/accumulated-phase", "Eager adds up a float32 `cumsum` in float64. In float32 a phase drifts."
+    ),
+    Limit(
+        _OPENVINO,
+        "complex/convolutions",
+        "It gets a sum of grouped convolutions wrong if they share their inputs with others, with real tensors too.",
+    ),
     Limit(_OPENVINO, "pow/integers integers/prod*", "The results need more than 32 bits."),
-    Limit(_OPENVINO, "batch_norm/native missing/empty", "An output that is an empty constant comes back with no axis."),
+    Limit(
+        _OPENVINO,
+        "batch_norm/native missing/empty complex/gather",
+        "An output that is an empty constant comes back with no axis.",
+    ),
     Limit(_OPENVINO, "complex/random", "Its RandomNormalLike does not give standard normal values."),
     Limit(_OPENVINO, "attention/ranks", "Its compiler fails on attention with 3 or 5 axes.", raises=RuntimeError),
     Limit(
