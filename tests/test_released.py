@@ -73,7 +73,7 @@ def test_each_function_takes_the_arguments_that_it_took(name):
 def test_each_report_type_has_its_fields_in_their_order(name):
     released, fields = FIELDS[name].split(), dataclasses.fields(getattr(diagnose, name))
     assert [field.name for field in fields[: len(released)]] == released
-    assert all(field.default is not dataclasses.MISSING for field in fields[len(released) :])
+    assert all(not field.init or field.default is not dataclasses.MISSING for field in fields[len(released) :])
 
 
 def test_the_families_and_the_catalogue():

@@ -17,6 +17,8 @@ aten = torch.ops.aten
 
 def _padded(x: Tensor, before: list[int], after: list[int]) -> Tensor:
     pads = [n for ends in zip(before[::-1], after[::-1], strict=True) for n in ends]
+    if not any(pads):
+        return x
     return aten.constant_pad_nd(x, pads) if x.dtype != torch.int16 else aten.constant_pad_nd(x.int(), pads).short()
 
 

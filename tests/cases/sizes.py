@@ -83,7 +83,15 @@ CASES = [
     rows("cut-by-a-tensor", None, cut_by_a_tensor, 20, 441, 3, tol=0),
     rows("no-rows", "aten_mean", lambda x: (x.repeat_interleave(2, 0), x.mean(0), x.var(0)), 4, 3, 0),
     rows("products", None, lambda x: (torch.kron(x, x[0]), torch.linalg.multi_dot([x, x.T, x])), 4, 7, 1),
-    rows("slopes", None, lambda x: torch.gradient(x, spacing=[x[:, 0].exp().cumsum(0)], dim=0, edge_order=2), 5, 9, 3),
+    # Whole coordinates, since a difference of rounded ones would cancel.
+    rows(
+        "slopes",
+        None,
+        lambda x: torch.gradient(x, spacing=[(x[:, 0].abs().round() + 1).cumsum(0)], dim=0, edge_order=2),
+        5,
+        9,
+        3,
+    ),
     resized("broadcasts", "broadcast_against", broadcasts, *PAIRS, tol=0),
     resized("loss-that-broadcasts", "broadcast_together", F.l1_loss, *PAIRS),
     resized("cosines", "cosine_similarity", F.cosine_similarity, *PAIRS, [(2, 1), (2, 4)]),

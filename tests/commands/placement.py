@@ -79,11 +79,13 @@ def main() -> int:
     parser.add_argument("patterns", nargs="*", default=["*"], help="the names of the cases to check")
     parser.add_argument("--every-case", action="store_true", help="convert all of a kernel's cases, not one")
     parser.add_argument("--converted-only", action="store_true", help="leave out the rows that the suite places")
+    parser.add_argument("--step", type=int, default=1, metavar="N", help="take only every Nth row, to save time")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     make_exports_quick()
     cases = [case for case in CASES if any(fnmatch.fnmatch(case.name, pattern) for pattern in arguments.patterns)]
+    cases = cases[:: arguments.step]
     placer, passed, failed = Placer(arguments.wheel), 0, 0
     for graphs in (
         own_graphs([] if arguments.converted_only else cases),

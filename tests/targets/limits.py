@@ -63,7 +63,7 @@ LIMITS = (
     ),
     Limit(
         _OPENVINO,
-        "divisions/int64 clamp/mixed-bounds integers/sum* integers/trace missing/cumprod-integers missing/einsum-int64",
+        "divisions/int64 clamp/mixed-bounds integers/sum* integers/trace missing/einsum-int64",
         "An int64 has 32 bits, and integers are added up in float32.",
         small,
     ),
@@ -80,7 +80,7 @@ LIMITS = (
         "complex/convolutions",
         "It gets a sum of grouped convolutions wrong if they share their inputs with others, with real tensors too.",
     ),
-    Limit(_OPENVINO, "pow/integers integers/prod*", "The results need more than 32 bits."),
+    Limit(_OPENVINO, "pow/integers integers/prod* missing/cumprod-integers", "The results need more than 32 bits."),
     Limit(
         _OPENVINO,
         "batch_norm/native missing/empty complex/gather",
