@@ -4,12 +4,14 @@ import contextlib
 import contextvars
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 import torch
 
 from faithful_ops.targets import DEFAULT, Fault, Target
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,16 @@ def context() -> Context:
 
 
 @contextlib.contextmanager
-def using(facts: Context) -> Iterator[None]:
-    token = _CURRENT.set(facts)
+def holding(variable: contextvars.ContextVar[Value], value: Value) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _CURRENT.reset(token)
+        variable.reset(token)
+
+
+def using(facts: Context) -> contextlib.AbstractContextManager[None]:
+    return holding(_CURRENT, facts)
 
 
 def target_has(op_type: str, dtype: ir.DataType | None) -> bool:

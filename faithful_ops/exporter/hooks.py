@@ -11,6 +11,7 @@ import torch
 
 from faithful_ops import private
 from faithful_ops._version import __version__
+from faithful_ops.context import holding
 from faithful_ops.exporter import state
 from faithful_ops.exporter.fitting import Traced
 from faithful_ops.exporter.guards.assumptions import noting
@@ -47,7 +48,7 @@ def _export(original: Original, *args: Any, **kwargs: Any) -> Any:
     watch = (
         Watch(kwargs.get("dynamic_shapes"), kwargs.get("dynamic_axes")) if "guards" in (state.active() or ()) else None
     )
-    with state.holding(_will_optimize, bool(kwargs.get("optimize"))), state.holding(_watch, watch):
+    with holding(_will_optimize, bool(kwargs.get("optimize"))), holding(_watch, watch):
         return original(*args, **kwargs)
 
 
@@ -94,7 +95,7 @@ def _number_type(original: Original, dtype: torch.dtype) -> Any:
 def _prepare(original: Original, exported_program: Any, *, registry: Any) -> Any:
     if translator := _translator(registry):
         translator.traced = Traced.of(exported_program)
-    with state.holding(_preparing, translator):
+    with holding(_preparing, translator):
         return original(exported_program, registry=registry)
 
 

@@ -5,17 +5,15 @@ import contextvars
 import functools
 import threading
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 import torch
 
 from faithful_ops import private
 from faithful_ops.catalogue import OWN_OPS, catalogue, overload_of
+from faithful_ops.context import holding
 from faithful_ops.exporter import isolation
 from faithful_ops.exporter.options import Options
 from faithful_ops.exporter.patching import Patch, patched
-
-Value = TypeVar("Value")
 
 _lock = threading.RLock()
 # torch.export keeps global state, so exports take turns.
@@ -28,15 +26,6 @@ _installed: contextlib.ExitStack | None = None
 
 def active() -> Options | None:
     return _this_call.get() or _registered
-
-
-@contextlib.contextmanager
-def holding(variable: contextvars.ContextVar[Value], value: Value) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 @functools.cache

@@ -20,7 +20,8 @@ import sympy
 import torch
 
 from faithful_ops import private
-from faithful_ops.exporter import patching, state
+from faithful_ops.context import holding
+from faithful_ops.exporter import patching
 from faithful_ops.exporter.nodes import last_own_line
 from faithful_ops.exporter.patching import Patch, patched
 
@@ -192,7 +193,7 @@ _PATCHES = (
 def noting(notes: Notes) -> Iterator[None]:
     # torch's errors quote the innermost line that is not in this set, which must not be one of these hooks.
     private.uninteresting_files().update((__file__, patching.__file__))
-    with state.holding(_notes, notes), patched(_PATCHES, this_thread=True):
+    with holding(_notes, notes), patched(_PATCHES, this_thread=True):
         yield
 
 
