@@ -1,5 +1,6 @@
 """The equations that an Einsum node does not take, or does not add up exactly."""
 
+import collections
 import string
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from faithful_ops.catalogue import Call
 from faithful_ops.context import target_suffers
 from faithful_ops.decompositions.pieces import missing
+from faithful_ops.symbolic import is_symbolic
 from faithful_ops.targets import Fault
 
 
@@ -37,8 +39,22 @@ def _adds_up_inexactly(tensors: list[Tensor]) -> bool:
     return tensors[0].dtype == torch.int64 and target_suffers(Fault.INTEGERS_THROUGH_FLOAT64)
 
 
+def _widens(equation: str, tensors: list[Tensor]) -> bool:
+    """Eager takes an axis that only one operand has, or that the others broadcast, by `sum`, which gives int64."""
+    if tensors[0].is_floating_point() or tensors[0].dtype == torch.int64:
+        return False
+    terms, output = _spelt_out(equation, tensors)
+    holders = collections.Counter(
+        letter
+        for term, x in zip(terms, tensors, strict=True)
+        for letter, size in dict(zip(term, x.shape, strict=True)).items()
+        if letter not in output and (len(tensors) == 1 or is_symbolic(size) or size != 1)
+    )
+    return 1 in holders.values()
+
+
 def _is_beyond_einsum(call: Call) -> bool:
-    if len(set(_ellipsis_ranks(call.equation, call.tensors))) > 1:
+    if len(set(_ellipsis_ranks(call.equation, call.tensors))) > 1 or _widens(call.equation, call.tensors):
         return True
     return _adds_up_inexactly(call.tensors) and bool(_lone_letters(*_spelt_out(call.equation, call.tensors)))
 
@@ -46,13 +62,14 @@ def _is_beyond_einsum(call: Call) -> bool:
 @missing(
     "einsum",
     bound="that of the sums",
-    fixes="ellipses for different numbers of axes do not load, and an int64 sum over one operand loses low bits",
+    fixes="ellipses for different numbers of axes do not load, and an integer sum over one operand loses bits",
     when=_is_beyond_einsum,
     takes_half=True,
 )
 def einsum(equation: str, tensors: list[Tensor], *, path: list[int] | None = None) -> Tensor:
-    (terms, output), operands = _spelt_out(equation, tensors), list(tensors)
-    lone = _lone_letters(terms, output) if _adds_up_inexactly(tensors) else set()
+    operands = [x.long() for x in tensors] if _widens(equation, tensors) else list(tensors)
+    terms, output = _spelt_out(equation, tensors)
+    lone = _lone_letters(terms, output) if _adds_up_inexactly(operands) else set()
     for i, term in enumerate(terms):
         if summed := "".join(sorted(lone & set(term))):
             terms[i] = "".join(sorted(set(term) - lone))

@@ -39,6 +39,10 @@ def _normalized(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | No
     if is_empty(x):
         return [x, *[x.new_zeros((batch, groups))] * 2]
     rows = x if x.ndim > 2 else x.unsqueeze(2)
+    if rows.ndim > 3 and is_symbolic(width := rows.shape[-1]):
+        # A layer norm refuses rows of no items, so those become no rows.
+        width = width + 1 // (width + 1)  # Tracing would simplify max(width, 1) away.
+        rows = rows.reshape(batch, channels, math.prod(rows.shape[2:]) // width, width)
     # A layer norm gives each row's statistics in one node. A group's variance is that within rows plus that between.
     _, means, scales = aten.native_layer_norm(rows, [rows.shape[-1]], None, None, eps)
     means, scales = (

@@ -202,6 +202,11 @@ CASES = [
         "missing/einsum-int64", "einsum", lambda a: (torch.einsum("ij->i", a), torch.einsum("ii", a)),
         whole(3, 3) + 2**60,
     ),
+    exact(
+        "missing/einsum-int64-from-int32", "einsum",
+        lambda a: (torch.einsum("ij->i", a.int()), torch.einsum("ij,ij->i", a.int(), a.int()[:, :1] // 2**29)),
+        whole(3, 3) + 2**30,
+    ),
     Case(
         "missing/logsumexp", "aten_logsumexp", lambda x: (x.logsumexp((0, 1)), x.logsumexp(1, True)),
         (torch.tensor([[math.inf, math.nan], [math.nan, math.inf], [1, 2]]),), 1e-6,
@@ -237,7 +242,8 @@ CASES = [
     exact("missing/rrelu", "rrelu", lambda x: F.rrelu(x, 0.25, 0.75), awkward(4, 5)),
     resized(
         accurate, "instance-norm", "instance_norm", lambda x, w: F.instance_norm(x, weight=w, bias=w),
-        (randn(2, 2, 5, 6), randn(2)), (randn(1, 2, 256, 512).relu(), randn(2)), tol=2e-7,
+        (randn(2, 2, 5, 6), randn(2)), (randn(1, 2, 256, 512).relu(), randn(2)), (randn(2, 2, 3, 0), randn(2)),
+        tol=2e-7,
     ),
     resized(
         accurate, "group-norm", "group_norm", lambda x, w: F.group_norm(x, 2, w, w),

@@ -63,7 +63,7 @@ LIMITS = (
     ),
     Limit(
         _OPENVINO,
-        "divisions/int64 clamp/mixed-bounds integers/sum* integers/trace missing/einsum-int64",
+        "divisions/int64 clamp/mixed-bounds integers/sum* integers/trace missing/einsum-int64*",
         "An int64 has 32 bits, and integers are added up in float32.",
         small,
     ),

@@ -42,6 +42,8 @@ class _Interpreter(torch.fx.Interpreter):
     def __init__(self, module: torch.fx.GraphModule) -> None:
         super().__init__(module)
         self.shapes: dict[torch.fx.Node, list[tuple[int, ...]]] = {}
+        self.keeps_types = True
+        """A file's types are fixed. In eager, an int32 `einsum` gives int64 if it broadcasts an axis that it sums."""
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         is_view = target in (aten.view.default, aten._unsafe_view.default)
@@ -50,6 +52,8 @@ class _Interpreter(torch.fx.Interpreter):
     def run_node(self, n: torch.fx.Node) -> Any:
         result = super().run_node(n)
         self.shapes[n] = [tuple(getattr(x, "shape", ())) for x in private.tree_leaves(result)]
+        if isinstance(result, Tensor) and isinstance(traced := n.meta.get("val"), Tensor):
+            self.keeps_types &= result.dtype == traced.dtype
         return result
 
 
@@ -126,7 +130,7 @@ class Trials:
         interpreter = _Interpreter(self._program.graph_module)
         if (got := self._attempt(functools.partial(self._run_graph, interpreter), sizes)) is None:
             return _Trial(Outcome.GRAPH_FAILS, interpreter.shapes)
-        is_same = len(got) == len(want) and all(map(_agree, got, want))
+        is_same = len(got) == len(want) and all(map(_agree, got, want)) and interpreter.keeps_types
         return _Trial(Outcome.SAME if is_same else Outcome.DIFFERENT, interpreter.shapes)
 
     def _trial(self, sizes: Sizes) -> _Trial:

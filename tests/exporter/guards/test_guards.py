@@ -173,6 +173,19 @@ def test_sizes_that_met_in_a_broadcast():
     assert_stops(model, [randn(n, 3) for n in (2, 2, 2, 2, 1, 5)], "args_4.shape[0] == args_5.shape[0] or")
 
 
+def test_a_broadcast_that_would_change_a_type():
+    def fn(a, b):
+        return torch.einsum("ij,ij->i", a, b)
+
+    def ones(*lengths):
+        return [torch.ones(4, n, dtype=torch.int32) for n in lengths]
+
+    model = export(fn, ones(3, 3), ({1: AUTO},) * 2)
+    assert_runs(model, fn, ones(5, 5), ones(1, 1))
+    assert fn(*ones(3, 1)).dtype == torch.int64
+    assert_stops(model, ones(3, 1), "args_0.shape[1] == args_1.shape[1] or")
+
+
 def test_a_slice_of_no_rows_has_none():
     def fn(x):
         return x[:1].mean(0), x[-1:].exp() + x[:1]
