@@ -17,3 +17,7 @@ def is_dynamic(*tensors: Any) -> bool:
 def in_example(size: Any) -> int | None:
     """None for a size that depends on data."""
     return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+NEVER_EMPTY = "faithful_ops.never_empty"
+"""A key in a reduction's `meta`: its kernel knows that the axis has an item, though no shape says so."""

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from faithful_ops.passes.editing import Inserter, all_nodes, at_each, constant_of, is_template
+from faithful_ops.symbolic import NEVER_EMPTY
 
 MOST_AXES = 8
 REDUCTIONS = (
@@ -40,7 +41,7 @@ def _reduced_axes(node: ir.Node) -> list[int] | None:
 @at_each(*REDUCTIONS)
 def keep_reduced_axes(node: ir.Node) -> None:
     """Write a reduction whose axis may be empty with `keepdims`, and a Squeeze after it."""
-    if is_template(node) or node.attributes.get_int("keepdims") != 0:
+    if is_template(node) or NEVER_EMPTY in node.meta or node.attributes.get_int("keepdims") != 0:
         return
     x, axes = node.inputs[0], _reduced_axes(node)
     if x is None or axes is None or x.shape == ir.Shape([]):

@@ -1,13 +1,15 @@
-"""Storing a large constant once, however many kernels made it."""
+"""Where constants are stored: a large one once, however many kernels made it, and a small one where it is read."""
 
 import hashlib
 
 import onnx_ir as ir
 
 from faithful_ops import private
+from faithful_ops.passes.editing import constant_of, is_weight
 
 # onnxscript's optimiser merges constants up to this size itself.
 SMALL = 1024
+_FEW = 16
 
 
 def share_constants(model: ir.Model) -> None:
@@ -36,11 +38,28 @@ def share_folded_constants(model: ir.Model) -> None:
     """The optimiser folds each call's ops on a shared constant anew. Merge the equal results, but no weights."""
     shared: dict[tuple[object, ...], ir.Value] = {}
     for name, value in list(model.graph.initializers.items()):
-        tensor, is_weight = value.const_value, "pkg.torch.onnx.original_node_name" in value.metadata_props
-        if tensor is None or is_weight or value.is_graph_input() or value.is_graph_output():
+        tensor = value.const_value
+        if tensor is None or is_weight(value) or value.is_graph_input() or value.is_graph_output():
             continue
         if SMALL < tensor.size <= private.fold_input_limit:
             first = shared.setdefault((tensor.dtype, tuple(tensor.shape), tensor.tobytes()), value)
             if first is not value:
                 value.replace_all_uses_with(first)
                 del model.graph.initializers[name]
+
+
+def sink_small_constants(model: ir.Model) -> None:
+    """Give each branch and Loop body its own copy of the small constants that it reads from the main graph."""
+    for value in list(model.graph.initializers.values()):
+        if (items := constant_of(value, _FEW)) is None or is_weight(value):
+            continue
+        copies: dict[ir.Graph, ir.Value] = {}
+        for node, index in list(value.uses()):
+            if (graph := node.graph) is None or graph is model.graph:
+                continue
+            if graph not in copies:
+                name = f"{value.name}_copy_{len(copies)}"
+                tensor = ir.tensor(items, value.dtype, name)
+                copies[graph] = ir.val(name, tensor.dtype, items.shape, const_value=tensor)
+                graph.register_initializer(copies[graph])
+            node.replace_input_with(index, copies[graph])

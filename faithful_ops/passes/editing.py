@@ -40,6 +40,11 @@ def is_template(node: ir.Node) -> bool:
     return any(attribute.is_ref() for attribute in node.attributes.values())
 
 
+def is_weight(value: ir.Value | None) -> bool:
+    """Whether it is a parameter or a buffer of the model."""
+    return value is not None and "pkg.torch.onnx.original_node_name" in value.metadata_props
+
+
 def is_random(node: ir.Node) -> bool:
     return node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Dropout", "Multinomial")
 

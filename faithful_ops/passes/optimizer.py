@@ -22,6 +22,7 @@ from faithful_ops.passes.editing import (
     constant_sides,
     is_exactly,
     is_random,
+    is_weight,
 )
 from faithful_ops.passes.guards import MARK
 
@@ -132,17 +133,13 @@ def _should_fold(node: ir.Node) -> bool | None:
     types = [x.const_value.dtype for x in node.inputs if x is not None and x.const_value is not None]
     if is_random(node):
         return False
-    if node.op_type == "Cast" and types[0] in HALF_TYPES and _is_weight(node.inputs[0]):
+    # A half-precision weight stays stored in its own type.
+    if node.op_type == "Cast" and types[0] in HALF_TYPES and is_weight(node.inputs[0]):
         return False
     if node.op_type in _EXACT_IN_NUMPY or not any(dtype.is_floating_point() for dtype in types):
         return None
     # Runtimes lack many float64 kernels, so there a constant is better than a file that does not load.
     return None if ir.DataType.DOUBLE in types else False
-
-
-def _is_weight(value: ir.Value | None) -> bool:
-    """A half-precision parameter or buffer stays stored in its own type."""
-    return value is not None and "pkg.torch.onnx.original_node_name" in value.metadata_props
 
 
 def _safe_folding() -> Any:

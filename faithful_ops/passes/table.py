@@ -11,7 +11,7 @@ from faithful_ops.catalogue import FAMILIES
 from faithful_ops.context import Context, using
 from faithful_ops.passes.attention import mask_with_infinity
 from faithful_ops.passes.axes import keep_reduced_axes, merge_axes
-from faithful_ops.passes.constants import share_constants, share_folded_constants
+from faithful_ops.passes.constants import share_constants, share_folded_constants, sink_small_constants
 from faithful_ops.passes.flat_layers import keep_layers_flat
 from faithful_ops.passes.float64 import demote_float64
 from faithful_ops.passes.fused_norms import shield_false_norms
@@ -124,6 +124,8 @@ PASSES = (
          "Loading the file would crash the runtime.", Fault.TRANSPOSE_CAST_MATMUL_CRASHES),
     Pass(shield_constants, Stage.FINAL, _FAULTS,
          "Folding can make more constants that are nearly 0 or 1.", Fault.DROPS_NEAR_IDENTITIES),
+    Pass(sink_small_constants, Stage.FINAL, ("optimizer",),
+         "Each If, and each pass of a Loop, pays for every value that is read from the graph around it."),
     Pass(_remove_dead_nodes, Stage.FINAL, FAMILIES,
          "The passes above leave behind the nodes that they replaced."),
     Pass(name_values, Stage.FINAL, FAMILIES,

@@ -111,8 +111,9 @@ def test_what_eager_rejects_the_export_rejects(fn, message):
 @pytest.mark.parametrize("optimize", [True, False])
 def test_unused_results_cost_nothing(optimize):
     model = export(ragged(mode="max"), bags(RAGGED), optimize=optimize)
-    assert not op_types(model) & {"ArgMax", "ScatterElements"}
-    assert [node.op_type for node in model.graph.node].count("Loop") == 1
+    # The other results need a search for each maximum's place, and a running count of the bags.
+    assert not op_types(model) & {"ArgMax", "CumSum"}
+    assert [node.op_type for node in nodes(model.graph)].count("Loop") == 1
 
 
 writes_a_parameter = pytest.mark.xfail(

@@ -7,7 +7,7 @@ from faithful_ops.ops.building.control_flow import choose
 from faithful_ops.ops.building.graph import INT32, INT64, Size, cast, const, ints, op, reshape, shape_of, size
 from faithful_ops.ops.building.products import product
 from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, RUN, Request, divided
-from faithful_ops.ops.embedding_bag.maxima import any_nonfinite, without_nan
+from faithful_ops.ops.embedding_bag.maxima import any_nonfinite, dense_maxima
 from faithful_ops.targets import Fault
 
 
@@ -78,18 +78,6 @@ def _sums_without_padding(request: Request, ids: ir.Value, used: ir.Value, weigh
     return choose("bag_nonfinite", any_nonfinite(sums), lambda: cleared(rows), lambda: op.Identity(sums), dtype)
 
 
-def _maxima(rows: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """The maximum over axis 1 by eager's strict `>`: a NaN stays if it comes first, and is passed over later."""
-
-    def with_nan() -> ir.Value:
-        first = op.Gather(rows, const(0), axis=1)
-        return op.Where(op.IsNaN(first), first, op.ReduceMax(without_nan(rows, dtype), [1], keepdims=0))
-
-    if target_suffers(Fault.READING_BACK_WAITS):
-        return with_nan()
-    return choose("bag_nan", any_nonfinite(rows), with_nan, lambda: op.ReduceMax(rows, [1], keepdims=0), dtype)
-
-
 def reduce_equal_bags(request: Request, length: Size) -> ir.Value:
     """For max they must hold no padding."""
     dtype, grid = request.table.compute_type, (size(request.offsets, 0), length)
@@ -107,7 +95,7 @@ def reduce_equal_bags(request: Request, length: Size) -> ir.Value:
         return divided(sums, counts, dtype) if request.mode == MEAN else sums
     rows = request.table.checked_rows(ids)
     if request.mode == MAX:
-        return _maxima(rows, dtype)
+        return dense_maxima(rows, dtype)
     sums = (
         op.ReduceSum(rows, [1], keepdims=0) if weights is None else _weighted_sums(rows, weights, request.total, dtype)
     )

@@ -24,6 +24,7 @@ from faithful_ops.ops.embedding_bag.maxima import bag_maxima
 from faithful_ops.ops.embedding_bag.scattered import Scattered
 from faithful_ops.ops.embedding_bag.sums import bag_sums
 from faithful_ops.ops.embedding_bag.table import Table, table_for
+from faithful_ops.ops.embedding_bag.tiles import gather
 from faithful_ops.targets import Fault
 
 BagResults = tuple[ir.Value, ir.Value, ir.Value, ir.Value]
@@ -57,7 +58,7 @@ def _reduced(request: Request, indices: ir.Value, scattered: Scattered) -> ir.Va
         if request.total == 0:  # Not every runtime loads a scatter of nothing.
             return op.Expand(const(0, request.table.compute_type), ints(scattered.count, request.dim))
         return scattered.maxima(0)[0] if request.mode == MAX else scattered.sums()
-    return bag_maxima(request) if request.mode == MAX else bag_sums(request)
+    return (bag_maxima if request.mode == MAX else bag_sums)(gather(request, str(indices.name)))
 
 
 def _other_results(request: Request, scattered: Scattered) -> tuple[ir.Value, ir.Value, ir.Value]:

@@ -1,27 +1,16 @@
 """The sums of ragged bags, for a target on which a branch or a Loop is cheap.
 
-The file takes the cheapest way for the sizes that it is given: one short bag is one ReduceSum, a few are padded to one
-length, and the others are summed in passes.
+The file takes the cheapest way for the sizes that it is given: one short bag is one ReduceSum, bags that fit in cache
+are padded to one length, and the others are summed tile by tile.
 """
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.control_flow import choose, iterate
-from faithful_ops.ops.building.graph import INT64, Size, arange, cast, const, ints, op, reshape, scalar, size
+from faithful_ops.ops.building.control_flow import choose
+from faithful_ops.ops.building.graph import INT64, arange, cast, const, ints, op, reshape, size
 from faithful_ops.ops.building.products import product
-from faithful_ops.ops.embedding_bag.bags import (
-    MEAN,
-    NO_PADDING,
-    OFFSETS_RULE,
-    RUN,
-    Bags,
-    Request,
-    divided,
-    longest,
-    spread,
-    without_padding,
-)
-from faithful_ops.ops.embedding_bag.runs import SHORT_RUN, Gathered, Pool
+from faithful_ops.ops.embedding_bag.bags import MEAN, NO_PADDING, OFFSETS_RULE, RUN, Bags, divided, longest, reduced
+from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, by_tiles
 
 _STAGE = RUN // 2
 _MANY = 64
@@ -29,8 +18,8 @@ _MANY = 64
 
 
 def _only_bag(gathered: Gathered) -> ir.Value:
-    request = gathered.request
-    total = op.ReduceSum(gathered.weighted(), [0])
+    request, rows = gathered.request, gathered.rows
+    total = op.ReduceSum(rows if gathered.weights is None else op.Mul(rows, op.Unsqueeze(gathered.weights(), [1])), [0])
     if request.mode == MEAN:
         total = divided(total, ints(request.total), request.table.compute_type)
     # There is one offset or none. Picking the row by it gives that many results, and fails unless it is 0.
@@ -39,102 +28,80 @@ def _only_bag(gathered: Gathered) -> ir.Value:
     return result
 
 
-def _padded(bags: Bags, width: ir.Value) -> ir.Value:
-    """[width, bags]: the positions of each bag's first items. A slot that it does not need reads the row of zeros."""
-    slots = op.Unsqueeze(arange(width), [1])
-    return op.Where(op.Less(slots, bags.lengths), op.Add(bags.starts, slots), const(-1))
+def _positions(starts: ir.Value, lengths: ir.Value, slots: ir.Value) -> ir.Value:
+    """Where each bag's item in each slot is. A slot that a bag does not need reads the row of zeros."""
+    return op.Where(op.Less(slots, lengths), op.Add(starts, slots), const(ZERO_ROW))
 
 
-def _sums_of_few(pool: Pool, positions: ir.Value) -> ir.Value:
-    """Over the first axis ReduceSum is slower, but the order of its terms never depends on the threads."""
-    return op.ReduceSum(pool.at(positions), [0], keepdims=0)
+class _Adder:
+    """The ways to sum some bags that are padded to `width`."""
+
+    def __init__(self, gathered: Gathered) -> None:
+        self.rows, self.dim, self.dtype = gathered.rows, gathered.request.dim, gathered.request.table.compute_type
+        self.weights = None if gathered.weights is None else gathered.weights()
+
+    def _terms(self, positions: ir.Value) -> ir.Value:
+        rows = op.Gather(self.rows, positions)
+        return rows if self.weights is None else op.Mul(rows, op.Unsqueeze(op.Gather(self.weights, positions), [2]))
+
+    def of_few(self, bags: Bags, width: ir.Value) -> ir.Value:
+        """Over the first axis ReduceSum is slower, but the order of its terms never depends on the threads."""
+        slots = op.Unsqueeze(arange(width), [1])
+        return reduced(op.ReduceSum, self._terms(_positions(bags.starts, bags.lengths, slots)), 0)
+
+    def of_many(self, bags: Bags, width: ir.Value, by_product: bool = False) -> ir.Value:
+        positions = _positions(op.Unsqueeze(bags.starts, [1]), op.Unsqueeze(bags.lengths, [1]), arange(width))
+        if self.weights is None or not by_product:
+            return reduced(op.ReduceSum, self._terms(positions), 1)
+        factors = op.Unsqueeze(op.Gather(self.weights, positions), [1])
+        return op.Squeeze(product(factors, op.Gather(self.rows, positions), self.dtype), [1])
+
+    def in_stages(self, bags: Bags, width: ir.Value) -> ir.Value:
+        """Few or long bags are cut into many runs, as groups x runs, so that no one sum has over 128 terms or so."""
+        count, stage = size(bags.starts, 0), const([_STAGE])
+        all_runs = op.Max(_shares(width, stage), _shares(const([_MANY]), count))
+        runs = _shares(all_runs, groups := _shares(all_runs, stage))
+        run = _shares(width, all_runs := op.Mul(groups, runs))
+        before = op.Unsqueeze(op.Mul(arange(all_runs), run), [1])
+        starts, lengths = (op.Reshape(x, [-1]) for x in (op.Add(bags.starts, before), op.Sub(bags.lengths, before)))
+        parts = reshape(self.of_many(Bags(starts, lengths), run, by_product=True), runs, groups, count, self.dim)
+        return reduced(op.ReduceSum, reduced(op.ReduceSum, parts, 0), 0)
+
+    def of_tile(self, bags: Bags, width: ir.Value) -> ir.Value:
+        is_plain = op.And(op.GreaterOrEqual(size(bags.starts, 0), const([_MANY])), op.LessOrEqual(width, const([RUN])))
+        plain, staged = lambda: self.of_many(bags, width, by_product=True), lambda: self.in_stages(bags, width)
+        return choose("bag_plain", is_plain, plain, staged, self.dtype)
 
 
-def _column_sums(pool: Pool, positions: ir.Value, dtype: ir.DataType) -> ir.Value:
-    def of_many() -> ir.Value:
-        return op.ReduceSum(pool.at(op.Transpose(positions, perm=[1, 0])), [1], keepdims=0)
-
-    are_few = op.Less(size(positions, 1), const([_MANY]))
-    return choose("bag_many", are_few, lambda: _sums_of_few(pool, positions), of_many, dtype)
-
-
-def _parts_of(count: ir.Value) -> ir.Value:
-    return op.Div(op.Add(count, const([_STAGE - 1])), const([_STAGE]))
-
-
-def _sums_from(
-    firsts: ir.Value, most: ir.Value, pool: Pool, dim: Size, dtype: ir.DataType
-) -> tuple[ir.Value, ir.Value]:
-    """The sums of `width` items from each of `firsts`, and that width, which is `most` or up to 1% less.
-
-    The items are taken as groups x runs x run, so that no one sum has more than about 128 terms.
-    """
-    groups = _parts_of(all_runs := _parts_of(most))
-    runs = op.Div(op.Add(all_runs, op.Sub(groups, const([1]))), groups)
-    run = op.Div(most, all_runs := op.Mul(groups, runs))
-    starts = op.Reshape(op.Add(op.Unsqueeze(op.Mul(arange(all_runs), run), [1]), firsts), [-1])
-    parts, count = _column_sums(pool, op.Add(op.Unsqueeze(arange(run), [1]), starts), dtype), size(firsts, 0)
-
-    def add_up_runs() -> ir.Value:
-        by_group = op.ReduceSum(reshape(parts, runs, groups, count, dim), [0], keepdims=0)
-        return op.ReduceSum(by_group, [0], keepdims=0)
-
-    sums = choose("bag_long", op.Greater(all_runs, const([1])), add_up_runs, lambda: op.Identity(parts), dtype)
-    return sums, op.Mul(all_runs, run)
-
-
-def _in_passes(pool: Pool, dim: Size, dtype: ir.DataType) -> ir.Value:
-    """All bags are padded to one width first. That covers the longest, unless it is far above the mean length.
-
-    Then each pass takes the bags with over half as many items left as the longest, and the same number from each.
-    That number is the least that any of them has. So no slot is unused, and the longest remainder halves.
-    """
-
-    def one_pass(_: ir.Value, left: ir.Value, most: ir.Value, sums: ir.Value) -> list[ir.Value]:
-        is_long = op.Greater(left, op.Div(most, const([2])))
-        firsts = op.Compress(op.Sub(ends, left), is_long, axis=0)
-        parts, width = _sums_from(firsts, op.ReduceMin(op.Where(is_long, left, most)), pool, dim, dtype)
-        sums = op.Add(sums, spread(parts, is_long, dim, dtype))
-        left = op.Sub(left, op.Mul(cast(is_long, INT64), width))
-        most = op.ReduceMax(left)
-        return [op.Squeeze(op.Greater(most, const(0))), left, most, sums]
-
-    lengths = pool.bags.lengths
-    ends, most = op.Add(pool.bags.starts, lengths), longest(lengths, 1)
-    mean = op.Div(size(pool.rows, 0), op.Max(size(lengths, 0), const([1])))
-    is_even = op.LessOrEqual(most, op.Mul(mean, const([3])))
-    width = op.Min(op.Where(is_even, most, op.Max(mean, const([1]))), const([_STAGE]))
-    sums, left = _column_sums(pool, _padded(pool.bags, width), dtype), op.Max(op.Sub(lengths, width), const(0))
-    most = op.Sub(op.Max(most, width), width)
-    return iterate(pool.name, scalar(most), one_pass, (left, INT64), (most, INT64), (sums, dtype))[2]
+def _shares(count: ir.Value, parts: ir.Value) -> ir.Value:
+    """The quotient, rounded up."""
+    return op.Div(op.Add(count, op.Sub(parts, const([1]))), parts)
 
 
 def _several_bags(gathered: Gathered) -> ir.Value:
-    request, bags = gathered.request, gathered.bags()
-    dtype, width = request.table.compute_type, longest(bags.lengths, 1)
+    bags, adder = gathered.bags(), _Adder(gathered)
+    width = longest(bags.lengths, 1)
 
-    def of_runs(runs: ir.Value) -> ir.Value:
-        if gathered.weights is None:
-            return op.ReduceSum(runs, [1], keepdims=0)
-        # A Mul in its place would pass over all the rows once more.
-        return op.Squeeze(product(op.Reshape(gathered.weights, [-1, 1, SHORT_RUN]), runs, dtype), [1])
+    def of_more() -> ir.Value:
+        is_one_tile = op.And(gathered.fits_in_cache(bags, width), op.LessOrEqual(width, const([RUN])))
+        is_one_tile = op.And(is_one_tile, op.GreaterOrEqual(size(bags.lengths, 0), const([_MANY])))
+        at_once, in_tiles = lambda: adder.of_many(bags, width), lambda: by_tiles(gathered, bags, adder.of_tile)
+        return choose("bag_tiles", is_one_tile, at_once, in_tiles, adder.dtype)
 
-    def in_passes() -> ir.Value:
-        return gathered.reduced("bag_runs", of_runs, lambda pool: _in_passes(pool, request.dim, dtype), bags)
+    # True for fewer than 64 bags of at most RUN rows.
+    are_few = op.LessOrEqual(
+        op.Max(op.Mul(op.Add(size(bags.lengths, 0), const([1])), const([RUN // _MANY])), width), const([RUN])
+    )
+    sums = choose("bag_few", are_few, lambda: adder.of_few(bags, width), of_more, adder.dtype)
+    return divided(sums, bags.lengths, adder.dtype) if gathered.request.mode == MEAN else sums
 
-    # So few rows are never in runs.
-    are_few = op.LessOrEqual(op.Max(op.Mul(size(bags.lengths, 0), width), gathered.total), const([RUN]))
-    sums = choose("bag_few", are_few, lambda: _sums_of_few(gathered.pool(bags), _padded(bags, width)), in_passes, dtype)
-    return divided(sums, bags.lengths, dtype) if request.mode == MEAN else sums
 
-
-def bag_sums(request: Request) -> ir.Value:
+def bag_sums(gathered: Gathered) -> ir.Value:
     """[bags, dim]: the sums, or the means."""
-    if request.padding_idx != NO_PADDING or request.include_last_offset:
-        ids, weights, bags = without_padding(request)
-        return _several_bags(Gathered(request, ids, weights, lambda: bags))
-    gathered = Gathered(request, request.ids, request.weights, lambda: Bags.between(request.bounds()))
+    request = gathered.request
     count, total = size(request.offsets, 0), request.total
+    if request.padding_idx != NO_PADDING or request.include_last_offset:
+        return _several_bags(gathered)
     if isinstance(count, int) and (count > 1 or isinstance(total, int)):
         return (
             _only_bag(gathered) if count <= 1 and isinstance(total, int) and total <= RUN else _several_bags(gathered)

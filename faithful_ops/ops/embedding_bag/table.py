@@ -1,14 +1,13 @@
 """Reading rows of an embedding table, with max_norm applied to just those rows."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
 from faithful_ops.context import target_suffers
-from faithful_ops.ops.building.graph import END, INT64, Size, cast, const, dtype_of, narrow_to, op, opmath, reshape
+from faithful_ops.ops.building.graph import END, INT64, cast, const, dtype_of, narrow_to, op, opmath
 from faithful_ops.targets import Fault
 
 _INDEX_RULE = "embedding_bag: indices must not be negative, nor past the end of the table"
@@ -99,13 +98,3 @@ def aten_embedding_renorm(self: ir.Value, indices: ir.Value, max_norm: float, no
     result = op.ScatterND(self, op.Unsqueeze(ids, [1]), rows)
     result.meta["renorm"] = (_undetached(self), indices, (max_norm, norm_type))
     return result
-
-
-def for_branches(rows: ir.Value, count: Size, dim: Size) -> Callable[[], ir.Value]:
-    """Gives [count, dim] gathered rows to a branch or a Loop, in a way that survives quantisation.
-
-    A quantiser turns int8 rows back into floats only for a reader in the main graph. Flatten is such a reader, copies
-    nothing, and unlike Reshape is not one that a runtime moves the conversion past.
-    """
-    flat = op.Flatten(rows, axis=0)
-    return lambda: op.Reshape(flat, [-1, dim]) if isinstance(dim, int) and dim else reshape(flat, count, dim)
