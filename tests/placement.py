@@ -19,9 +19,10 @@ from tools.cuda_stubs import build_stubs
 # The only ops on the data path that may run on the CPU, and in which cases.
 EXCEPTIONS = {
     "DFT": "*",  # CUDA has none, and only a transform of dynamic length uses it.
+    "Det": "linalg/determinant*",  # Only the default file has it.
     # CUDA has no integer product, in PyTorch either.
     "MatMul": "*integer*",
-    "Einsum": "missing/einsum-int64",
+    "Einsum": "missing/einsum-int64*",
     "ArgMax": "math/amax",  # Of integers, which CUDA's kernel does not take. A float would lose their low bits.
     "ArgMin": "math/amin",
     # The stock translation of a split into chunks of dynamic size, and what reads its result.

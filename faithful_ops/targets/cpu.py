@@ -1,4 +1,7 @@
-"""The default file: shaped for ONNX Runtime's CPU provider, and made only of ops that its CUDA provider has too."""
+"""The default file: shaped for ONNX Runtime's CPU provider, and made of ops that its CUDA provider has too.
+
+The exceptions are DFT and Det, whose stand-ins would be many times slower on a CPU.
+"""
 
 import onnx_ir as ir
 

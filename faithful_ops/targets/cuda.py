@@ -51,7 +51,7 @@ def _half_ops() -> dict[tuple[str, ir.DataType], int]:
 
 CUDA = Target(
     name="cuda",
-    missing={**CPU.missing, **dict.fromkeys(("Expand", "Gemm", "MatMul"), ())},
+    missing={**CPU.missing, **dict.fromkeys(("Expand", "Gemm", "MatMul"), ()), "Det": tuple(ir.DataType)},
     faults={*CPU.faults, Fault.GATHER_NEVER_FAILS, Fault.PRODUCTS_IN_TF32, Fault.READING_BACK_WAITS}
     - {Fault.CANCELS_HALF_CASTS},
     half_ops=_half_ops(),

@@ -14,6 +14,7 @@ OPENVINO = Target(
         **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "MatMul"), (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)),
         # It is `a - trunc(a / b) * b`, with every rounding.
         "Mod": (*CPU.missing["Mod"], ir.DataType.FLOAT),
+        "Det": tuple(ir.DataType),
         # Its body cannot read the values around it.
         "Scan": tuple(ir.DataType),
         # It holds an int64 in 32 bits.

@@ -22,7 +22,7 @@ WEBGPU = Target(
         **dict.fromkeys(("Concat", "Equal", "Or", "Squeeze", "Tile", "Transpose", "Trilu", "Xor"), (_BOOL,)),
         "Where": (_BOOL,),  # It has one, which fails when it runs.
         "Mod": (*CPU.missing["Mod"], _FLOAT),
-        "Scan": tuple(ir.DataType),
+        **dict.fromkeys(("Det", "Scan"), tuple(ir.DataType)),
         "Sign": (_FLOAT, _INT32),
         "Slice": (_BOOL, _INT32),
         "TopK": (*CPU.missing["TopK"], _INT32, ir.DataType.INT64),

@@ -111,6 +111,11 @@ def widest(x: Matrices) -> Matrices:
     return x.to(DOUBLE) if context().target.has_type(DOUBLE) else x
 
 
+def is_widened(x: Matrices) -> bool:
+    """Whether x is in float64 though the call's results are of 32 bits."""
+    return x.dtype == DOUBLE and any(r.dtype in (torch.float32, torch.complex64) for r in context().traced_results())
+
+
 def stored(x: Matrices, *sides: Size) -> ir.Value:
     """A result: the batch axes, and then the sides given. A complex one is a pair."""
     batch = x.batch

@@ -5,14 +5,18 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.graph import Size
+from faithful_ops.context import context
+from faithful_ops.ops.building.graph import FLOAT, Size, op
 from faithful_ops.ops.linalg.calls import Arguments, Tensors, linalg_kernel, stored, widest
 from faithful_ops.ops.linalg.elimination import Elimination, eliminate
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import filled, joined, minus_one_if, polar_form
+from faithful_ops.ops.linalg.sizes import at_most
 from faithful_ops.ops.linalg.steps import State, in_steps
 
 _OF_ELIMINATION = "that of Gaussian elimination with partial pivoting"
+_TINY_ORDER, _MANY = 3, 1024
+"""So many matrices of this order are quicker entry by entry than in a Det node."""
 
 
 def _signed_diagonal(factors: Elimination) -> Matrices:
@@ -48,10 +52,17 @@ def aten__linalg_det(A: ir.Value) -> tuple[ir.Value, ...]:
     return stored(_product_of(_signed_diagonal(factors), a.rows)), *_for_autograd(factors, a)
 
 
+def _det_node_is_quicker(a: Tensors) -> bool:
+    if a.is_pair or a.dtype != FLOAT or not context().target.has("Det", FLOAT) or a.rows == 0:
+        return False
+    count = math.prod(size if isinstance(size, int) else 1 for size in a.sizes)
+    return not (at_most(a.rows, _TINY_ORDER) and count >= _MANY)
+
+
 @linalg_kernel("aten::linalg_det", "aten::det", bound=_OF_ELIMINATION, fixes="few runtimes have Det")
 def aten_linalg_det(A: ir.Value) -> ir.Value:
     """linalg_det(Tensor A) -> Tensor"""
-    return aten__linalg_det(A)[0]
+    return op.Det(A) if _det_node_is_quicker(Arguments()(A)) else aten__linalg_det(A)[0]
 
 
 @linalg_kernel("aten::_linalg_slogdet", bound=_OF_ELIMINATION)

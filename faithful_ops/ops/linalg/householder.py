@@ -3,32 +3,46 @@
 Everything here is transposed: a row holds a column of the matrix, which puts the long axis innermost.
 A reflection is I - tau v v^H. Its v starts with zeros and a 1, and the rest of it is stored behind R's column.
 A matrix product adds its terms in one long run, which for columns of equal entries errs several times as much as
-LAPACK does. So the factors are computed in float64 where the target has it.
+LAPACK does. So float32 factors are computed in float64 where the target has it, and others take the products in parts.
 """
 
 import functools
+import itertools
+import operator
 
 import onnx_ir as ir
 import torch
 
 from faithful_ops.catalogue import own_op
 from faithful_ops.ops.building.graph import Size
-from faithful_ops.ops.linalg.calls import Arguments, acting_on, linalg_kernel, stored, widest
+from faithful_ops.ops.linalg.calls import Arguments, acting_on, is_widened, linalg_kernel, stored, widest
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import above_diagonal, identity, joined, minus_one_if, triangle
-from faithful_ops.ops.linalg.sizes import minus, smaller, times
+from faithful_ops.ops.linalg.sizes import minus, over, smaller, times
 from faithful_ops.ops.linalg.steps import PANEL, State, in_panels, in_steps, is_one_panel, next_and_rest, row_by_row
 from faithful_ops.ops.linalg.triangular import substitute_panel
+
+_PARTS = 8
 
 
 def _reflected(columns: Matrices, v: Matrices, tau: Matrices) -> Matrices:
     return columns - (columns * v.conj).sum(1) * tau * v
 
 
+def _inner_products(rows: Matrices, others: Matrices) -> Matrices:
+    """`rows @ others.T`, as a sum of shorter sums if there is no precision to spare."""
+    if is_widened(rows):
+        return rows @ others.T
+    length = rows.size(1)
+    ends = [None, *(over(times(length, part), _PARTS) for part in range(1, _PARTS)), None]
+    return functools.reduce(operator.add, (rows[:, a:b] @ others[:, a:b].T for a, b in itertools.pairwise(ends)))
+
+
 def _reflected_by_all(columns: Matrices, vs: Matrices, taus: Matrices, forwards: bool) -> Matrices:
     """Several reflections in turn, by matrix products. How much of each v to take solves a triangular system."""
     weighted = vs.conj * taus
-    amounts = substitute_panel(weighted @ vs.T, weighted @ columns.T, vs.size(0), upper=not forwards, unit=True)
+    overlaps, shares = (_inner_products(weighted, x) for x in (vs, columns))
+    amounts = substitute_panel(overlaps, shares, vs.size(0), upper=not forwards, unit=True)
     return columns - amounts.T @ vs
 
 

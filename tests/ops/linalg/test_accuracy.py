@@ -38,6 +38,10 @@ def test_64_bits(name, dtype):
     assert_backward_stable(name, dtype, [35], (0,))
 
 
+def test_a_float64_qr_of_equal_entries_does_not_drift():
+    assert_backward_stable("qr", torch.float64, [100, 120], (0, 1, 2))
+
+
 def test_a_target_without_float64_is_as_stable():
     assert_backward_stable("svd", torch.float32, [9], (0,), target="webgpu")
 

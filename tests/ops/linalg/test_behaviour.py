@@ -167,6 +167,18 @@ def test_the_graph_does_not_grow_with_the_order():
     assert small == large
 
 
+@pytest.mark.parametrize("target", ["cpu", "cuda", "webgpu", "openvino"])
+def test_only_the_default_file_has_a_det_node(target):
+    assert ("Det" in op_types(export(linalg.det, (positive(3, 3),), target=target))) == (target == "cpu")
+
+
+def test_a_det_node_takes_any_size_and_any_values():
+    run = as_file(linalg.det, torch.randn(2, 3, 3), free=(0, 1, 2))
+    awkward = torch.stack([torch.zeros(2, 2), torch.ones(2, 2), torch.full((2, 2), torch.nan), torch.eye(2).flip(0)])
+    for a in (torch.randn(0, 3, 3), torch.randn(2, 0, 0), torch.randn(3, 1, 1), positive(2, 9, 9), awkward):
+        torch.testing.assert_close(run(a)[0], linalg.det(a), equal_nan=True, rtol=1e-5, atol=0)
+
+
 def test_a_target_without_float64_gets_none():
     model = export(lambda a: (a.logdet(), a.matrix_exp(), linalg.qr(a)), (positive(2, 2),), target="webgpu")
     casts = [node.attribute[0].i for node in nodes(model.graph) if node.op_type == "Cast"]
