@@ -104,6 +104,12 @@ def named_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     }
 
 
+def per_axis(option: int | Sequence[int], axes: int) -> list[int]:
+    """A window's stride or padding for each axis. ATen lets one number stand for all of them."""
+    items = [option] if isinstance(option, int) else list(option)
+    return items * (axes // len(items))
+
+
 def overload_of(op: str) -> Any:
     """The FX target that an entry's `op` stands for, or None if there is no such op at present."""
     namespace, name, overload = re.split(r"::|\.", f"{op}.default")[:3]

@@ -8,7 +8,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from faithful_ops.catalogue import Call, decomposition
+from faithful_ops.catalogue import Call, decomposition, per_axis
 from faithful_ops.context import target_has
 from faithful_ops.decompositions.pieces import missing
 
@@ -46,10 +46,6 @@ def _transposed_by_windows(x: Tensor, weight: Tensor, stride: list[int], dilatio
     return _by_windows(_padded(x, reach, reach), weight, [1] * len(stride), dilation, groups)
 
 
-def _per_axis(option: list[int], weight: Tensor) -> list[int]:
-    return list(option) * ((weight.ndim - 2) // len(option))
-
-
 def _by_products(x: Tensor) -> bool:
     """ONNX defines Conv for floating types only."""
     return not x.is_floating_point() or (x.dtype == torch.float64 and not target_has("Conv", ir.DataType.DOUBLE))
@@ -61,7 +57,7 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _is_beyond_conv(call: Call) -> bool:
-    extra, stride = (_per_axis(option, call.weight) for option in (call.output_padding, call.stride))
+    extra, stride = (per_axis(option, call.weight.ndim - 2) for option in (call.output_padding, call.stride))
     return _by_products(call.input) or (call.transposed and any(map(operator.ge, extra, stride)))
 
 
@@ -87,7 +83,9 @@ def real_convolution(
     output_padding: list[int],
     groups: int,
 ) -> Tensor:
-    stride, padding, dilation, extra = (_per_axis(x, weight) for x in (stride, padding, dilation, output_padding))
+    stride, padding, dilation, extra = (
+        per_axis(x, weight.ndim - 2) for x in (stride, padding, dilation, output_padding)
+    )
     if not transposed:
         return with_bias(_by_windows(_padded(input, padding, padding), weight, stride, dilation, groups), bias)
     nothing = [0] * len(stride)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from faithful_ops.catalogue import Call
+from faithful_ops.catalogue import Call, per_axis
 from faithful_ops.context import context
 from faithful_ops.decompositions.pieces import along, comparable, extreme, is_empty, missing
 
@@ -19,10 +19,10 @@ def _spatial_axes() -> int:
     return int(context().op.name().partition("pool")[2][0])
 
 
-def _per_axis(*options: Sequence[int]) -> list[tuple[int, ...]]:
+def _along_axes(*options: Sequence[int]) -> list[tuple[int, ...]]:
     """For each spatial axis, from the last: its negative index and its item of each option."""
     axes = _spatial_axes()
-    return [(-back, *(option[-back % len(option)] for option in options)) for back in range(1, axes + 1)]
+    return [(-back, *(per_axis(option, axes)[-back] for option in options)) for back in range(1, axes + 1)]
 
 
 def _windows(x: Tensor, dim: int, size: int, step: int, padding: int, gap: int = 1) -> Tensor:
@@ -57,7 +57,7 @@ def average_of_windows(
     divisor_override: int | None = None,
 ) -> Tensor:
     total, count = self, self.new_ones(())
-    for dim, size, step, pad in _per_axis(kernel_size, stride or kernel_size, padding):
+    for dim, size, step, pad in _along_axes(kernel_size, stride or kernel_size, padding):
         places, margin = _windows(self, dim, size, step, pad), pad if count_include_pad else 0
         total = _gathered(total, dim, places, 0).sum(dim - 1)
         counted = ((places >= -margin) & (places < self.shape[dim] + margin)).sum(0)
@@ -98,7 +98,7 @@ def largest_of_windows(
     ceil_mode: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     values, indices = comparable(self), _places_in_plane(self)
-    for dim, *window in _per_axis(kernel_size, stride or kernel_size, padding, dilation):
+    for dim, *window in _along_axes(kernel_size, stride or kernel_size, padding, dilation):
         places = _windows(self, dim, *window)
         items = _gathered(values, dim, places, extreme(values.dtype, largest=False))
         values, indices = _largest(
@@ -118,7 +118,7 @@ def fractional_max_pool(
     # Each plane has a random shift for each axis. In two dimensions, the width's comes first.
     shifts = random_samples.flip(-1) if axes == 2 else random_samples
     shifts = shifts if self.ndim == axes + 2 else shifts[0]
-    for dim, size, count in _per_axis(kernel_size, output_size):
+    for dim, size, count in _along_axes(kernel_size, output_size):
         shift, room = shifts[..., dim, None], self.shape[dim] - size
         turns = torch.arange(count, device=self.device)
         step = shift.new_full((), room) / shift.new_full((), max(count - 1, 1))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import Call, Condition, kernel
+from faithful_ops.catalogue import Call, Condition, kernel, per_axis
 from faithful_ops.context import context, target_has, target_suffers
 from faithful_ops.ops.building.conditions import is_floating
 from faithful_ops.ops.building.graph import INT64, arange, const, dtype_of, ints, op, rank_of, reshape, shape_of
@@ -15,16 +15,11 @@ _OVERHANG = "some runtimes count what `ceil_mode` adds as padding"
 _FIXES, _BOUND = f"`divisor_override` is dropped; {_OVERHANG}", "that of the sum, and two roundings"
 
 
-def _per_axis(option: int | Sequence[int], axes: int) -> list[int]:
-    items = [option] if isinstance(option, int) else list(option)
-    return items * (axes // len(items))
-
-
 def _has_another_divisor(axes: int) -> Condition:
     def condition(call: Call) -> bool:
         if getattr(call, "divisor_override", None) is not None:
             return True
-        options = (_per_axis(x, axes) for x in (call.kernel_size, call.stride or call.kernel_size, call.padding))
+        options = (per_axis(x, axes) for x in (call.kernel_size, call.stride or call.kernel_size, call.padding))
         ends_evenly = all(
             s == 1 or (isinstance(n, int) and (n + 2 * p - k) % s == 0)
             for n, k, s, p in zip(shape_of(call.self)[-axes:], *options, strict=True)
@@ -45,7 +40,7 @@ def _average_pool(
     count_include_pad: bool,
     divisor: int | None,
 ) -> ir.Value:
-    window, strides, before = (_per_axis(option, axes) for option in (kernel_size, stride or kernel_size, padding))
+    window, strides, before = (per_axis(option, axes) for option in (kernel_size, stride or kernel_size, padding))
     # Zeros make every window whole. In ceil mode the last may overhang, but must start inside the input.
     after = [min(p + s - 1, k - 1) if ceil_mode else p for k, s, p in zip(window, strides, before, strict=True)]
     dtype, unbatched = dtype_of(x), rank_of(x) == axes + 1
@@ -109,7 +104,7 @@ def aten_avg_pool3d(
 
 def _needs_only_values(dilation: Sequence[int]) -> bool:
     """Then an AveragePool, which has no dilation, can find the windows with a NaN."""
-    return _per_axis(dilation, 6) == [1] * 6 and 1 not in context().results_read
+    return per_axis(dilation, 6) == [1] * 6 and 1 not in context().results_read
 
 
 def _pools_in_half(call: Call) -> bool:
@@ -141,7 +136,7 @@ def aten_max_pool(
     assert stock is not None
     axes = int(name.removeprefix("aten::max_pool")[0])
     window, strides, before, gaps = (
-        _per_axis(option, axes) for option in (kernel_size, stride or kernel_size, padding, dilation)
+        per_axis(option, axes) for option in (kernel_size, stride or kernel_size, padding, dilation)
     )
     result, unbatched = stock(self, window, strides, before, gaps, ceil_mode), rank_of(self) == axes + 1
 
