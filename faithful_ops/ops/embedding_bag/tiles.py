@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from faithful_ops.ops.building.control_flow import iterate
-from faithful_ops.ops.building.graph import BOOL, INT64, Size, arange, cast, const, cut, ints, op, reshape, scalar, size
+from faithful_ops.ops.building.graph import BOOL, INT64, Size, arange, cast, const, cut, ints, op, reshape, size
 from faithful_ops.ops.embedding_bag.bags import NO_PADDING, Bags, Request
 
 ZERO_ROW = -1
@@ -101,7 +101,8 @@ def by_tiles(gathered: Gathered, bags: Bags, reduce: Callable[[Bags, ir.Value], 
         results.dtype, taken.dtype = gathered.request.table.compute_type, INT64
         return [op.Squeeze(op.Less(end, count)), end, results, taken]
 
-    _, stacked, taken = iterate("bag_tile", scalar(count), one_tile, (const([0]), INT64))
+    # The last end is `count` too. ONNX Runtime keeps a Loop off the GPU if all its inputs come from shapes.
+    _, stacked, taken = iterate("bag_tile", op.Gather(ends, const(-1)), one_tile, (const([0]), INT64))
     is_result = op.Reshape(op.Less(arange(most), taken), [-1])
     places = op.Compress(arange(size(is_result, 0)), is_result, axis=0)
     return op.Gather(reshape(stacked, size(is_result, 0), dim), op.ScatterElements(places, order, places))
