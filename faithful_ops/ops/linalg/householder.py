@@ -17,7 +17,7 @@ from faithful_ops.catalogue import own_op
 from faithful_ops.ops.building.graph import Size
 from faithful_ops.ops.linalg.calls import Arguments, acting_on, is_widened, linalg_kernel, stored, widest
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import above_diagonal, identity, joined, minus_one_if, triangle
+from faithful_ops.ops.linalg.pieces import above_diagonal, filled, identity, joined, minus_one_if, triangle
 from faithful_ops.ops.linalg.sizes import minus, over, smaller, times
 from faithful_ops.ops.linalg.steps import PANEL, State, in_panels, in_steps, is_one_panel, next_and_rest, row_by_row
 from faithful_ops.ops.linalg.triangular import substitute_panel
@@ -33,6 +33,8 @@ def _inner_products(rows: Matrices, others: Matrices) -> Matrices:
     """`rows @ others.T`, as a sum of shorter sums if there is no precision to spare."""
     if is_widened(rows):
         return rows @ others.T
+    # The zeros keep each part from being empty, which would crash WebGPU's MatMul.
+    rows, others = (joined(1, x, filled(x, 0, x.size(0), _PARTS)) for x in (rows, others))
     length = rows.size(1)
     ends = [None, *(over(times(length, part), _PARTS) for part in range(1, _PARTS)), None]
     return functools.reduce(operator.add, (rows[:, a:b] @ others[:, a:b].T for a, b in itertools.pairwise(ends)))
