@@ -70,5 +70,7 @@ def divided(sums: ir.Value, counts: ir.Value, dtype: ir.DataType) -> ir.Value:
 def reduced(reduce: Callable[..., ir.Value], x: ir.Value, axis: int) -> ir.Value:
     """x without an axis that has at least one item. Saying so spares a Squeeze, which at a branch's end is a copy."""
     result = reduce(x, [axis], keepdims=0)
-    result.producer().meta[NEVER_EMPTY] = True
+    node = result.producer()
+    assert node is not None
+    node.meta[NEVER_EMPTY] = True
     return result

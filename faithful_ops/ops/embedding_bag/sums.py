@@ -58,7 +58,7 @@ class _Adder:
 
     def in_stages(self, bags: Bags, width: ir.Value) -> ir.Value:
         """Few or long bags are cut into many runs, as groups x runs, so that no one sum has over 128 terms or so."""
-        count, stage = size(bags.starts, 0), const([_STAGE])
+        count, stage = ints(size(bags.starts, 0)), const([_STAGE])
         all_runs = op.Max(_shares(width, stage), _shares(const([_MANY]), count))
         runs = _shares(all_runs, groups := _shares(all_runs, stage))
         run = _shares(width, all_runs := op.Mul(groups, runs))

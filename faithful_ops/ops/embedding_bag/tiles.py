@@ -101,7 +101,7 @@ def by_tiles(gathered: Gathered, bags: Bags, reduce: Callable[[Bags, ir.Value], 
         results.dtype, taken.dtype = gathered.request.table.compute_type, INT64
         return [op.Squeeze(op.Less(end, count)), end, results, taken]
 
-    # The last end is `count` too. ONNX Runtime keeps a Loop off the GPU if all its inputs come from shapes.
+    # The last end is `count` too. A runtime keeps a Loop off the GPU if all its inputs come from shapes.
     _, stacked, taken = iterate("bag_tile", op.Gather(ends, const(-1)), one_tile, (const([0]), INT64))
     is_result = op.Reshape(op.Less(arange(most), taken), [-1])
     places = op.Compress(arange(size(is_result, 0)), is_result, axis=0)

@@ -33,7 +33,7 @@ def _inner_products(rows: Matrices, others: Matrices) -> Matrices:
     """`rows @ others.T`, as a sum of shorter sums if there is no precision to spare."""
     if is_widened(rows):
         return rows @ others.T
-    # The zeros keep each part from being empty, which would crash WebGPU's MatMul.
+    # The zeros keep each part from being empty, which crashes some runtimes' MatMul.
     rows, others = (joined(1, x, filled(x, 0, x.size(0), _PARTS)) for x in (rows, others))
     length = rows.size(1)
     ends = [None, *(over(times(length, part), _PARTS) for part in range(1, _PARTS)), None]
