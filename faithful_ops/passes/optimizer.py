@@ -45,29 +45,31 @@ class _RemoveExactNoOps(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, modified)
 
 
-def _guarded(rule: Any, is_safe: Callable[[ir.Node], bool]) -> Any:
-    """A stock rule that also asks `is_safe` of the last node that it matched, and leaves a guard's nodes alone."""
-
-    def check(self: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
-        is_guard = any(MARK in node.metadata_props for node in context.nodes)
-        return not is_guard and is_safe(context.root) and rule.check(self, context, *args, **kwargs)
-
-    guarded: Any = type(rule.__name__, (rule,), {"check": check})
-    return guarded.rule()
-
-
-def only_at_its_op(rule: Any) -> Any:
+def _only_where(rule: Any, is_wanted: Callable[[ir.Node], bool]) -> Any:
     """onnxscript tries every rule at every node, and a rule with two results walks the whole graph each time."""
-    ends_in = rule._target_pattern.output_nodes[0].op_identifier()
-    if ends_in is None:
-        return rule
 
     def try_rewrite(model: ir.Model, graph: ir.Graph, node: ir.Node, **options: Any) -> Any:
-        return rule.try_rewrite(model, graph, node, **options) if node.op_type == ends_in[1] else None
+        return rule.try_rewrite(model, graph, node, **options) if is_wanted(node) else None
 
     quick = copy.copy(rule)
     quick.try_rewrite = try_rewrite
     return quick
+
+
+def only_at_its_op(rule: Any) -> Any:
+    ends_in = rule._target_pattern.output_nodes[0].op_identifier()
+    return rule if ends_in is None else _only_where(rule, lambda node: node.op_type == ends_in[1])
+
+
+def _guarded(rule: Any, is_safe: Callable[[ir.Node], bool]) -> Any:
+    """A stock rule that first asks `is_safe` of the node that it starts from, and leaves a guard's nodes alone."""
+
+    def check(self: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
+        is_guard = any(MARK in node.metadata_props for node in context.nodes)
+        return not is_guard and rule.check(self, context, *args, **kwargs)
+
+    guarded: Any = type(rule.__name__, (rule,), {"check": check})
+    return _only_where(guarded.rule(), is_safe)
 
 
 def _input_size(node: ir.Node, axis: int) -> int | None:
@@ -75,9 +77,10 @@ def _input_size(node: ir.Node, axis: int) -> int | None:
     return size if shape and isinstance(size := shape[axis], int) else None
 
 
-def _halves_are_equal(node: ir.Node) -> bool:
+def _is_first_half(node: ir.Node) -> bool:
     """Split gives an odd item to the first half, where the slices gave it to the second."""
-    return (size := _input_size(node, -1)) is not None and size % 2 == 0
+    start, end = (constant_of(bound, most=1) for bound in node.inputs[1:3])
+    return start is not None and end is not None and start.item() == 0 and 2 * end.item() == _input_size(node, -1)
 
 
 def _only_overwrites(node: ir.Node) -> bool:
@@ -100,7 +103,7 @@ def _safe_rules() -> list[Any]:
         stock.no_op_cast_rule,
         stock.no_op_expand_rule,
         _guarded(private.ReshapeReshape, _is_not_empty),
-        _guarded(private.SlicesSplit, _halves_are_equal),
+        _guarded(private.SlicesSplit, _is_first_half),
         stock.no_op_transpose_rule,
         stock.transpose_transpose_rule,
         stock.unsqueeze_unsqueeze_rule,
