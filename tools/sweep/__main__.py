@@ -26,7 +26,7 @@ from tools.sweep.report import write_page
 from tools.sweep.samples import Key, entries, named_like, samples_of, spread
 from tools.sweep.verdicts import NOT_RUN, REFUSED, WRONG, Verdict
 
-CPU_SECONDS_FOR_A_BATCH = 90
+CPU_SECONDS_FOR_A_BATCH = 300
 _WORDS = {WRONG: "WRONG", REFUSED: "refused", sizes.STOPS: "stops", sizes.MUST_STOP: "must stop"}
 
 Job = Callable[[list[Any], bool], dict[Any, Verdict]]
