@@ -3,8 +3,18 @@
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.passes.editing import IDENTITIES, Inserter, at_each, constant_of, constant_sides, is_exactly
-from faithful_ops.passes.fused_norms import readers_of
+from faithful_ops.passes.editing import (
+    HALF_TYPES,
+    IDENTITIES,
+    Inserter,
+    at_each,
+    constant_of,
+    constant_sides,
+    is_exactly,
+)
+from faithful_ops.passes.patterns import made_by, rank, readers_of, sources, transposes_before
+
+_LONE = (ir.Shape([]), ir.Shape([1]))
 
 
 @at_each(*IDENTITIES)
@@ -20,7 +30,9 @@ def shield_constants(node: ir.Node) -> None:
             if identity:
                 add.replace(add("Neg", add(node.op_type, x, add.constant(negated))))
             else:
-                add.replace(add("Sum", x, add.constant(value if node.op_type == "Add" else negated)))
+                term = value if node.op_type == "Add" else negated
+                # A term with axes would go into a Gemm before it, which does not always load.
+                add.replace(add("Sum", x, add.constant(term.reshape(()) if (rank(x) or 0) >= term.ndim else term)))
             return
 
 
@@ -44,10 +56,6 @@ def cast_before_transpose(node: ir.Node) -> None:
             )
 
 
-def _rank(value: ir.Value | None) -> int | None:
-    return None if value is None or value.shape is None else len(value.shape)
-
-
 @at_each("MatMul")
 def vectors_as_columns(node: ir.Node) -> None:
     """Turn MatMul(a, v) into Squeeze(MatMul(a, Unsqueeze(v))). Beside a vector, a fused Transpose of `a` is lost.
@@ -55,7 +63,7 @@ def vectors_as_columns(node: ir.Node) -> None:
     The Transpose need not be the last node before it, since the runtime moves those down past elementwise ops.
     """
     matrix, vector = node.inputs
-    if _rank(vector) == 1 and _rank(matrix) != 1 and _source(matrix) is not None:
+    if rank(vector) == 1 and rank(matrix) != 1 and _source(matrix) is not None:
         add = Inserter(node)
         add.replace(add("Squeeze", add("MatMul", matrix, add("Unsqueeze", vector, [1])), [-1]))
 
@@ -70,32 +78,22 @@ def shield_reciprocals(node: ir.Node) -> None:
         add.replace(add("Neg", add("Div", add.constant(np.asarray(-one)), node.inputs[1])))
 
 
-def _is_unfit_to_fold(node: ir.Node, side: int) -> bool:
-    """Whether a constant factor would give another result as a part of the neighbouring node."""
-    other, source = node.inputs[1 - side], _source(node.inputs[1 - side])
-    readers = {reader.op_type for reader in readers_of(node.outputs[0])}
-    after_convolution = source is not None and source.op_type == "Conv"
-    factor = constant_of(node.inputs[side], most=2**16 if after_convolution else 1)
-    if factor is None or factor.dtype not in (np.float32, np.float64) or not factor.size:
-        return False
-    if after_convolution:
-        return not np.isfinite(factor).all()
-    if "Sigmoid" in readers and factor.ndim and _rank(other) == 0:
-        return True
-    # A factor so far from 1 is there to keep the product in range, and the fused op applies it too late for that.
-    is_extreme = not 2.0**-24 <= abs(factor.item()) <= 2.0**24
-    is_rounded = float(np.float32(factor.item())) != factor.item()
-    return (is_extreme or is_rounded) and ("MatMul" in readers or (source is not None and source.op_type == "MatMul"))
-
-
-@at_each("Mul", "Div")
-def shield_factors(node: ir.Node) -> None:
-    """Write `x * c` as `-(-x * c)`, so that c does not go into a product's scale or a convolution's weights."""
+@at_each("Add")
+def shield_false_gelus(node: ir.Node) -> None:
+    """Write the `1 + tanh(...)` or `1 + erf(...)` of a hand-written GELU as a Sum, if its fusion would go wrong."""
     for side in constant_sides(node):
-        if _is_unfit_to_fold(node, side) and not all(x.op_type == "Neg" for x in node.outputs[0].consumers() or [node]):
-            add = Inserter(node)
-            add.replace(add("Neg", add(node.op_type, add("Neg", node.inputs[1 - side]), node.inputs[side])))
-            return
+        one, curve = constant_of(node.inputs[side], most=1), made_by(node.inputs[1 - side], "Tanh", "Erf")
+        if one is None or curve is None or not one.size or abs(one.item() - 1) > 1e-4:
+            continue
+        products = (reader for reader in readers_of(node.outputs[0]) if reader.op_type == "Mul")
+        halves = filter(None, (made_by(x, "Mul") for product in products for x in product.inputs))
+        # The fusion deletes `0.5 * x` whoever else reads it, and takes a lone number to have an axis or to lack one.
+        if (
+            one.item() != 1
+            or any(len(half.outputs[0].uses()) > 1 for half in halves)
+            or curve.outputs[0].shape in _LONE
+        ):
+            node.op_type = "Sum"
 
 
 @at_each("Gather")
@@ -133,10 +131,77 @@ def relu_as_max(node: ir.Node) -> None:
 
 @at_each("Pad")
 def shield_pads(node: ir.Node) -> None:
-    """Name the axes of a Pad before a pool, which stops their fusion. A pool's own padding is not zeros."""
-    pools = (x for x in readers_of(node.outputs[0]) if x.op_type in ("MaxPool", "AveragePool"))
+    """Name the axes of a Pad, which keeps it from becoming the padding of a pool or a convolution that reads it."""
+
+    def is_misled(reader: ir.Node) -> bool:
+        if reader.op_type == "Conv":  # It is the weights that are padded.
+            return made_by(reader.inputs[0], "Pad") is not node
+        return reader.op_type in ("MaxPool", "AveragePool") and not reader.attributes.get_int("count_include_pad", 0)
+
     has_axes = node.graph is not None and node.graph.opset_imports.get("", 18) >= 18
-    is_merged = any(not pool.attributes.get_int("count_include_pad", 0) for pool in pools)
-    if is_merged and has_axes and len(node.inputs) < 4 and (rank := _rank(node.inputs[0])):
+    is_merged = any(map(is_misled, readers_of(node.outputs[0])))
+    if is_merged and has_axes and len(node.inputs) < 4 and (count := rank(node.inputs[0])):
         node.resize_inputs(4)
-        node.replace_input_with(3, Inserter(node).constant(np.arange(rank, dtype=np.int64)))
+        node.replace_input_with(3, Inserter(node).constant(np.arange(count, dtype=np.int64)))
+
+
+@at_each("Pad")
+def pad_every_axis(node: ir.Node) -> None:
+    """A Transpose that is moved past a Pad permutes its amounts as if it had some for every axis."""
+    x, axes = node.inputs[0], constant_of(node.inputs[3], most=8) if len(node.inputs) > 3 else None
+    if axes is None or not (count := rank(x)) or axes.size == count or not any(transposes_before(x)):
+        return
+    add, places = Inserter(node), np.full((2, count), -1)
+    places[:, axes] = np.arange(2 * axes.size).reshape(2, -1)
+    node.replace_input_with(1, add("Gather", add("Concat", node.inputs[1], [0], axis=0), places.ravel().tolist()))
+    node.resize_inputs(3)
+
+
+@at_each("Resize")
+def shield_resizes(node: ir.Node) -> None:
+    """Stop a Transpose with a Reshape, if moving it past the Resize would give that axes which it cannot scale."""
+    x, mode = node.inputs[0], node.attributes.get_string("mode", "nearest")
+    # A linear or an antialiased Resize can take an image whose channels come last.
+    takes_pixels = node.attributes.get_int("antialias", 0) == 1 or mode == "linear"
+    unfit = {(0, 2, 3, 1)} if takes_pixels else {(0, 2, 3, 1), (0, 3, 1, 2)}
+    if mode != "nearest" and not unfit.isdisjoint(transposes_before(x)):
+        add = Inserter(node)
+        node.replace_input_with(0, add("Reshape", add("Flatten", x, axis=0), add("Shape", x), allowzero=1))
+
+
+@at_each("Cast")
+def shield_roundings(node: ir.Node) -> None:
+    """Put a Max between a Cast that rounds and a Cast to a short integer, or the first of them is dropped."""
+    x, result = node.inputs[0], ir.DataType(node.attributes.get_int("to", 0))
+    if x is None or (dtype := x.dtype) is None or not result.is_integer() or result.itemsize >= dtype.itemsize:
+        return
+    earlier = [value.dtype or ir.DataType.DOUBLE for value in sources(x)[1:]]
+    if dtype.is_floating_point():
+        rounds = any(source.itemsize > dtype.itemsize for source in earlier)
+    else:
+        rounds = any(source.is_floating_point() for source in earlier)
+    if rounds:
+        add = Inserter(node)
+        wide = add("Cast", x, to=ir.DataType.FLOAT) if dtype in HALF_TYPES else x
+        node.replace_input_with(0, add("Max", wide, wide))
+
+
+def _is_fused_away(result: ir.Value) -> bool:
+    """Whether the node that gives it would be merged with a reader, though the graph returns it too."""
+    readers, views = {node.op_type for node in result.consumers()}, ("Reshape", "Transpose")
+    if "Add" in readers and made_by(result, "Conv", past=("BatchNormalization", "Add", "Mul")):
+        return True
+    if "Transpose" in readers and made_by(result, "Gemm", past=()):
+        return True
+    is_normalised = any(node.op_type == "BatchNormalization" for node in readers_of(result, past=views))
+    return is_normalised and made_by(result, "MatMul", past=views) is not None
+
+
+def shield_results(model: ir.Model) -> None:
+    """Return such a value through an Identity, which is a reader that the fusions count."""
+    graph = model.graph
+    for index, result in enumerate(graph.outputs):
+        if _is_fused_away(result):
+            copy = ir.val(result.name, type=result.type, shape=result.shape, metadata_props=dict(result.metadata_props))
+            graph.append(ir.node("Identity", [result], outputs=[copy]))
+            graph.outputs[index], result.name = copy, f"{result.name}_inside"

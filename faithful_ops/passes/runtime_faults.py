@@ -39,3 +39,10 @@ def infinite_clip_bounds(node: ir.Node) -> None:
     for index, bound in ((1, -np.inf), (2, np.inf)):
         if node.inputs[index] is None:
             node.replace_input_with(index, Inserter(node).constant(np.array(bound, types[0].numpy())))
+
+
+@at_each("Bernoulli")
+def separate_draws(node: ir.Node) -> None:
+    """Write a Bernoulli as a comparison with uniform numbers. Optimisers know not to merge two draws of those."""
+    (chance,), add = node.inputs, Inserter(node)
+    add.replace(add("CastLike", add("Less", add("RandomUniformLike", chance), chance), chance))

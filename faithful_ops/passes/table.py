@@ -14,15 +14,20 @@ from faithful_ops.passes.axes import keep_reduced_axes, merge_axes
 from faithful_ops.passes.constants import share_constants, share_folded_constants, sink_small_constants
 from faithful_ops.passes.flat_layers import keep_layers_flat
 from faithful_ops.passes.float64 import demote_float64
+from faithful_ops.passes.fused_factors import shield_factors, shield_scales
 from faithful_ops.passes.fused_norms import shield_false_norms
 from faithful_ops.passes.fusions import (
     cast_before_transpose,
+    pad_every_axis,
     relu_as_max,
     shield_constants,
-    shield_factors,
+    shield_false_gelus,
     shield_pads,
     shield_ranges,
     shield_reciprocals,
+    shield_resizes,
+    shield_results,
+    shield_roundings,
     vectors_as_columns,
 )
 from faithful_ops.passes.names import name_values, steady_metadata
@@ -30,7 +35,7 @@ from faithful_ops.passes.native_halves import keep_halves_native
 from faithful_ops.passes.optimizer import optimize
 from faithful_ops.passes.respelling import respell, round_by_arithmetic
 from faithful_ops.passes.rounding import guard_products, lean_arithmetic
-from faithful_ops.passes.runtime_faults import infinite_clip_bounds, serial_scatters
+from faithful_ops.passes.runtime_faults import infinite_clip_bounds, separate_draws, serial_scatters
 from faithful_ops.passes.transforms import fit_transforms
 from faithful_ops.targets import Fault, Target
 
@@ -78,6 +83,8 @@ PASSES = (
          "A clamp on one side would make an infinity finite.", Fault.CLIP_BOUNDS_ARE_FINITE),
     Pass(shield_constants, Stage.TRANSLATED, _FAULTS,
          "Adding a tiny constant, or multiplying by one near 1, would do nothing.", Fault.DROPS_NEAR_IDENTITIES),
+    Pass(separate_draws, Stage.TRANSLATED, _FAULTS,
+         "Two Bernoulli draws from one tensor would become one."),
     Pass(mask_with_infinity, Stage.TRANSLATED, ("arguments",),
          "A query whose keys are all masked must give 0, and the attention kernel leaves boolean masks to this pass."),
     Pass(share_constants, Stage.TRANSLATED, ("fft",),
@@ -100,12 +107,22 @@ PASSES = (
          "An integer 1 / x, times y, would become y / x.", Fault.FUSES_RECIPROCAL),
     Pass(shield_false_norms, Stage.FINAL, _FAULTS,
          "A formula with the ops of a layer norm would become one, whatever its exponent and axes."),
-    Pass(shield_factors, Stage.FINAL, _FAULTS,
+    Pass(shield_false_gelus, Stage.FINAL, _FAULTS,
+         "A hand-written GELU would not load if its `0.5 * x` is read twice, or would not run on a scalar."),
+    Pass(shield_scales, Stage.FINAL, _FAULTS,
          "A scale that keeps a product in range would be applied after it."),
+    Pass(shield_factors, Stage.FINAL, _FAULTS,
+         "An extreme factor would make a convolution NaN, and a factor inside a sigmoid would lose its axes."),
     Pass(shield_ranges, Stage.FINAL, _FAULTS,
          "Indices that count down, or from the end, would become an empty slice."),
+    Pass(pad_every_axis, Stage.FINAL, _FAULTS,
+         "A Pad of one axis, between two Transposes, would fail."),
     Pass(shield_pads, Stage.FINAL, _FAULTS,
-         "Zeros around a pool's input would become padding that the pool ignores."),
+         "Zeros around a pool's input, or around a convolution's weights, would become its own padding."),
+    Pass(shield_resizes, Stage.FINAL, _FAULTS,
+         "A Resize between two Transposes would be given axes that it cannot scale."),
+    Pass(shield_roundings, Stage.FINAL, _FAULTS,
+         "A half-precision value would become an integer without its last rounding.", Fault.CANCELS_HALF_CASTS),
     Pass(relu_as_max, Stage.FINAL, _FAULTS,
          "A float64 or integer relu before a clamp would not load."),
     Pass(keep_layers_flat, Stage.FINAL, ("rounding",),
@@ -124,6 +141,8 @@ PASSES = (
          "Loading the file would crash the runtime.", Fault.TRANSPOSE_CAST_MATMUL_CRASHES),
     Pass(shield_constants, Stage.FINAL, _FAULTS,
          "Folding can make more constants that are nearly 0 or 1.", Fault.DROPS_NEAR_IDENTITIES),
+    Pass(shield_results, Stage.FINAL, _FAULTS,
+         "A result that later nodes read too would be fused away, and the file would not load."),
     Pass(sink_small_constants, Stage.FINAL, ("optimizer",),
          "Each If, and each pass of a Loop, pays for every value that is read from the graph around it."),
     Pass(_remove_dead_nodes, Stage.FINAL, FAMILIES,
