@@ -8,6 +8,7 @@ import torch
 
 import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
+from tests.old_versions import expected_failure
 from tools.quick_exports import make_exports_quick
 
 hypothesis.settings.register_profile(
@@ -39,6 +40,12 @@ def why_no_cuda():
 def pytest_configure(config):
     if config.getoption("--require-cuda") and why_no_cuda():
         raise pytest.UsageError(why_no_cuda())
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if mark := expected_failure(item.name):
+            item.add_marker(mark)
 
 
 @pytest.fixture(params=[CPU, CUDA], ids=["cpu", "cuda"])

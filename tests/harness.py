@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
 from faithful_ops.exporter.patching import Patch, patched
+from tests.old_versions import old_evaluator_may_fail
 from tests.placement import behind_a_layer, misplaced
 from tests.targets.drafts import keeping_draft
 from tools.cuda_assignments import nodes_on_cpu
@@ -181,8 +182,8 @@ class Gemm(Gemm_7):
         return (super()._run(*wide, **attributes)[0].astype(inputs[0].dtype),)
 
 
-def _reference_runner(model):
-    evaluator = onnx.reference.ReferenceEvaluator(model, new_ops=[Gemm])
+def reference_runner(model, own_ops=(Gemm,)):
+    evaluator = onnx.reference.ReferenceEvaluator(model, new_ops=list(own_ops))
     bfloat16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 
     def to_array(t):
@@ -192,7 +193,7 @@ def _reference_runner(model):
         return torch.tensor(a.astype("f4")).bfloat16() if a.dtype == bfloat16 else torch.tensor(a.copy())
 
     def run(inputs):
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), old_evaluator_may_fail():
             feeds = dict(zip(evaluator.input_names, map(to_array, as_outputs(inputs)), strict=True))
             return [to_tensor(a) for a in evaluator.run(None, feeds)]
 
@@ -209,7 +210,7 @@ def assert_stays_on_cuda(model, name):
 def runners(model, provider=CPU, name=""):
     """The model, loaded with ONNX Runtime's optimisations on and off."""
     if provider == REFERENCE:
-        return [_reference_runner(model)]
+        return [reference_runner(model)]
     if provider == CUDA:
         assert_stays_on_cuda(model, name)
     return [Runner(model, provider, optimize=optimize, threads=4, config=NO_SPINNING) for optimize in (True, False)]

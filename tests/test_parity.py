@@ -1,25 +1,15 @@
 """Every row of tests/cases, on both providers and on ONNX's own reference implementation."""
 
 import collections
-import traceback
-from pathlib import Path
 
-import numpy
-import onnx
 import pytest
 import torch
 
 import faithful_ops
 from tests.cases import CASES
 from tests.harness import REFERENCE, check, export, exported, kernels_used
+from tests.old_versions import CANNOT_TRACE
 from tests.targets.table import CHECKS
-
-# Cases that an older torch cannot trace, with or without us: the versions, and why.
-CANNOT_TRACE = {
-    "fft/stft-aligned": ("2.7.", "its traced stft pads the frames, not the signal"),
-    "index/masks": ("2.8.", "it loses the size of a mask that broadcasts with an index"),
-}
-OLD_EVALUATOR_FAULTS = {"op_pad.py", "op_conv_transpose.py", "op_gather_elements.py"}
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: case.name)
@@ -50,14 +40,7 @@ def test_target(case, runtime):
 
 
 def test_reference_implementation(case):
-    model = exported(case)
-    try:
-        check(case, REFERENCE, model)
-    except ValueError as error:
-        files = {Path(frame.filename).name for frame in traceback.extract_tb(error.__traceback__)}
-        if (onnx.__version__ < "1.24" or numpy.__version__ < "2") and files & OLD_EVALUATOR_FAULTS:
-            pytest.xfail("the evaluator raises on a negative Pad, a grouped ConvTranspose or a wide GatherElements")
-        raise
+    check(case, REFERENCE)
 
 
 def test_uses_its_kernel(case):

@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from onnxruntime.quantization import CalibrationDataReader, quantize_dynamic, quantize_static
+from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_dynamic, quantize_static
 from onnxruntime.transformers.onnx_model import OnnxModel
 from torch import nn
 
@@ -18,6 +18,8 @@ from faithful_ops.cli.main import main
 from tests.diagnose import models
 from tests.diagnose.models import Apply
 
+UNSIGNED = QuantType.QUInt8
+"""Products with signed weights saturate on x86 processors that lack VNNI."""
 SAMPLES = torch.sin(0.2 * torch.arange(2000)) + 1e-3 * torch.randn(2, 2000, generator=torch.Generator().manual_seed(0))
 
 
@@ -106,7 +108,7 @@ def test_dynamic_quantisation(path):
     careless = verified(small)
     assert mel_error(careless) > 1
     assert "sensitive_nodes" in careless.advice
-    quantize_dynamic(path, small, nodes_to_exclude=sensitive_nodes(path))
+    quantize_dynamic(path, small, nodes_to_exclude=sensitive_nodes(path), weight_type=UNSIGNED)
     assert ops_of(small).count("MatMulInteger") == 2
     (report := verified(small, atol=0.1)).raise_on_failure()
     assert mel_error(report) <= own_error()
@@ -119,7 +121,8 @@ def test_static_quantisation(path):
         def get_next(self):
             return next(self.batches, None)
 
-    quantize_static(path, small := path.with_name("int8.onnx"), Batches(), nodes_to_exclude=sensitive_nodes(path))
+    options = {"nodes_to_exclude": sensitive_nodes(path), "activation_type": UNSIGNED, "weight_type": UNSIGNED}
+    quantize_static(path, small := path.with_name("int8.onnx"), Batches(), **options)
     assert "QuantizeLinear" in ops_of(small)
     (report := verified(small, atol=0.1)).raise_on_failure()
     # The head's input is rounded to 8 bits, and that input is the log-mel.

@@ -8,13 +8,13 @@ import re
 import numpy as np
 import onnx
 import torch
-from onnx.reference import ReferenceEvaluator, ops
+from onnx.reference import ops
 from onnx.reference.op_run import OpRun
 from torch.utils._pytree import tree_leaves
 
 from faithful_ops.exporter.lowering.recorder import ORIGIN
 from faithful_ops.ops.building.products import PRODUCT_MARK
-from tests.harness import as_outputs, assert_matches, export, nodes, right_value
+from tests.harness import assert_matches, export, nodes, reference_runner, right_value
 
 BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
@@ -70,29 +70,14 @@ def _as_on_cuda(name, opset, spare_models_products):
         result, *others = base._run(self, *wide, **attributes)
         return (result.astype(dtype), *others)
 
-    return type(name, (base,), {"op_domain": "", "_run": run})
+    return type(name, (base,), {"op_domain": "", "op_schema": onnx.defs.get_schema(name, opset), "_run": run})
 
 
 def cuda_model(model, spare_models_products=False):
     """A function from the model's inputs to its outputs, as torch tensors."""
     opset = next(entry.version for entry in model.opset_import if not entry.domain)
     names = [name for name in (*PRODUCTS, *_OF_SEVERAL_STEPS) if onnx.defs.has(name, opset)]
-    evaluator = ReferenceEvaluator(
-        model, new_ops=[Gelu, *(_as_on_cuda(name, opset, spare_models_products) for name in names)]
-    )
-
-    def to_array(t):
-        return t.float().numpy().astype(BFLOAT16) if t.dtype == torch.bfloat16 else t.numpy()
-
-    def to_tensor(a):
-        return torch.tensor(a.astype("f4")).bfloat16() if a.dtype == BFLOAT16 else torch.tensor(a.copy())
-
-    def run(inputs):
-        with np.errstate(all="ignore"):
-            feeds = dict(zip(evaluator.input_names, map(to_array, as_outputs(inputs)), strict=True))
-            return [to_tensor(a) for a in evaluator.run(None, feeds)]
-
-    return run
+    return reference_runner(model, [Gelu, *(_as_on_cuda(name, opset, spare_models_products) for name in names)])
 
 
 def check_modelled(case):

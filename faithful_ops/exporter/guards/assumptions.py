@@ -13,6 +13,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -59,6 +60,8 @@ _OUR_OPS = ("faithful_ops.decompositions.", "faithful_ops.exporter.tracing.")
 _FORMS = "faithful_ops.exporter.tracing.forms"
 _INPUT_CHECKS = "torch._export.utils"
 _STRICT_TRACER = "torch._dynamo.variables.tensor"
+_STRICT_FILE = str(Path(torch.__path__[0], *_STRICT_TRACER.split(".")[1:]))
+_QUOTED = re.compile(r"# (.+:\d+) in \S+$")
 # The names of torch's functions that broadcast (`__call__` is its C++ code), and of those that only work out strides.
 _BROADCASTING = re.compile("infer_size|broadcast|expand|^__call__$")
 _LAYOUT = re.compile("stride|contiguous|dense|memory_format|channels_last|_exec_fft|^conv|^__lt__$")
@@ -204,6 +207,9 @@ def recorded_by_torch(shape_env: Any) -> list[Assumption]:
         place = guard.sloc.framework_loc
         line = f"{place.filename}:{place.lineno}" if isinstance(place, traceback.FrameSummary) else None
         is_own = line is not None and not line.startswith((torch.__path__[0], "<"))
+        # The strict tracer takes the model's branches itself, and quotes the model's line.
+        if line and line.startswith(_STRICT_FILE) and (quoted := _QUOTED.search(guard.sloc.maybe_user_loc or "")):
+            line, is_own = quoted[1], True
         kind = Kind.BROADCAST if _equates_axes(guard.expr) else Kind.BRANCH if is_own else Kind.INTERNAL
         found.append(Assumption(guard.expr, kind, line if is_own else None))
     return found

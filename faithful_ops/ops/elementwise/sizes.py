@@ -7,9 +7,10 @@ carries its float64 twin in `meta["exact"]`, and the kernels that take scalars r
 from collections.abc import Callable
 
 import onnx_ir as ir
+import torch
 
 from faithful_ops.catalogue import Call, Condition, kernel
-from faithful_ops.context import target_suffers
+from faithful_ops.context import context, target_suffers
 from faithful_ops.ops.building.graph import DOUBLE, FLOAT, INT64, cast, const, op
 from faithful_ops.ops.building.operands import Operand, as_double, is_float, is_number
 from faithful_ops.targets import Fault
@@ -21,6 +22,10 @@ def _symbolic_float(formula: Callable[..., ir.Value], *operands: Operand) -> ir.
     result = cast(exact, FLOAT)
     result.meta["exact"] = exact
     return result
+
+
+def _as_integers(*operands: Operand) -> list[ir.Value]:
+    return [x if isinstance(x, ir.Value) else const(x) for x in operands]
 
 
 def _has_a_float(call: Call) -> bool:
@@ -78,8 +83,16 @@ def operator_neg(self: Operand) -> ir.Value:
 def operator_floordiv(self: Operand, other: Operand) -> ir.Value:
     if is_float(self) or is_float(other):
         return _symbolic_float(lambda a, b: op.Floor(op.Div(a, b)), self, other)
-    a, b = (x if isinstance(x, ir.Value) else const(x) for x in (self, other))
+    a, b = _as_integers(self, other)
     return op.Div(op.Sub(a, op.Mod(a, b)), b)
+
+
+@_on_sizes("torch::sym_max", "torch::sym_min")
+def sym_extreme(self: Operand, other: Operand) -> ir.Value:
+    pick = op.Max if context().op is torch.sym_max else op.Min
+    if is_float(self) or is_float(other):
+        return _symbolic_float(pick, self, other)
+    return pick(*_as_integers(self, other))
 
 
 @_on_sizes("math::floor")

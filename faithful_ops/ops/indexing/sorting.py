@@ -41,7 +41,9 @@ def _sort_keys(x: ir.Value, dtype: ir.DataType) -> ir.Value:
     if not target_suffers(Fault.TOP_K_NEEDS_FINITE_ITEMS):
         return items.value
     largest = items.limits.max
-    nan, infinity, finite = (float(largest - steps * (largest - np.nextafter(largest, 0))) for steps in (1, 2, 3))
+    # Beside a Python zero, NumPy 1 would take the step in float64.
+    step = float(largest - np.nextafter(largest, np.zeros_like(largest)))
+    nan, infinity, finite = (float(largest) - steps * step for steps in (1, 2, 3))
     # The second term is too small to change a finite item, and lifts an infinity past them all.
     keys = items.apply("Clip", -finite, finite) + items * 2.0**-60
     return keys.apply("Clip", -infinity, infinity).unless(op.IsNaN(items.value), nan).value

@@ -200,14 +200,14 @@ def test_axes_of_one_name_keep_it():
     assert model.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "batch"
 
 
-@pytest.mark.parametrize("way", ["later-optimize", "traced-before", "no-input-is-read"])
+@pytest.mark.parametrize("way", ["later-optimize", "traced-before", "traced-strictly", "no-input-is-read"])
 def test_other_ways_to_export(way):
     def fn(x):
         return (torch.ones(()) if way == "no-input-is-read" else x.view(-1)) * (2 if x.shape[0] > 4 else 3)
 
     model, options = Call(fn), {"args": (randn(6, 2),), "dynamic_shapes": (({0: AUTO},),)}
-    if way == "traced-before":
-        model, options = torch.export.export(model, **options), {}
+    if way.startswith("traced"):
+        model, options = torch.export.export(model, **options, strict=way == "traced-strictly"), {}
     program = faithful_ops.export(model, input_names=["signal"], optimize=False, verbose=False, **options)
     program.optimize()
     onnx.checker.check_model(program.model_proto, full_check=True)

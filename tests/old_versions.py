@@ -1,0 +1,106 @@
+"""What the oldest supported versions cannot do. docs/testing.md lists the same for users."""
+
+import contextlib
+import fnmatch
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy
+import onnx
+import onnxruntime
+import pytest
+import torch
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
+
+# Rows of tests/cases that an older torch cannot trace, with or without us: the versions, and why.
+CANNOT_TRACE = {
+    "fft/length-1": ("2.7.", "it takes a contiguous tensor with an axis of 1 for one with an odd stride"),
+    "fft/stft-aligned": ("2.7.", "its traced stft pads the frames, not the signal"),
+    "index/masks": ("2.8.", "it loses the size of a mask that broadcasts with an index"),
+    "short/transposed-fill": ("2.7.", "its decomposition of index_fill writes in place"),
+    "sizes/cut-by-a-tensor": ("2.7.", "it takes no slice whose end is a tensor"),
+}
+
+_TORCH_2_7 = torch.__version__.startswith("2.7.")
+_OLD_RUNTIME = onnxruntime.__version__ < "1.24"
+# The last two are how onnx.reference stops. A wrong number is an AssertionError, and is never expected.
+_STOPS = (errors.InvalidArgument, errors.RuntimeException, errors.NotImplemented, ValueError, IndexError)
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    applies: bool
+    tests: str
+    """Patterns of test names, with spaces between them. A bracket in a name is matched by `?`."""
+    reason: str
+    raises: type[Exception] | tuple[type[Exception], ...] = _STOPS
+
+
+SHORTFALLS = (
+    Shortfall(
+        _TORCH_2_7,
+        "test_target?sizes/pieces-* test_reference_implementation?sizes/pieces?",
+        "torch 2.7 fixes this size, and onnx.reference does not refuse another",
+        AssertionError,
+    ),
+    Shortfall(
+        _TORCH_2_7,
+        "*sizes/affine-grid* *sizes/spaced* *sizes/pieces* *sizes/slopes* *missing/write-diagonal* "
+        "*missing/median-of-all* *missing/instance-norm*",
+        "torch 2.7 assumes more of a size, so the file stops at some that it takes with later versions",
+    ),
+    Shortfall(_OLD_RUNTIME, "test_parity?missing/instance-norm-*", "the runtime normalises no axis of length 1"),
+    Shortfall(_OLD_RUNTIME, "test_parity?short/widened-*", "the runtime has no int32 Trilu"),
+    Shortfall(
+        _OLD_RUNTIME,
+        "test_repeated_values_ties_and_null_spaces_raise_no_false_alarm?dtype2? "
+        "test_float64_has_no_wider_run_and_is_judged_all_the_same",
+        "the runtime does not load the test's own float64 product with a transpose, and verify says so",
+        AssertionError,
+    ),
+    Shortfall(
+        _TORCH_2_7,
+        "test_the_recipe_for_loops test_a_run_that_was_right_stays_right "
+        "test_an_export_leaves_no_traced_tensor_in_the_model?False?",
+        "torch 2.7 cannot export this model",
+        torch.onnx.OnnxExporterError,
+    ),
+    Shortfall(
+        _TORCH_2_7,
+        "test_a_dynamic_gru_raises_no_false_alarm_* test_a_branch_is_guarded?(n?+?1)?//?2*",
+        "torch 2.7 fixes this size, and that is what gets reported",
+        AssertionError,
+    ),
+    Shortfall(
+        _TORCH_2_7,
+        "test_a_failure_inside_a_library_*fails_after_the_trace* test_an_export_leaves_no_traced_tensor_*True?",
+        "the test's model fails in another way on torch 2.7",
+        (AssertionError, ValueError),
+    ),
+    Shortfall(
+        _TORCH_2_7,
+        "test_the_opset_and_the_target_are_delivered?17?",
+        "torch 2.7 converts no file to opset 17, so the command refuses",
+        AssertionError,
+    ),
+)
+
+
+def expected_failure(name):
+    for shortfall in SHORTFALLS:
+        if shortfall.applies and any(fnmatch.fnmatch(name, pattern) for pattern in shortfall.tests.split()):
+            return pytest.mark.xfail(reason=shortfall.reason, raises=shortfall.raises)
+    return None
+
+
+@contextlib.contextmanager
+def old_evaluator_may_fail():
+    try:
+        yield
+    except ValueError as error:
+        files = {Path(frame.filename).name for frame in traceback.extract_tb(error.__traceback__)}
+        is_old = onnx.__version__ < "1.24" or numpy.__version__ < "2"
+        if is_old and files & {"op_pad.py", "op_conv_transpose.py", "op_gather_elements.py"}:
+            pytest.xfail("the evaluator raises on a negative Pad, a grouped ConvTranspose or a wide GatherElements")
+        raise
