@@ -68,7 +68,7 @@ SHORTFALLS = (
     ),
     Shortfall(
         _TORCH_2_7,
-        "test_a_dynamic_gru_raises_no_false_alarm_* test_a_branch_is_guarded?(n?+?1)?//?2*",
+        "test_a_branch_is_guarded?(n?+?1)?//?2*",
         "torch 2.7 fixes this size, and that is what gets reported",
         AssertionError,
     ),

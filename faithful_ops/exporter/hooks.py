@@ -25,7 +25,7 @@ from faithful_ops.exporter.options import Options
 from faithful_ops.exporter.patching import Patch
 from faithful_ops.exporter.tracing.forms import TraceableForms
 from faithful_ops.exporter.tracing.packing import packed_batches
-from faithful_ops.exporter.tracing.recurrent import fresh_dispatch
+from faithful_ops.exporter.tracing.recurrent import fresh_dispatch, steady_weights
 from faithful_ops.exporter.translation import Translator
 from faithful_ops.ops.building.graph import onnx_type
 from faithful_ops.passes.table import Stage, run_passes
@@ -74,14 +74,14 @@ def _from_torchlib(original: Original, *args: Any, **kwargs: Any) -> Any:
     return registry
 
 
-def _capture(original: Original, *args: Any, **kwargs: Any) -> Any:
+def _capture(original: Original, strategy: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
     if (options := state.active()) is None:
-        return original(*args, **kwargs)
+        return original(strategy, model, *args, **kwargs)
     if not options.families:
         with fresh_dispatch():
-            return original(*args, **kwargs)
-    with fresh_dispatch(), TraceableForms(options), packed_batches(options):
-        return original(*args, **kwargs)
+            return original(strategy, model, *args, **kwargs)
+    with fresh_dispatch(), steady_weights(model), TraceableForms(options), packed_batches(options):
+        return original(strategy, model, *args, **kwargs)
 
 
 def _number_type(original: Original, dtype: torch.dtype) -> Any:
@@ -216,7 +216,7 @@ PATCHES = (
     Patch("export_compat", _export, ("optimize",)),
     Patch("export_program", _export_program, ("model",)),
     Patch("from_torchlib", _from_torchlib),
-    Patch("capture", _capture),
+    Patch("capture", _capture, ("model",)),
     Patch("dtype_to_type_ctor", _number_type, ("dtype",)),
     Patch("prepare_program", _prepare, ("exported_program", "registry")),
     Patch("decomposition_table", _decomposition_table),

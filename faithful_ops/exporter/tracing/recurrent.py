@@ -87,6 +87,17 @@ def fresh_dispatch() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def steady_weights(model: Any) -> Iterator[None]:
+    """A layer keeps a list of the weights that it last ran with. torch 2.7 gives up a trace that changes the list."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    with contextlib.ExitStack() as after:
+        for layer in (module for module in modules if isinstance(module, torch.nn.RNNBase)):
+            before = {name: value for name, value in vars(layer).items() if name.startswith("_flat_weight")}
+            after.enter_context(layer.register_forward_hook(lambda layer, *_, kept=before: vars(layer).update(kept)))
+        yield
+
+
 for _cell in _CELLS:
     traced_as(getattr(torch, _cell), family="arguments", when=lambda call: not call.x.is_complex())(
         functools.partial(_recurrent, _cell)
