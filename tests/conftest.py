@@ -8,7 +8,7 @@ import torch
 
 import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
-from tests.old_versions import expected_failure
+from tests.versions import expected_failure
 from tools.quick_exports import make_exports_quick
 
 hypothesis.settings.register_profile(

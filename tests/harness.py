@@ -16,9 +16,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
 from faithful_ops.exporter.patching import Patch, patched
-from tests.old_versions import old_evaluator_may_fail
 from tests.placement import behind_a_layer, misplaced
 from tests.targets.drafts import keeping_draft
+from tests.versions import old_evaluator_may_fail
 from tools.cuda_assignments import nodes_on_cpu
 
 ANY = torch.export.Dim.DYNAMIC

@@ -8,8 +8,8 @@ import torch
 import faithful_ops
 from tests.cases import CASES
 from tests.harness import REFERENCE, check, export, exported, kernels_used
-from tests.old_versions import CANNOT_TRACE
 from tests.targets.table import CHECKS
+from tests.versions import CANNOT_TRACE
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: case.name)

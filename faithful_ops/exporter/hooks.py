@@ -19,6 +19,7 @@ from faithful_ops.exporter.guards.watching import Watch
 from faithful_ops.exporter.lowering import bag_results
 from faithful_ops.exporter.lowering.borders import keep_output_casts, store_weights_as_pairs
 from faithful_ops.exporter.lowering.choosing import keep_ours_whole
+from faithful_ops.exporter.lowering.error_checks import keeping_checks
 from faithful_ops.exporter.lowering.recorder import ORIGIN
 from faithful_ops.exporter.lowering.rewriting import apply_decompositions
 from faithful_ops.exporter.options import Options
@@ -109,7 +110,7 @@ def _decompose(original: Original, exported_program: torch.export.ExportedProgra
     if translator is None or not translator.options.families:
         return original(exported_program, registry)
     # Autograd has no part in inference, and fails on some complex views and on max_norm's in-place write.
-    with torch.no_grad(), bag_results.with_true_shapes(exported_program, translator):
+    with torch.no_grad(), keeping_checks(), bag_results.with_true_shapes(exported_program, translator):
         program = original(exported_program, registry)
         apply_decompositions(program, translator)
     return program

@@ -4,6 +4,7 @@ import torch
 from torch import linalg, randn
 
 from tests.harness import ANY, accurate
+from tests.versions import HAS_OLD_CHOLESKY
 
 C64 = torch.complex64
 # 4 n eps at the sizes here, which the condition numbers of about 3 do not use up.
@@ -19,6 +20,10 @@ def conditioned(*shape, dtype=torch.float32):
 def positive(*shape, dtype=torch.float32):
     a = conditioned(*shape, dtype=dtype)
     return a @ a.mH / 3
+
+
+def upper_factor(a):
+    return (torch.cholesky if HAS_OLD_CHOLESKY else linalg.cholesky)(a, upper=True)
 
 
 def row(name, kernel, fn, *args, tol=TOLERANCE, **rest):
@@ -96,9 +101,7 @@ CASES = [
     row("determinant-parts", "aten__linalg_det", torch.ops.aten._linalg_det, conditioned(5, 5).mT),
     row("slogdet", "aten__linalg_slogdet", lambda a: tuple(linalg.slogdet(a)), conditioned(2, 5, 5, dtype=C64)),
     unrolled("cholesky", "aten_linalg_cholesky_ex", linalg.cholesky, positive(9, 4, 4, dtype=C64)),
-    row(
-        "cholesky-panels", "aten_cholesky", lambda a: torch.cholesky(a, upper=True), positive(35, 35), dynamic=(SQUARE,)
-    ),
+    row("cholesky-panels", "aten_cholesky", upper_factor, positive(35, 35), dynamic=(SQUARE,)),
     row("cholesky-solve", "aten_cholesky_solve", torch.cholesky_solve, randn(3, 5, 2), positive(3, 5, 5)),
     row("cholesky-inverse", "aten_cholesky_inverse", torch.cholesky_inverse, positive(9, 3, 3, dtype=C64)),
     row("triangular", "aten_linalg_solve_triangular", triangular_each_way, positive(2, 5, 5), randn(2, 5, 3)),

@@ -1,15 +1,28 @@
 """The ops in a traced graph that give no result, and only raise an error."""
 
+import contextlib
 import operator
+from collections.abc import Iterator
 
 import torch
 from torch.fx import Node
 
+from faithful_ops import private
 from faithful_ops.exporter.nodes import graph_modules
 from faithful_ops.exporter.translation import Translator
 
 _CHECK_INFO = torch.ops.aten._linalg_check_errors.default
 CHECKS = (torch.ops.aten._assert_tensor_metadata.default, _CHECK_INFO)
+
+
+@contextlib.contextmanager
+def keeping_checks() -> Iterator[None]:
+    """torch 2.7 takes the check of a matrix's `info` for dead code."""
+    with contextlib.ExitStack() as after:
+        if _CHECK_INFO not in private.never_dead:
+            private.never_dead.add(_CHECK_INFO)
+            after.callback(private.never_dead.discard, _CHECK_INFO)
+        yield
 
 
 def _hand_to_kernel(info: Node, translator: Translator) -> None:

@@ -9,6 +9,7 @@ import faithful_ops
 from tests.cases.linalg import TOLERANCE, conditioned, in_our_convention, positive
 from tests.harness import Call, export, nodes, op_types, relative_error
 from tests.ops.linalg.runs import as_file
+from tests.versions import OLD_RUNTIME
 from tools.sweep.samples import Sample
 from tools.sweep.verdicts import MATCH, WRONG, eager, judge
 
@@ -127,7 +128,9 @@ def least_squares(a):
 )
 def test_a_file_traced_on_tall_matrices_takes_any(fn):
     run = as_file(fn, conditioned(2, 7, 4), free=(0, 1, 2))
-    for shape in [(3, 3, 8), (1, 5, 5), (2, 1, 3), (0, 3, 2), (1, 34, 37)]:
+    for shape in [(3, 3, 8), (1, 5, 5), (2, 1, 3), (1, 34, 37), (0, 3, 2)]:
+        if OLD_RUNTIME and 0 in shape:
+            pytest.xfail("the runtime divides by zero on an empty batch, which ends the process")
         a = conditioned(*shape)
         assert_close(run(a), fn(a), tol=4 * TOLERANCE)
 

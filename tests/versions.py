@@ -1,4 +1,4 @@
-"""What the oldest supported versions cannot do. docs/testing.md lists the same for users."""
+"""What some supported versions of torch, onnx and ONNX Runtime cannot do. docs/testing.md lists the same for users."""
 
 import contextlib
 import fnmatch
@@ -23,7 +23,8 @@ CANNOT_TRACE = {
 }
 
 _TORCH_2_7 = torch.__version__.startswith("2.7.")
-_OLD_RUNTIME = onnxruntime.__version__ < "1.24"
+HAS_OLD_CHOLESKY = hasattr(torch.ops.aten, "cholesky")
+OLD_RUNTIME = onnxruntime.__version__ < "1.24"
 # The last two are how onnx.reference stops. A wrong number is an AssertionError, and is never expected.
 _STOPS = (errors.InvalidArgument, errors.RuntimeException, errors.NotImplemented, ValueError, IndexError)
 
@@ -50,10 +51,10 @@ SHORTFALLS = (
         "*missing/median-of-all* *missing/instance-norm*",
         "torch 2.7 assumes more of a size, so the file stops at some that it takes with later versions",
     ),
-    Shortfall(_OLD_RUNTIME, "test_parity?missing/instance-norm-*", "the runtime normalises no axis of length 1"),
-    Shortfall(_OLD_RUNTIME, "test_parity?short/widened-*", "the runtime has no int32 Trilu"),
+    Shortfall(OLD_RUNTIME, "test_parity?missing/instance-norm-*", "the runtime normalises no axis of length 1"),
+    Shortfall(OLD_RUNTIME, "test_parity?short/widened-*", "the runtime has no int32 Trilu"),
     Shortfall(
-        _OLD_RUNTIME,
+        OLD_RUNTIME,
         "test_repeated_values_ties_and_null_spaces_raise_no_false_alarm?dtype2? "
         "test_float64_has_no_wider_run_and_is_judged_all_the_same",
         "the runtime does not load the test's own float64 product with a transpose, and verify says so",
@@ -74,9 +75,21 @@ SHORTFALLS = (
     ),
     Shortfall(
         _TORCH_2_7,
-        "test_a_failure_inside_a_library_*fails_after_the_trace* test_an_export_leaves_no_traced_tensor_*True?",
+        "test_an_export_leaves_no_traced_tensor_in_the_model?True?",
         "the test's model fails in another way on torch 2.7",
-        (AssertionError, ValueError),
+        AssertionError,
+    ),
+    Shortfall(
+        not torch.__version__.startswith("2.13."),
+        "test_a_failure_inside_a_library_*fails_after_the_trace*",
+        "only torch 2.13 traces the test's model and then fails on it",
+        ValueError,
+    ),
+    Shortfall(
+        not HAS_OLD_CHOLESKY,
+        "test_uses_its_kernel?linalg/cholesky-panels?",
+        "torch has dropped this op",
+        AssertionError,
     ),
     Shortfall(
         _TORCH_2_7,
