@@ -84,3 +84,35 @@ def in_a_wider_type(*args: Any, **kwargs: Any) -> Any:
 )
 def stack_in_one_type(tensors: list[Tensor], dim: int = 0) -> Tensor:
     return torch.stack([x.to(context().result_dtype) for x in tensors], dim)
+
+
+def _has_bound_past_its_type(call: Call) -> bool:
+    x, *rest = private.tree_leaves([call.args, call.kwargs])
+    limits = torch.iinfo(x.dtype) if x.dtype in (*_SHORT, torch.int32) else None
+    are_whole = all(type(bound) is int or bound is None for bound in rest)
+    return limits is not None and are_whole and any(not limits.min <= (bound or 0) <= limits.max for bound in rest)
+
+
+# Newer torch takes a bound past the type's range for no bound. Older torch wraps a negative one around.
+_BOUNDS_SATURATE = not torch.zeros((), dtype=torch.uint8, device="cpu").clamp(min=-1)
+
+
+@decomposition(
+    "aten::clamp",
+    "aten::clamp_min",
+    "aten::clamp_max",
+    "aten::hardtanh",
+    family="arguments",
+    fixes="a bound past an integer type's range wraps around, whatever eager does with it",
+    bound="exact",
+    when=_has_bound_past_its_type,
+)
+def clamp_within_type(*args: Any, **kwargs: Any) -> Any:
+    limits = torch.iinfo(args[0].dtype)
+
+    def fitted(bound: int) -> int:
+        wrapped = (bound - limits.min) % 2**limits.bits + limits.min
+        return min(max(bound, limits.min), limits.max) if _BOUNDS_SATURATE else wrapped
+
+    args, kwargs = private.tree_map_only(int, fitted, (args, kwargs))
+    return context().op(*args, **kwargs)

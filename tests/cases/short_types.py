@@ -23,6 +23,7 @@ CASES = [
     exact("short/nan", "never_nan", lambda x: x.isnan() | (x > 0), WHOLE),
     exact("short/relu", "integer_relu", lambda x, y: (x.relu(), y.relu() + 1), WHOLE, BYTES),
     exact("short/widened", "in_a_wider_type", in_short_types, BYTES, WHOLE > 0),
+    exact("short/far-bounds", "clamp_within_type", lambda x: (x.clamp(-99, 200), x.clamp_min(-200)), BYTES),
     exact("short/stack", "stack_in_one_type", lambda x: torch.stack([x, x > 0, x / 4], -1), WHOLE),
     exact("short/transposed-fill", "prims_copy_strided", lambda x: x.T.index_fill(0, torch.tensor([1]), 7), WHOLE),
     exact("short/no-axes", None, with_no_axes, torch.tensor(2.0)),
