@@ -4,10 +4,11 @@ import contextlib
 import enum
 import functools
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -44,13 +45,31 @@ class _Interpreter(torch.fx.Interpreter):
         self.shapes: dict[torch.fx.Node, list[tuple[int, ...]]] = {}
         self.keeps_types = True
         """A file's types are fixed. In eager, an int32 `einsum` gives int64 if it broadcasts an axis that it sums."""
+        self.was_lenient = False
+        """Whether a node took sizes that torch refuses, as it may in a file."""
 
-    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        is_view = target in (aten.view.default, aten._unsafe_view.default)
-        return super().call_function(aten.reshape.default if is_view else target, args, kwargs)
+    def _reshaped(self, n: torch.fx.Node) -> Tensor:
+        """Optimisers write -1 for a shape's only dynamic size, so a wrong one need not stop a file."""
+        x, shape = self.fetch_args_kwargs_from_env(n)[0]
+        are_free = [isinstance(size, torch.fx.Node) for size in cast(list[Any], n.args[1])]
+        if sum(are_free) == 1 and -1 not in shape and math.prod(shape) != x.numel():
+            shape = [-1 if is_free else size for size, is_free in zip(shape, are_free, strict=True)]
+            self.was_lenient = True
+        return x.reshape(shape)
+
+    def _expanded(self, n: torch.fx.Node) -> Tensor:
+        """ONNX's Expand broadcasts both ways."""
+        x, shape = self.fetch_args_kwargs_from_env(n)[0][:2]
+        own = (1,) * (len(shape) - x.ndim) + tuple(x.shape)
+        kept = [length if size == 1 else size for size, length in zip(shape, own, strict=True)]
+        self.was_lenient |= kept != list(shape)
+        return x.expand(kept)
 
     def run_node(self, n: torch.fx.Node) -> Any:
-        result = super().run_node(n)
+        if n.target in (aten.view.default, aten._unsafe_view.default):
+            result = self._reshaped(n)
+        else:
+            result = self._expanded(n) if n.target is aten.expand.default else super().run_node(n)
         self.shapes[n] = [tuple(getattr(x, "shape", ())) for x in private.tree_leaves(result)]
         if isinstance(result, Tensor) and isinstance(traced := n.meta.get("val"), Tensor):
             self.keeps_types &= result.dtype == traced.dtype
@@ -131,7 +150,8 @@ class Trials:
         if (got := self._attempt(functools.partial(self._run_graph, interpreter), sizes)) is None:
             return _Trial(Outcome.GRAPH_FAILS, interpreter.shapes)
         is_same = len(got) == len(want) and all(map(_agree, got, want)) and interpreter.keeps_types
-        return _Trial(Outcome.SAME if is_same else Outcome.DIFFERENT, interpreter.shapes)
+        at_best = Outcome.GRAPH_FAILS if interpreter.was_lenient else Outcome.SAME
+        return _Trial(at_best if is_same else Outcome.DIFFERENT, interpreter.shapes)
 
     def _trial(self, sizes: Sizes) -> _Trial:
         if (key := frozenset(sizes.items())) not in self._trials:

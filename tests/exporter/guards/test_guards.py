@@ -1,6 +1,7 @@
 """At any size that a file accepts, it gives eager's results. At any other, the run fails and says why."""
 
 import inspect
+import itertools
 import math
 import re
 from pathlib import Path
@@ -171,6 +172,26 @@ def test_sizes_that_met_in_a_broadcast():
     assert_runs(model, fn, *([randn(n, 3) for n in (*sizes * 2, 2, 2)] for sizes in ((1, 5), (5, 1), (0, 1))))
     # The last result reads both sizes, and the graph has only one.
     assert_stops(model, [randn(n, 3) for n in (2, 2, 2, 2, 1, 5)], "args_4.shape[0] == args_5.shape[0] or")
+
+
+def test_a_wrong_size_in_a_reshape_does_not_hide_a_wrong_result():
+    """torch would refuse the size that the graph reads, but the optimiser has written -1 for it."""
+
+    def cut(a, b):
+        return (a.unflatten(0, (1, -1)) + b)[0, : b.shape[0]]
+
+    def fn(a, b, c, d):
+        return cut(a, b), cut(d, c)
+
+    model = export(fn, [randn(4, 3) for _ in range(4)], ({0: AUTO},) * 4)
+    for sizes, run in itertools.product([(5, 1, 2, 2), (1, 5, 2, 2), (2, 2, 5, 1), (2, 2, 1, 5)], runners(model)):
+        args = [randn(n, 3) for n in sizes]
+        try:
+            got = run(args)
+        except Exception as error:
+            assert "Reshape" in str(error)
+        else:
+            assert_matches(got, fn(*args))
 
 
 def test_a_broadcast_that_would_change_a_type():
