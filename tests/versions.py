@@ -15,7 +15,6 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 # Rows of tests/cases that an older torch cannot trace, with or without us: the versions, and why.
 CANNOT_TRACE = {
-    "fft/length-1": ("2.7.", "it takes a contiguous tensor with an axis of 1 for one with an odd stride"),
     "fft/stft-aligned": ("2.7.", "its traced stft pads the frames, not the signal"),
     "index/masks": ("2.8.", "it loses the size of a mask that broadcasts with an index"),
     "short/transposed-fill": ("2.7.", "its decomposition of index_fill writes in place"),
@@ -45,10 +44,11 @@ SHORTFALLS = (
         "torch 2.7 fixes this size, and onnx.reference does not refuse another",
         AssertionError,
     ),
+    Shortfall(_TORCH_2_7, "test_uses_its_kernel?sizes/max?", "torch 2.7 traces `sym_max` as a branch", AssertionError),
     Shortfall(
         _TORCH_2_7,
-        "*sizes/affine-grid* *sizes/spaced* *sizes/pieces* *sizes/slopes* *missing/write-diagonal* "
-        "*missing/median-of-all* *missing/instance-norm*",
+        "*sizes/affine-grid* *sizes/spaced* *sizes/pieces* *sizes/slopes* *sizes/max[]-]* *missing/write-diagonal* "
+        "*missing/median-of-all* *missing/instance-norm* *tall_matrices_takes_any?norm* test_the_default_rank_tol*",
         "torch 2.7 assumes more of a size, so the file stops at some that it takes with later versions",
     ),
     Shortfall(OLD_RUNTIME, "test_parity?missing/instance-norm-*", "the runtime normalises no axis of length 1"),
@@ -89,6 +89,12 @@ SHORTFALLS = (
         not HAS_OLD_CHOLESKY,
         "test_uses_its_kernel?linalg/cholesky-panels?",
         "torch has dropped this op",
+        AssertionError,
+    ),
+    Shortfall(
+        _TORCH_2_7,
+        "test_a_half_transformer_has_no_more_nodes_*",
+        "torch 2.7 has no Gelu or Attention node, and splits a linear layer into more",
         AssertionError,
     ),
     Shortfall(

@@ -65,7 +65,7 @@ LENGTHS = (1, 2, 37, 399, 400, 16000, 44100, 257, 263, 526, 4097)
 
 def three_ways(x):
     n = x.shape[-1]
-    z = torch.view_as_complex(torch.stack([x, x.flip(-1)], 1).mT.contiguous())
+    z = torch.view_as_complex(torch.stack([x, x.flip(-1)], 1).mT.clone(memory_format=torch.contiguous_format))
     return fft.rfft(x), fft.irfft(z[..., : n // 2 + 1], n), fft.ifft(z)
 
 

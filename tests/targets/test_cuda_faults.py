@@ -10,7 +10,7 @@ from onnx.reference.op_run import OpRun
 from faithful_ops.passes.axes import REDUCTIONS, has_too_many_axes
 from tests.cases import CASES
 from tests.cases.ordering import TIES
-from tests.harness import ANY, assert_matches, export, exported
+from tests.harness import ANY, assert_matches, export, exported, reference_runner
 from tests.placement import data_nodes
 
 ROWS = {case.name: case for case in CASES}
@@ -31,9 +31,7 @@ class TopK(OpRun):
 
 
 def with_faulty_top_k(model, x):
-    evaluator = onnx.reference.ReferenceEvaluator(model, new_ops=[TopK])
-    with np.errstate(all="ignore"):
-        return [torch.tensor(y.copy()) for y in evaluator.run(None, {evaluator.input_names[0]: x.numpy()})]
+    return reference_runner(model, [TopK])([x])
 
 
 def orderings(x):
