@@ -28,6 +28,7 @@ _FOR_EXPORT = {
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "below_autograd": "torch:_C._AutoDispatchBelowADInplaceOrView",
     "detect_fake_mode": "torch._guards:detect_fake_mode",
+    "traced_unique": "torch._subclasses.fake_impls:_unique",
     "never_dead": "torch.fx.node:_side_effectful_functions",
     "torch_decompositions": "torch._decomp:decomposition_table",
     "elementwise_dtypes": "torch._prims_common:elementwise_dtypes",

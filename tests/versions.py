@@ -18,10 +18,10 @@ CANNOT_TRACE = {
     "fft/stft-aligned": ("2.7.", "its traced stft pads the frames, not the signal"),
     "index/masks": ("2.8.", "it loses the size of a mask that broadcasts with an index"),
     "short/transposed-fill": ("2.7.", "its decomposition of index_fill writes in place"),
-    "sizes/cut-by-a-tensor": ("2.7.", "it takes no slice whose end is a tensor"),
 }
 
 _TORCH_2_7 = torch.__version__.startswith("2.7.")
+_OLD_TORCH = torch.__version__ < "2.9"
 HAS_OLD_CHOLESKY = hasattr(torch.ops.aten, "cholesky")
 OLD_RUNTIME = onnxruntime.__version__ < "1.24"
 # The last two are how onnx.reference stops. A wrong number is an AssertionError, and is never expected.
@@ -62,22 +62,33 @@ SHORTFALLS = (
     ),
     Shortfall(
         _TORCH_2_7,
-        "test_the_recipe_for_loops test_a_run_that_was_right_stays_right "
-        "test_an_export_leaves_no_traced_tensor_in_the_model?False?",
+        "test_the_recipe_for_loops *sizes/cut-by-a-tensor*",
         "torch 2.7 cannot export this model",
         torch.onnx.OnnxExporterError,
     ),
     Shortfall(
-        _TORCH_2_7,
+        _OLD_TORCH,
+        "test_an_export_leaves_no_traced_tensor_in_the_model*",
+        "torch 2.7 and 2.8 cannot trace a model that fills a dict",
+        (torch.onnx.OnnxExporterError, AssertionError),
+    ),
+    Shortfall(
+        _OLD_TORCH,
         "test_a_branch_is_guarded?(n?+?1)?//?2*",
-        "torch 2.7 fixes this size, and that is what gets reported",
+        "torch 2.7 and 2.8 fix this size, and that is what gets reported",
         AssertionError,
     ),
     Shortfall(
-        _TORCH_2_7,
-        "test_an_export_leaves_no_traced_tensor_in_the_model?True?",
-        "the test's model fails in another way on torch 2.7",
-        AssertionError,
+        _OLD_TORCH,
+        "test_a_run_that_was_right_stays_right",
+        "torch 2.7 refuses this model's sizes, and 2.8 assumes more of them",
+        (torch.onnx.OnnxExporterError, AssertionError),
+    ),
+    Shortfall(
+        torch.__version__.startswith("2.8."),
+        "test_failures",
+        "torch 2.8 takes the example's side of a branch on data, where other versions fail",
+        TypeError,
     ),
     Shortfall(
         not torch.__version__.startswith("2.13."),
@@ -98,9 +109,9 @@ SHORTFALLS = (
         AssertionError,
     ),
     Shortfall(
-        _TORCH_2_7,
+        _OLD_TORCH,
         "test_the_opset_and_the_target_are_delivered?17?",
-        "torch 2.7 converts no file to opset 17, so the command refuses",
+        "torch 2.7 and 2.8 convert no file to opset 17, so the command refuses",
         AssertionError,
     ),
 )

@@ -85,6 +85,14 @@ def _capture(original: Original, strategy: Any, model: Any, *args: Any, **kwargs
         return original(strategy, model, *args, **kwargs)
 
 
+def _traced_unique(original: Original, *args: Any, **kwargs: Any) -> Any:
+    """torch 2.7 and 2.8 trace the inverse and the counts in the items' type, to which a half type would round them."""
+    items, *places = original(*args, **kwargs)
+    if "arguments" in (state.active() or ()):
+        places = [x if x.dtype == torch.int64 else x.new_empty(x.shape, dtype=torch.int64) for x in places]
+    return items, *places
+
+
 def _number_type(original: Original, dtype: torch.dtype) -> Any:
     """Beside a complex tensor, torch calls complex() on a symbolic size, which fixes it. `z.mean(-1)` does this."""
     convert = original(dtype)
@@ -217,6 +225,7 @@ PATCHES = (
     Patch("export_compat", _export, ("optimize",)),
     Patch("export_program", _export_program, ("model",)),
     Patch("from_torchlib", _from_torchlib),
+    Patch("traced_unique", _traced_unique),
     Patch("capture", _capture, ("model",)),
     Patch("dtype_to_type_ctor", _number_type, ("dtype",)),
     Patch("prepare_program", _prepare, ("exported_program", "registry")),

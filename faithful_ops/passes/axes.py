@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
@@ -36,6 +37,14 @@ def _reduced_axes(node: ir.Node) -> list[int] | None:
         return [node.attributes.get_int("axis", 0)]
     axes = _numbers(node, 1) if "axes" not in node.attributes else list(node.attributes["axes"].as_ints())
     return None if not axes and node.attributes.get_int("noop_with_empty_axes") else axes
+
+
+@at_each(*REDUCTIONS)
+def count_axes_from_the_front(node: ir.Node) -> None:
+    """If its input may be empty, give a reduction no negative axis. Some runtimes then leave that axis as it is."""
+    x, axes = node.inputs[0], _numbers(node, 1)
+    if x is not None and x.shape and axes and min(axes) < 0 and not (x.shape.is_static() and all(x.shape)):
+        node.replace_input_with(1, Inserter(node).constant(np.array(axes, np.int64) % len(x.shape)))
 
 
 @at_each(*REDUCTIONS)

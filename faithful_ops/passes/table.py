@@ -10,7 +10,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from faithful_ops.catalogue import FAMILIES
 from faithful_ops.context import Context, using
 from faithful_ops.passes.attention import mask_with_infinity
-from faithful_ops.passes.axes import keep_reduced_axes, merge_axes
+from faithful_ops.passes.axes import count_axes_from_the_front, keep_reduced_axes, merge_axes
 from faithful_ops.passes.constants import share_constants, share_folded_constants, sink_small_constants
 from faithful_ops.passes.flat_layers import keep_layers_flat
 from faithful_ops.passes.float64 import demote_float64
@@ -133,6 +133,8 @@ PASSES = (
          "Some simple ops would leave the device, or give another result than eager."),
     Pass(round_by_arithmetic, Stage.FINAL, ("rounding",),
          "A target that drops a Cast to a half type, or lacks it, can still round with float32 arithmetic."),
+    Pass(count_axes_from_the_front, Stage.FINAL, _FAULTS,
+         "A reduction of an empty tensor would keep an axis that is counted from the end."),
     Pass(keep_reduced_axes, Stage.FINAL, _FAULTS,
          "A sum of nothing would fail.", Fault.EMPTY_REDUCTIONS_THROW),
     Pass(guard_products, Stage.FINAL, ("rounding",),

@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 
+from tests.versions import OLD_RUNTIME
 from tools.sweep import MATCH, REFUSED, WRONG, faults, results, sweep
 from tools.sweep.exports import run_samples
 from tools.sweep.report import MARK, generated, lost
@@ -76,6 +77,8 @@ def test_a_seeded_slice_of_the_sweep_has_nothing_wrong_or_lost(dtype):
         count = len(samples_of(name, torch_type))
         matching = [number for number, kind in enumerate(stored[name][:count]) if kind == MATCH]
         keys += [Key(name, torch_type, rng.choice(matching))] if matching else []
+    if OLD_RUNTIME:  # Its TopK ends the process on an empty tensor.
+        keys = [key for key in keys if all(x.numel() for x in key.sample.tensors)]
     bad = (WRONG, REFUSED) if torch.__version__.startswith("2.13.") else (WRONG,)
     found = run_samples(keys, stock=False)
     assert sum(verdict.kind == MATCH for verdict in found.values()) > SLICE / 2

@@ -87,6 +87,10 @@ def fresh_dispatch() -> Iterator[None]:
         yield
 
 
+def _put_back(attributes: dict[str, Any], layer: torch.nn.Module, *_: Any) -> None:
+    vars(layer).update(attributes)
+
+
 @contextlib.contextmanager
 def steady_weights(model: Any) -> Iterator[None]:
     """A layer keeps a list of the weights that it last ran with. torch 2.7 gives up a trace that changes the list."""
@@ -94,7 +98,7 @@ def steady_weights(model: Any) -> Iterator[None]:
     with contextlib.ExitStack() as after:
         for layer in (module for module in modules if isinstance(module, torch.nn.RNNBase)):
             before = {name: value for name, value in vars(layer).items() if name.startswith("_flat_weight")}
-            after.enter_context(layer.register_forward_hook(lambda layer, *_, kept=before: vars(layer).update(kept)))
+            after.enter_context(layer.register_forward_hook(functools.partial(_put_back, before)))
         yield
 
 
