@@ -21,7 +21,8 @@ CANNOT_TRACE = {
 }
 
 _TORCH_2_7 = torch.__version__.startswith("2.7.")
-_OLD_TORCH = torch.__version__ < "2.9"
+_TORCH_2_8 = torch.__version__.startswith("2.8.")
+_OLD_TORCH = _TORCH_2_7 or _TORCH_2_8
 HAS_OLD_CHOLESKY = hasattr(torch.ops.aten, "cholesky")
 OLD_RUNTIME = onnxruntime.__version__ < "1.24"
 # The last two are how onnx.reference stops. A wrong number is an AssertionError, and is never expected.
@@ -84,8 +85,9 @@ SHORTFALLS = (
         "torch 2.7 refuses this model's sizes, and 2.8 assumes more of them",
         (torch.onnx.OnnxExporterError, AssertionError),
     ),
+    Shortfall(_TORCH_2_8, "test_packed_sequences", "torch 2.8 cannot trace them", torch.onnx.OnnxExporterError),
     Shortfall(
-        torch.__version__.startswith("2.8."),
+        _TORCH_2_8,
         "test_failures",
         "torch 2.8 takes the example's side of a branch on data, where other versions fail",
         TypeError,
