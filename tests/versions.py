@@ -17,7 +17,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 CANNOT_TRACE = {
     "fft/stft-aligned": ("2.7.", "its traced stft pads the frames, not the signal"),
     "index/masks": ("2.8.", "it loses the size of a mask that broadcasts with an index"),
-    "short/transposed-fill": ("2.7.", "its decomposition of index_fill writes in place"),
+    "short/transposed-fill": (("2.7.", "2.8."), "its decomposition of index_fill writes in place"),
 }
 
 _TORCH_2_7 = torch.__version__.startswith("2.7.")
@@ -26,7 +26,7 @@ _OLD_TORCH = _TORCH_2_7 or _TORCH_2_8
 HAS_OLD_CHOLESKY = hasattr(torch.ops.aten, "cholesky")
 OLD_RUNTIME = onnxruntime.__version__ < "1.24"
 # The last two are how onnx.reference stops. A wrong number is an AssertionError, and is never expected.
-_STOPS = (errors.InvalidArgument, errors.RuntimeException, errors.NotImplemented, ValueError, IndexError)
+_STOPS = (errors.Fail, errors.InvalidArgument, errors.RuntimeException, errors.NotImplemented, ValueError, IndexError)
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class Shortfall:
 
 SHORTFALLS = (
     Shortfall(
-        _TORCH_2_7,
+        _OLD_TORCH,
         "test_target?sizes/pieces-* test_reference_implementation?sizes/pieces?",
-        "torch 2.7 fixes this size, and onnx.reference does not refuse another",
+        "old torch fixes this size, and onnx.reference does not refuse another",
         AssertionError,
     ),
     Shortfall(_TORCH_2_7, "test_uses_its_kernel?sizes/max?", "torch 2.7 traces `sym_max` as a branch", AssertionError),
@@ -51,6 +51,11 @@ SHORTFALLS = (
         "*sizes/affine-grid* *sizes/spaced* *sizes/pieces* *sizes/slopes* *sizes/max[]-]* *missing/write-diagonal* "
         "*missing/median-of-all* *missing/instance-norm* *tall_matrices_takes_any?norm* test_the_default_rank_tol*",
         "torch 2.7 assumes more of a size, so the file stops at some that it takes with later versions",
+    ),
+    Shortfall(
+        _TORCH_2_8,
+        "*sizes/pieces* *sizes/cut-by-a-tensor* *missing/instance-norm*",
+        "torch 2.8 assumes more of a size, so the file stops at some that it takes with later versions",
     ),
     Shortfall(OLD_RUNTIME, "test_parity?missing/instance-norm-*", "the runtime normalises no axis of length 1"),
     Shortfall(OLD_RUNTIME, "test_parity?short/widened-*", "the runtime has no int32 Trilu"),

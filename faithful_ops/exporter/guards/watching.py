@@ -8,7 +8,7 @@ import sympy
 import torch
 
 from faithful_ops import private
-from faithful_ops.exporter.guards.assumptions import Kind, Notes, recorded_by_torch
+from faithful_ops.exporter.guards.assumptions import Assumption, Kind, Notes, recorded_by_torch
 from faithful_ops.exporter.guards.axes import FreeAxes
 from faithful_ops.exporter.guards.broadcasts import Broadcasts, true_sizes
 from faithful_ops.exporter.guards.choosing import Chooser, tightest
@@ -57,7 +57,9 @@ class Watch:
             return
         is_traced_here = not isinstance(self.model, torch.export.ExportedProgram)
         earlier = [] if is_traced_here else recorded_by_torch(axes.shape_env)
-        assumptions = [*earlier, *self.notes.get(axes.shape_env, {}).values()]
+        # Some versions of torch have ways to fix a size that leave no note.
+        fixed = [Assumption(sympy.Eq(x, n), Kind.FIXED, None) for x, n in axes.traced_as.items() if n.is_number]
+        assumptions = [*earlier, *self.notes.get(axes.shape_env, {}).values(), *fixed]
         trials = Trials(self.model if is_traced_here else None, program)
         chooser = Chooser(axes, trials)
         equalities = [x for x in assumptions if x.kind in (Kind.BROADCAST, Kind.EQUAL)]
