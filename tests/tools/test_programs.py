@@ -17,8 +17,8 @@ def test_a_seed_gives_one_program():
 def test_random_programs_match_eager():
     programs = [drawn(seed) for seed in range(20)]
     found = zip(programs, verdicts(programs), strict=True)
-    # The type promotion of torch 2.7 and 2.8 fails on one of them.
-    allowed = (MATCH, GUARDED, REFUSED) if torch.__version__ < "2.9" else (MATCH, GUARDED)
+    # torch 2.7 and 2.8 fail to export one of them, and assume too much of another.
+    allowed = (MATCH, GUARDED, REFUSED, sizes.STOPS) if torch.__version__ < "2.9" else (MATCH, GUARDED)
     assert not [f"{why}\n{program}" for program, (kind, why) in found if kind not in allowed]
 
 
