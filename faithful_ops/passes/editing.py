@@ -71,6 +71,24 @@ class Inserter:
     def constant(self, array: np.ndarray) -> ir.Value:
         return self("Constant", value=ir.tensor(array))
 
+    def subgraph(self, name: str, body: Callable[..., Sequence[ir.Value]], *inputs: ir.Value) -> ir.Graph:
+        """The graph that `body(an Inserter for it, *inputs)` makes, for an If or a Loop."""
+        end = ir.node("Identity", [None], version=self.anchor.version, metadata_props=self.anchor.metadata_props)
+        graph = ir.Graph(inputs, [], nodes=[end], name=name)
+        graph.outputs.extend(body(Inserter(end, self.notes), *inputs))
+        graph.remove(end)
+        return graph
+
+    def choose(self, name: str, test: ir.Value, then: "Branch", otherwise: "Branch", dtype: ir.DataType) -> ir.Value:
+        """An If: only the branch that `test` selects is run."""
+        branches = {
+            "then_branch": self.subgraph(f"{name}_then", lambda add: [then(add)]),
+            "else_branch": self.subgraph(f"{name}_else", lambda add: [otherwise(add)]),
+        }
+        for branch in branches.values():
+            branch.outputs[0].dtype = dtype
+        return self("If", test, **branches)
+
     def replace(self, result: ir.Value) -> None:
         """Make `result` stand for the anchor's output, and remove the anchor."""
         graph = self.anchor.graph
@@ -86,6 +104,9 @@ class Inserter:
             self.replace(self("Identity", value))
         else:
             old.replace_all_uses_with(value)
+
+
+Branch = Callable[[Inserter], ir.Value]
 
 
 def at_each(*op_types: str) -> Callable[[Callable[[ir.Node], None]], Callable[[ir.Model], None]]:

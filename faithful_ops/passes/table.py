@@ -35,7 +35,8 @@ from faithful_ops.passes.native_halves import keep_halves_native
 from faithful_ops.passes.optimizer import optimize
 from faithful_ops.passes.respelling import respell, round_by_arithmetic
 from faithful_ops.passes.rounding import guard_products, lean_arithmetic
-from faithful_ops.passes.runtime_faults import infinite_clip_bounds, separate_draws, serial_scatters
+from faithful_ops.passes.runtime_faults import infinite_clip_bounds, separate_draws
+from faithful_ops.passes.scatters import scatter_by_items, scatter_in_pieces, scatter_whole_rows
 from faithful_ops.passes.transforms import fit_transforms
 from faithful_ops.targets import Fault, Target
 
@@ -77,7 +78,9 @@ PASSES = (
          "Ops on a whole spectrum would leave the cache, and a transform of weights would run every time."),
     Pass(lean_arithmetic, Stage.TRANSLATED, ("arithmetic",),
          "Without the rounding family, an op on two half tensors needs no casts.", unless="rounding"),
-    Pass(serial_scatters, Stage.TRANSLATED, _FAULTS,
+    Pass(scatter_whole_rows, Stage.TRANSLATED, _FAULTS,
+         "A scatter_add of rows would go item by item, at a tenth of the speed or less.", Fault.SCATTER_ND_RACES),
+    Pass(scatter_by_items, Stage.TRANSLATED, _FAULTS,
          "An accumulating index_put would lose updates.", Fault.SCATTER_ND_RACES),
     Pass(infinite_clip_bounds, Stage.TRANSLATED, _FAULTS,
          "A clamp on one side would make an infinity finite.", Fault.CLIP_BOUNDS_ARE_FINITE),
@@ -97,6 +100,8 @@ PASSES = (
     Pass(share_folded_constants, Stage.OPTIMIZE, ("fft",),
          "Two inverse transforms of one length would store the same matrices twice."),
 
+    Pass(scatter_in_pieces, Stage.FINAL, _FAULTS,
+         "A large accumulating index_put in float32 would lose updates too.", Fault.SCATTER_ND_RACES),
     Pass(demote_float64, Stage.FINAL, FAMILIES,
          "On a target without float64, our kernels' use of it would leave the device, or not load."),
     Pass(keep_halves_native, Stage.FINAL, ("rounding",),

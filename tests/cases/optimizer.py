@@ -12,6 +12,11 @@ def scatters(x, i, v):
     return x.index_put((i,), v, accumulate=True), x.index_add(0, i, v), x.scatter_add(0, columns, v)
 
 
+def whole_numbers(rows, updates):
+    """Inputs for `scatters`, whose sums are exact in any order."""
+    return randn(rows, 64).round(), torch.randint(rows, (updates,)), randn(updates, 64).round()
+
+
 def rewrite(name, fn, *args, **rest):
     return exact(f"rewrite/{name}", None, fn, *args, **rest)
 
@@ -80,6 +85,13 @@ CASES = [
         randn(4, 3),
     ),
     rewrite("many-duplicates", scatters, torch.zeros(4, 64), torch.randint(4, (5000,)), torch.ones(5000, 64)),
+    rewrite(
+        "any-number-of-duplicates",
+        scatters,
+        *whole_numbers(5, 9),
+        dynamic=({0: ANY},) * 3,
+        more=[whole_numbers(3, 0), whole_numbers(70, 3500)],
+    ),
     rewrite(
         "duplicates-in-two-axes",
         lambda x, i, j: x.index_put((i, j), tensor(1.0), accumulate=True),

@@ -1,0 +1,201 @@
+"""Scatters that add whole rows, for a target whose threads would lose some of a large ScatterND's updates.
+
+ScatterElements cannot race, but it takes ten to a hundred times as long. A ScatterND that is small enough stays on one
+thread, so a large one is cut into small ones wherever that pays.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from faithful_ops.context import target_suffers
+from faithful_ops.passes.editing import Inserter, all_nodes
+from faithful_ops.targets import Fault
+
+BOOL, FLOAT, INT64 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT64
+
+SERIAL_ITEMS = 3 * 2**16
+"""The runtime's cost model brings in a second thread at 210,000 updated items."""
+BAND_ITEMS = 2**18
+"""A ScatterND copies its table, so a large table is taken in bands of rows that stay in cache."""
+_IS_SAFE = "faithful_ops.serial"
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """A ScatterND in two dimensions: `updates` [count, width] go to the rows `places` [count, 1] of `table`."""
+
+    table: ir.Value
+    places: ir.Value
+    updates: ir.Value
+    count: ir.Value
+    width: ir.Value
+    reduction: str
+
+    @classmethod
+    def of(cls, add: Inserter, node: ir.Node) -> "_Rows":
+        data, indices, updates = node.inputs
+        shape, depth = add("Shape", data), add("Shape", indices, start=-1)
+        indexed, rest = add("Slice", shape, [0], depth), add("Slice", shape, depth, add("Shape", shape))
+        height, width = (add("ReduceProd", add("Concat", sizes, [1], axis=0)) for sizes in (indexed, rest))
+        # GatherND numbers the rows, and wraps and checks the indices as ScatterND would.
+        numbers = add("Reshape", add("Range", 0, add("Squeeze", height), 1), indexed, allowzero=1)
+        places = add("Reshape", add("GatherND", numbers, indices), [-1, 1])
+        count = add("Shape", places, end=1)
+        table, updates = (
+            add("Reshape", x, add("Concat", rows, width, axis=0), allowzero=1)
+            for x, rows in ((data, height), (updates, count))
+        )
+        return cls(table, places, updates, count, width, node.attributes.get_string("reduction", "none"))
+
+    def by_items(self, add: Inserter) -> ir.Value:
+        places = add("Expand", self.places, add("Concat", self.count, self.width, axis=0))
+        return add("ScatterElements", self.table, places, self.updates, reduction=self.reduction)
+
+    def by_columns(self, add: Inserter) -> ir.Value:
+        """A CPU goes through one column at a time, so it is several times quicker if each lies in one piece."""
+        table, places, updates = (add("Transpose", x, perm=[1, 0]) for x in (self.table, self.places, self.updates))
+        places = add("Expand", places, add("Concat", self.width, self.count, axis=0))
+        result = add("ScatterElements", table, places, updates, axis=1, reduction=self.reduction)
+        return add("Transpose", result, perm=[1, 0])
+
+    def band(self, add: Inserter) -> tuple[ir.Value, ir.Value]:
+        """The rows in a band, and the number of bands."""
+        height = add("Shape", self.table, end=1)
+        bands = _shares(add, height, add("Max", add("Div", [BAND_ITEMS], self.width), [1]))
+        return _shares(add, height, bands), bands
+
+    def by_bands(self, add: Inserter, name: str, band: ir.Value, bands: ir.Value) -> ir.Value:
+        piece = add("Max", add("Div", [SERIAL_ITEMS], self.width), [1])
+        owners = add("Reshape", add("Div", self.places, band), [-1])
+        numbers = add("Range", 0, add("Squeeze", self.count), 1)
+
+        def one_band(add: Inserter, turn: ir.Value) -> ir.Value:
+            top, chosen = add("Mul", turn, band), add("Compress", numbers, add("Equal", owners, turn), axis=0)
+
+            def one_piece(add: Inserter, turn: ir.Value, rows: ir.Value) -> ir.Value:
+                start = add("Mul", turn, piece)
+                some = add("Slice", chosen, start, add("Add", start, piece))
+                places, updates = add("Sub", add("Gather", self.places, some), top), add("Gather", self.updates, some)
+                return add("ScatterND", rows, places, updates, reduction=self.reduction)
+
+            # A Loop stacks only results of one shape, so the last band is padded.
+            rows = add("Slice", self.table, top, add("Add", top, band))
+            lacking = add("Sub", band, add("Shape", rows, end=1))
+            rows = add("Pad", rows, add("Concat", [0, 0], lacking, [0], axis=0))
+            return _loop(add, f"{name}_piece", _shares(add, add("Shape", chosen), piece), one_piece, rows)
+
+        stacked = add("Reshape", _loop(add, f"{name}_band", bands, one_band), add("Concat", [-1], self.width, axis=0))
+        return add("Slice", stacked, [0], add("Shape", self.table, end=1))
+
+    def are_distinct(self, add: Inserter) -> ir.Value:
+        places = add("Reshape", self.places, [-1])
+        zeros, ones = add("Expand", 0, add("Shape", self.table, end=1)), add("Expand", 1, self.count)
+        return add("Less", add("ReduceMax", add("ScatterElements", zeros, places, ones, reduction="add")), 2)
+
+
+def _shares(add: Inserter, count: ir.Value, parts: ir.Value) -> ir.Value:
+    """The quotient, rounded up."""
+    return add("Div", add("Add", count, add("Sub", parts, [1])), parts)
+
+
+def _loop(add: Inserter, name: str, count: ir.Value, step: Callable[..., ir.Value], *state: ir.Value) -> ir.Value:
+    """`step(add, turn, *state)` gives the next float32 state. If there is no state, its results are stacked."""
+
+    def body(add: Inserter, turn: ir.Value, go_on: ir.Value, *carried: ir.Value) -> list[ir.Value]:
+        result, go_on = step(add, turn, *carried), add("And", go_on, go_on)
+        result.dtype, go_on.dtype = FLOAT, BOOL
+        return [go_on, result]
+
+    carried = (ir.val(f"{name}_state", FLOAT) for _ in state)
+    graph = add.subgraph(name, body, ir.val(f"{name}_turn", INT64, []), ir.val(f"{name}_go_on", BOOL, []), *carried)
+    return add("Loop", add("Squeeze", count), add("Cast", 1, to=BOOL), *state, body=graph)
+
+
+def _without_races(node: ir.Node, name: str) -> ir.Value:
+    def plain(add: Inserter) -> ir.Value:
+        return add("ScatterND", *node.inputs, **node.attributes)
+
+    def large(add: Inserter) -> ir.Value:
+        rows = _Rows.of(add, node)
+
+        def repeated(add: Inserter) -> ir.Value:
+            band, bands = rows.band(add)
+            # Each band looks through all the places, which short rows do not repay.
+            pays = add("LessOrEqual", add("Add", bands, 16), add("Mul", rows.width, 2))
+            banded = functools.partial(rows.by_bands, name=name, band=band, bands=bands)
+            flat = add.choose(f"{name}_bands", pays, banded, rows.by_columns, FLOAT)
+            return add("Reshape", flat, add("Shape", node.inputs[0]), allowzero=1)
+
+        return add.choose(f"{name}_distinct", rows.are_distinct(add), plain, repeated, FLOAT)
+
+    add = Inserter(node, {_IS_SAFE: True})
+    if _static_size(node.inputs[2]) is not None:
+        return large(add)
+    is_small = add("LessOrEqual", add("Size", node.inputs[2]), SERIAL_ITEMS)
+    return add.choose(f"{name}_small", is_small, plain, large, FLOAT)
+
+
+def _static_size(value: ir.Value | None) -> int | None:
+    shape = None if value is None else value.shape
+    return math.prod(shape.numpy()) if shape is not None and shape.is_static() else None
+
+
+def _reducing_scatters(model: ir.Model) -> list[ir.Node]:
+    scatters = (node for node in all_nodes(model) if node.domain == "" and node.op_type == "ScatterND")
+    return [node for node in scatters if node.attributes.get_string("reduction", "none") != "none"]
+
+
+def _element_type(value: ir.Value | None) -> ir.DataType | None:
+    """A translation's inner values have no types yet. Those that lead to a scatter only move its data."""
+    while value is not None and value.dtype is None and (node := value.producer()) is not None:
+        value = node.inputs[0]
+    return None if value is None else value.dtype
+
+
+def _row_indices(node: ir.Node) -> ir.Value | None:
+    """For a ScatterElements whose indices are one column, spread over whole rows, that column."""
+    data, indices, updates = node.inputs
+    spread = None if indices is None else indices.producer()
+    if spread is None or spread.op_type != "Expand":
+        return None
+    table, grid, source, column = (None if x is None else x.shape for x in (data, indices, updates, spread.inputs[0]))
+    if table is None or grid is None or column is None or len(grid) < 2 or grid.has_unknown_dim():
+        return None
+    on_rows = node.attributes.get_int("axis", 0) % len(grid) == 0 and source == grid and table[1:] == grid[1:]
+    return spread.inputs[0] if on_rows and list(column[1:]) == [1] * (len(grid) - 1) else None
+
+
+def scatter_whole_rows(model: ir.Model) -> None:
+    """Turn `scatter_add(0, index.expand_as(rows), rows)`, as graph networks write it, into a ScatterND."""
+    if target_suffers(Fault.READING_BACK_WAITS):
+        return
+    for node in all_nodes(model):
+        if node.domain != "" or node.op_type != "ScatterElements" or node.attributes.get_string("reduction") != "add":
+            continue
+        if _element_type(node.inputs[0]) == FLOAT and (column := _row_indices(node)) is not None:
+            add = Inserter(node)
+            shape = add("Concat", add("Shape", node.inputs[2], end=1), [1], axis=0)
+            places = add("Expand", add("Reshape", add("Cast", column, to=INT64), [-1, 1]), shape)
+            add.replace(add("ScatterND", node.inputs[0], places, node.inputs[2], reduction="add"))
+
+
+def scatter_by_items(model: ir.Model) -> None:
+    """Use ScatterElements on a GPU, and for the types that a GPU's ScatterND cannot reduce: all but float32."""
+    on_device = target_suffers(Fault.READING_BACK_WAITS)
+    for node in _reducing_scatters(model):
+        if on_device or _element_type(node.inputs[0]) != FLOAT:
+            rows = _Rows.of(add := Inserter(node), node)
+            flat = rows.by_items(add) if on_device else rows.by_columns(add)
+            add.replace(add("Reshape", flat, add("Shape", node.inputs[0]), allowzero=1))
+
+
+def scatter_in_pieces(model: ir.Model) -> None:
+    """Make the ScatterNDs that are left safe at any size. Each row still takes its updates in their order."""
+    for number, node in enumerate(_reducing_scatters(model)):
+        items = _static_size(node.inputs[2])
+        if _IS_SAFE not in node.meta and (items is None or items > SERIAL_ITEMS):
+            Inserter(node).replace(_without_races(node, f"scatter_{number}"))
