@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from faithful_ops.context import target_suffers
-from faithful_ops.passes.editing import Inserter, all_nodes
+from faithful_ops.passes.editing import Inserter, all_nodes, at_each
 from faithful_ops.targets import Fault
 
 BOOL, FLOAT, INT64 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT64
@@ -169,24 +169,22 @@ def _row_indices(node: ir.Node) -> ir.Value | None:
     return spread.inputs[0] if on_rows and list(column[1:]) == [1] * (len(grid) - 1) else None
 
 
-def scatter_whole_rows(model: ir.Model) -> None:
+@at_each("ScatterElements")
+def scatter_whole_rows(node: ir.Node) -> None:
     """Turn `scatter_add(0, index.expand_as(rows), rows)`, as graph networks write it, into a ScatterND."""
-    if target_suffers(Fault.READING_BACK_WAITS):
+    if node.attributes.get_string("reduction") != "add" or _element_type(node.inputs[0]) != FLOAT:
         return
-    for node in all_nodes(model):
-        if node.domain != "" or node.op_type != "ScatterElements" or node.attributes.get_string("reduction") != "add":
-            continue
-        if _element_type(node.inputs[0]) == FLOAT and (column := _row_indices(node)) is not None:
-            add = Inserter(node)
-            shape = add("Concat", add("Shape", node.inputs[2], end=1), [1], axis=0)
-            places = add("Expand", add("Reshape", add("Cast", column, to=INT64), [-1, 1]), shape)
-            add.replace(add("ScatterND", node.inputs[0], places, node.inputs[2], reduction="add"))
+    if (column := _row_indices(node)) is not None and not target_suffers(Fault.READING_BACK_WAITS):
+        add = Inserter(node)
+        shape = add("Concat", add("Shape", node.inputs[2], end=1), [1], axis=0)
+        places = add("Expand", add("Reshape", add("Cast", column, to=INT64), [-1, 1]), shape)
+        add.replace(add("ScatterND", node.inputs[0], places, node.inputs[2], reduction="add"))
 
 
 def scatter_by_items(model: ir.Model) -> None:
     """Use ScatterElements on a GPU, and for the types that a GPU's ScatterND cannot reduce: all but float32."""
-    on_device = target_suffers(Fault.READING_BACK_WAITS)
     for node in _reducing_scatters(model):
+        on_device = target_suffers(Fault.READING_BACK_WAITS)
         if on_device or _element_type(node.inputs[0]) != FLOAT:
             rows = _Rows.of(add := Inserter(node), node)
             flat = rows.by_items(add) if on_device else rows.by_columns(add)
