@@ -41,9 +41,19 @@ def data_nodes(graph: onnx.GraphProto, data: set[str]) -> Iterator[onnx.NodeProt
             yield node
 
 
+def _name_apart(graph: onnx.GraphProto, prefix: str = "") -> None:
+    """The runtime reports nodes by name, and a subgraph may reuse the name of a node outside it."""
+    for number, node in enumerate(graph.node):
+        node.name = f"{prefix}{number}"
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _name_apart(attribute.g, f"{node.name}.{attribute.name}.")
+
+
 def behind_a_layer(model: onnx.ModelProto) -> onnx.ModelProto:
     """Put a node after each input. The runtime keeps a node on the CPU if it reads only inputs and sizes."""
     model = copy.deepcopy(model)
+    _name_apart(model.graph)
     for value in model.graph.input:
         outer = f"{value.name}.outer"
         model.graph.node.insert(0, onnx.helper.make_node("Identity", [outer], [value.name], outer))
