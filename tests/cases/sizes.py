@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn, randn
 
-from tests.harness import Case, computed_in
+from tests.harness import Case, computed_in, exact
 
 AUTO = torch.export.Dim.AUTO
 
@@ -82,6 +82,16 @@ CASES = [
     rows("pieces", None, lambda x: (x.diff(n=3, dim=0), *x.tensor_split(3), *x.chunk(3)), 3, 6, 7, 15, tol=0),
     rows("cut-by-a-tensor", None, cut_by_a_tensor, 20, 441, 3, tol=0),
     rows("no-rows", "aten_mean", lambda x: (x.repeat_interleave(2, 0), x.mean(0), x.var(0)), 4, 3, 0),
+    # The example's first count is 0, so a trial with that count alone would show no fault.
+    exact(
+        "sizes/one-count-for-all",
+        None,
+        lambda x, counts: x.repeat_interleave(counts, 0),
+        torch.randn(3, 4),
+        torch.tensor([0, 1, 2]),
+        dynamic=({0: torch.export.Dim.AUTO},) * 2,
+        more=[(torch.randn(3, 4), torch.tensor([2])), (torch.randn(5, 4), torch.tensor([1, 0, 2, 3, 1]))],
+    ),
     rows("products", None, lambda x: (torch.kron(x, x[0]), torch.linalg.multi_dot([x, x.T, x])), 4, 7, 1),
     # Whole coordinates, since a difference of rounded ones would cancel.
     rows(

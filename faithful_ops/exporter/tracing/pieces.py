@@ -112,7 +112,10 @@ def _take_along_dim(input: Tensor, indices: Tensor, dim: int) -> Tensor:
 def _repeat_interleave(input: Tensor, repeats: Tensor, dim: int | None = None, *, output_size: Any = None) -> Tensor:
     """A single count stands for every item."""
     x, axis = (input.flatten(), 0) if dim is None else (input, dim)
-    counts = repeats + repeats.new_zeros(x.shape[axis])
+    # A broadcast would make tracing take the two lengths for one. Lengths that do not fit give places out of range.
+    given = repeats.new_full((), repeats.shape[0], dtype=torch.int64)
+    places = torch.arange(x.shape[axis], device=repeats.device) + (given - x.shape[axis]).abs() * given
+    counts = repeats.index_select(0, places * (given != 1))
     # Given the total, the indices come from our own decomposition, which also takes no items at all.
     total: Any = counts.sum().item() if output_size is None else output_size
     torch._check(total >= 0)
