@@ -26,12 +26,13 @@ _IS_SAFE = "faithful_ops.serial"
 
 @dataclass(frozen=True)
 class _Rows:
-    """A ScatterND in two dimensions: `updates` [count, width] go to the rows `places` [count, 1] of `table`."""
+    """A flat ScatterND: `updates` [count, width] go to the rows `places` [count, 1] of `table` [height, width]."""
 
     table: ir.Value
     places: ir.Value
     updates: ir.Value
     count: ir.Value
+    height: ir.Value
     width: ir.Value
     reduction: str
 
@@ -49,7 +50,7 @@ class _Rows:
             add("Reshape", x, add("Concat", rows, width, axis=0), allowzero=1)
             for x, rows in ((data, height), (updates, count))
         )
-        return cls(table, places, updates, count, width, node.attributes.get_string("reduction", "none"))
+        return cls(table, places, updates, count, height, width, node.attributes.get_string("reduction", "none"))
 
     def by_items(self, add: Inserter) -> ir.Value:
         places = add("Expand", self.places, add("Concat", self.count, self.width, axis=0))
@@ -64,9 +65,8 @@ class _Rows:
 
     def band(self, add: Inserter) -> tuple[ir.Value, ir.Value]:
         """The rows in a band, and the number of bands."""
-        height = add("Shape", self.table, end=1)
-        bands = _shares(add, height, add("Max", add("Div", [BAND_ITEMS], self.width), [1]))
-        return _shares(add, height, bands), bands
+        bands = _shares(add, self.height, add("Max", add("Div", [BAND_ITEMS], self.width), [1]))
+        return _shares(add, self.height, bands), bands
 
     def by_bands(self, add: Inserter, name: str, band: ir.Value, bands: ir.Value) -> ir.Value:
         piece = add("Max", add("Div", [SERIAL_ITEMS], self.width), [1])
@@ -89,11 +89,11 @@ class _Rows:
             return _loop(add, f"{name}_piece", _shares(add, add("Shape", chosen), piece), one_piece, rows)
 
         stacked = add("Reshape", _loop(add, f"{name}_band", bands, one_band), add("Concat", [-1], self.width, axis=0))
-        return add("Slice", stacked, [0], add("Shape", self.table, end=1))
+        return add("Slice", stacked, [0], self.height)
 
     def are_distinct(self, add: Inserter) -> ir.Value:
         places = add("Reshape", self.places, [-1])
-        zeros, ones = add("Expand", 0, add("Shape", self.table, end=1)), add("Expand", 1, self.count)
+        zeros, ones = add("Expand", 0, self.height), add("Expand", 1, self.count)
         return add("Less", add("ReduceMax", add("ScatterElements", zeros, places, ones, reduction="add")), 2)
 
 
@@ -115,7 +115,7 @@ def _loop(add: Inserter, name: str, count: ir.Value, step: Callable[..., ir.Valu
     return add("Loop", add("Squeeze", count), add("Cast", 1, to=BOOL), *state, body=graph)
 
 
-def _without_races(node: ir.Node, name: str) -> ir.Value:
+def _without_races(node: ir.Node, name: str, may_be_small: bool) -> ir.Value:
     def plain(add: Inserter) -> ir.Value:
         return add("ScatterND", *node.inputs, **node.attributes)
 
@@ -133,7 +133,7 @@ def _without_races(node: ir.Node, name: str) -> ir.Value:
         return add.choose(f"{name}_distinct", rows.are_distinct(add), plain, repeated, FLOAT)
 
     add = Inserter(node, {_IS_SAFE: True})
-    if _static_size(node.inputs[2]) is not None:
+    if not may_be_small:
         return large(add)
     is_small = add("LessOrEqual", add("Size", node.inputs[2]), SERIAL_ITEMS)
     return add.choose(f"{name}_small", is_small, plain, large, FLOAT)
@@ -196,4 +196,4 @@ def scatter_in_pieces(model: ir.Model) -> None:
     for number, node in enumerate(_reducing_scatters(model)):
         items = _static_size(node.inputs[2])
         if _IS_SAFE not in node.meta and (items is None or items > SERIAL_ITEMS):
-            Inserter(node).replace(_without_races(node, f"scatter_{number}"))
+            Inserter(node).replace(_without_races(node, f"scatter_{number}", may_be_small=items is None))
