@@ -73,6 +73,12 @@ class Tensors:
         """What eager gives for a result that was not asked for."""
         return const(np.zeros((0, 2) if self.is_pair else 0), self.dtype)
 
+    def widest(self) -> "Tensors":
+        """These in float64, if the target has it."""
+        if self.dtype == DOUBLE or not context().target.has_type(DOUBLE):
+            return self
+        return replace(self, value=op.Cast(self.value, to=DOUBLE), dtype=DOUBLE)
+
     def load(self, batch: Batch | None = None, entrywise: int = ENTRYWISE_ORDER) -> Matrices:
         """The matrices, broadcast to `batch` or else in one of their own. `entrywise` is as for `batch_for`."""
         batch = batch or batch_for(self.sizes, (self.rows, self.columns), self.dtype, 0 if self.is_pair else entrywise)

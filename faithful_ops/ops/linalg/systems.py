@@ -5,7 +5,7 @@ import functools
 import onnx_ir as ir
 
 from faithful_ops.context import context
-from faithful_ops.ops.building.graph import Size
+from faithful_ops.ops.building.graph import Size, opmath
 from faithful_ops.ops.linalg.calls import Arguments, Tensors, acting_on, checked, columns_of, linalg_kernel, stored
 from faithful_ops.ops.linalg.elimination import Elimination, eliminate, order_after, solve_eliminated, solve_system
 from faithful_ops.ops.linalg.matrices import Matrices
@@ -38,20 +38,23 @@ def aten__linalg_solve_ex(
     """_linalg_solve_ex(Tensor A, Tensor B, *, bool left=True, bool check_errors=False) -> (result, LU, pivots, info)"""
     read = Arguments()
     a, vectors = read(A), read(B, axes=1)
-    matrices, n = a.load(), a.rows
+    n, dtype = a.rows, a.dtype
     # Whether B holds vectors depends on its sizes, and tracing has decided that.
     ranks = [x.ndim for x in context().traced_results()[:1]]
     is_vectors = not vectors.sizes or ranks == [len(a.sizes) + 1]
     b = columns_of(vectors) if is_vectors else read(B)
+    if not isinstance(n, int):  # Nothing bounds the order, and the condition number grows with it.
+        a, b = a.widest(), b.widest()
+    matrices = a.load()
     if left and a.sizes == b.sizes and not is_one_panel(n):
         x, factors = solve_system(matrices, b.load(matrices.batch), n)
     else:
         factors = eliminate(matrices, n, n)
         solve = functools.partial(solve_eliminated, size=n, transposed=not left)
         x = acting_on(solve, [factors.lu, factors.order], b, left)
-    x = _if_regular(x, factors, check_errors)
+    x = _if_regular(x, factors, check_errors).to(opmath(dtype))
     result = stored(x, b.rows) if is_vectors else stored(x, b.rows, b.columns)
-    return result, stored(factors.lu, n, n), stored(factors.pivots, n), _info(factors)
+    return result, stored(factors.lu.to(x.dtype), n, n), stored(factors.pivots, n), _info(factors)
 
 
 @linalg_kernel("aten::linalg_lu_factor_ex")

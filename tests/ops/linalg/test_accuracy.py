@@ -53,6 +53,22 @@ def test_a_triangle_whose_inverse_is_of_no_use_is_substituted():
     assert errors_of("triangular", args, as_file(OPS["triangular"][0], *args)(*args)).max() <= 1
 
 
+@pytest.mark.parametrize("left", [True, False])
+def test_a_system_of_dynamic_order_loses_nothing_to_its_condition(left):
+    """Float64 loses 2^-53 times the condition number of 1e4, so the rounding to float32 is all the error."""
+    torch.manual_seed(0)
+
+    def solve(a, b):
+        return torch.linalg.solve(a, b, left=left)
+
+    run = as_file(solve, torch.randn(2, 5, 5), torch.randn(2, 5, 5), free=(0, 1, 2))
+    for n in (3, 20, 70):
+        u, v = torch.linalg.qr(torch.randn(2, 2, n, n))[0]
+        a, b = u * torch.logspace(0, -4, n) @ v, torch.randn(2, n, n)
+        exact = solve(a.double(), b.double())
+        assert (run(a, b)[0] - exact).abs().max() <= torch.finfo(torch.float32).eps * exact.abs().max()
+
+
 @pytest.mark.parametrize("n", [3, 6])
 def test_jacobi_converges_on_matrices_full_of_ties(n):
     torch.manual_seed(0)
