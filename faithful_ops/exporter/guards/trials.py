@@ -76,10 +76,22 @@ class _Interpreter(torch.fx.Interpreter):
         return result
 
 
-def _resized(x: Any, position: int, sizes: Sizes) -> Any:
+def _with_other_values(x: Tensor) -> Tensor:
+    """Values that the model is likely to take too: the example's in reverse, or else zeros and ones in turn."""
+    items = x.flatten()
+    if (items == 0).all() or (items == 1).all():
+        return (torch.arange(x.numel(), device=x.device) % 2 == 0).to(x.dtype).reshape(x.shape)
+    return items.flip(0).reshape(x.shape)
+
+
+def _is_discrete(x: Any) -> bool:
+    return isinstance(x, Tensor) and not (x.is_floating_point() or x.is_complex())
+
+
+def _resized(x: Any, position: int, sizes: Sizes, other_values: bool) -> Any:
     if not isinstance(x, Tensor):
         return sizes.get((position, None), x)
-    x = x.detach().clone()
+    x = _with_other_values(x) if other_values and _is_discrete(x) else x.detach().clone()
     for axis, length in enumerate(x.shape):
         if (wanted := sizes.get((position, axis), length)) != length:
             x = x.index_select(axis, torch.arange(wanted, device=x.device) % length)
@@ -121,14 +133,14 @@ class Trials:
         self._model, self._program = model, program
         self._trials: dict[frozenset[Any], _Trial] = {}
 
-    def _attempt(self, run: Callable[[Any], list[Any]], sizes: Sizes) -> list[Any] | None:
+    def _attempt(self, run: Callable[[Any], list[Any]], sizes: Sizes, other_values: bool) -> list[Any] | None:
         """Both sides draw the same random numbers, and the user's generator does not move."""
-        leaves = itertools.count()
+        leaves, example = itertools.count(), self._program.example_inputs
         devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
         with torch.no_grad(), torch.random.fork_rng(devices), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             try:
-                return run(private.tree_map(lambda x: _resized(x, next(leaves), sizes), self._program.example_inputs))
+                return run(private.tree_map(lambda x: _resized(x, next(leaves), sizes, other_values), example))
             except Exception:  # Whatever the user's code raises at a size that it does not take.
                 return None
 
@@ -143,15 +155,31 @@ class Trials:
         results = zip(signature.output_specs, interpreter.run(*flat, enable_io_processing=False), strict=True)
         return [result for spec, result in results if spec.kind == OutputKind.USER_OUTPUT]
 
-    def _try(self, sizes: Sizes) -> _Trial:
-        if self._model is None or (want := self._attempt(self._run_model, sizes)) is None:
+    def _compare(self, sizes: Sizes, other_values: bool = False) -> _Trial:
+        if self._model is None or (want := self._attempt(self._run_model, sizes, other_values)) is None:
             return _Trial(Outcome.MODEL_FAILS, {})
         interpreter = _Interpreter(self._program.graph_module)
-        if (got := self._attempt(functools.partial(self._run_graph, interpreter), sizes)) is None:
+        if (got := self._attempt(functools.partial(self._run_graph, interpreter), sizes, other_values)) is None:
             return _Trial(Outcome.GRAPH_FAILS, interpreter.shapes)
         is_same = len(got) == len(want) and all(map(_agree, got, want)) and interpreter.keeps_types
         at_best = Outcome.GRAPH_FAILS if interpreter.was_lenient else Outcome.SAME
         return _Trial(at_best if is_same else Outcome.DIFFERENT, interpreter.shapes)
+
+    def _rests_on_few_integers(self, sizes: Sizes) -> bool:
+        """A count, an index or a flag is often 0 or 1, on which different programs agree, and a cut leaves few."""
+        inputs = private.tree_leaves(self._program.example_inputs)
+        return any(
+            axis is not None and _is_discrete(inputs[position]) and 0 < length < inputs[position].shape[axis]
+            for (position, axis), length in sizes.items()
+        )
+
+    def _try(self, sizes: Sizes) -> _Trial:
+        trial = self._compare(sizes)
+        if trial.outcome is Outcome.SAME and self._rests_on_few_integers(sizes):
+            second = self._compare(sizes, other_values=True)
+            if second.outcome is Outcome.DIFFERENT and self._compare({}, other_values=True).outcome is Outcome.SAME:
+                return second
+        return trial
 
     def _trial(self, sizes: Sizes) -> _Trial:
         if (key := frozenset(sizes.items())) not in self._trials:

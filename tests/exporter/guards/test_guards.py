@@ -101,6 +101,20 @@ def test_a_fixed_size_is_static_in_the_file(branches, index):
     assert_stops(model, resized(index, 5), "index: 0 Got: 5 Expected: 4")
 
 
+@pytest.mark.parametrize("example", [[0, 3, 2], [0, 0, 0], [False, True, True]], ids=str)
+def test_a_first_count_of_zero_hides_no_branch(example):
+    def differs(counts):
+        return counts * 2 if counts.shape[0] > 1 else counts * 3
+
+    def agrees(counts):
+        return counts.cumsum(0) if counts.shape[0] > 1 else counts * 1
+
+    example = torch.tensor(example)
+    one = torch.ones(1, dtype=example.dtype)
+    assert_stops(export(differs, [example], ({0: AUTO},)), [one], "This file needs")
+    assert_runs(export(agrees, [example], ({0: AUTO},)), agrees, [one], [example])
+
+
 def test_a_guard_is_standard_onnx(branches):
     model, _, resized = branches
     (run,) = runners(model, REFERENCE)
