@@ -22,6 +22,7 @@ SERIAL_ITEMS = 3 * 2**16
 BAND_ITEMS = 2**18
 """A ScatterND copies its table, so a large table is taken in bands of rows that stay in cache."""
 _IS_SAFE = "faithful_ops.serial"
+_Step = Callable[..., ir.Value]
 
 
 @dataclass(frozen=True)
@@ -68,17 +69,28 @@ class _Rows:
         bands = _shares(add, self.height, add("Max", add("Div", [BAND_ITEMS], self.width), [1]))
         return _shares(add, self.height, bands), bands
 
-    def by_bands(self, add: Inserter, name: str, band: ir.Value, bands: ir.Value) -> ir.Value:
+    def _in_pieces(self, add: Inserter, name: str, taken: ir.Value, step: _Step, rows: ir.Value) -> ir.Value:
+        """`rows`, after `step(add, rows, numbers)` for each piece of the updates that are `taken`."""
         piece = add("Max", add("Div", [SERIAL_ITEMS], self.width), [1])
-        owners = add("Reshape", add("Div", self.places, band), [-1])
-        numbers = add("Range", 0, add("Squeeze", self.count), 1)
+
+        def one_piece(add: Inserter, turn: ir.Value, rows: ir.Value) -> ir.Value:
+            start = add("Mul", turn, piece)
+            return step(add, rows, add("Slice", taken, start, add("Add", start, piece)))
+
+        return _loop(add, f"{name}_piece", _shares(add, add("Shape", taken), piece), one_piece, rows)
+
+    def _finder(self, add: Inserter, owners: ir.Value) -> _Step:
+        """A function that gives the numbers of the updates that one of their `owners` has."""
+        owners, numbers = add("Reshape", owners, [-1]), add("Range", 0, add("Squeeze", self.count), 1)
+        return lambda add, owner: add("Compress", numbers, add("Equal", owners, owner), axis=0)
+
+    def by_bands(self, add: Inserter, name: str, band: ir.Value, bands: ir.Value) -> ir.Value:
+        updates_of = self._finder(add, add("Div", self.places, band))
 
         def one_band(add: Inserter, turn: ir.Value) -> ir.Value:
-            top, chosen = add("Mul", turn, band), add("Compress", numbers, add("Equal", owners, turn), axis=0)
+            top = add("Mul", turn, band)
 
-            def one_piece(add: Inserter, turn: ir.Value, rows: ir.Value) -> ir.Value:
-                start = add("Mul", turn, piece)
-                some = add("Slice", chosen, start, add("Add", start, piece))
+            def scatter(add: Inserter, rows: ir.Value, some: ir.Value) -> ir.Value:
                 places, updates = add("Sub", add("Gather", self.places, some), top), add("Gather", self.updates, some)
                 return add("ScatterND", rows, places, updates, reduction=self.reduction)
 
@@ -86,10 +98,23 @@ class _Rows:
             rows = add("Slice", self.table, top, add("Add", top, band))
             lacking = add("Sub", band, add("Shape", rows, end=1))
             rows = add("Pad", rows, add("Concat", [0, 0], lacking, [0], axis=0))
-            return _loop(add, f"{name}_piece", _shares(add, add("Shape", chosen), piece), one_piece, rows)
+            return self._in_pieces(add, name, updates_of(add, turn), scatter, rows)
 
         stacked = add("Reshape", _loop(add, f"{name}_band", bands, one_band), add("Concat", [-1], self.width, axis=0))
         return add("Slice", stacked, [0], self.height)
+
+    def by_sums(self, add: Inserter, name: str) -> ir.Value:
+        """Each row is summed with its own updates. Nothing is scattered, so no runtime's threads can meet."""
+        updates_of = self._finder(add, self.places)
+
+        def total(add: Inserter, row: ir.Value, some: ir.Value) -> ir.Value:
+            return add("ReduceSum", add("Concat", row, add("Gather", self.updates, some), axis=0), [0])
+
+        def one_row(add: Inserter, turn: ir.Value) -> ir.Value:
+            row = add("Gather", self.table, add("Reshape", turn, [1]))
+            return self._in_pieces(add, name, updates_of(add, turn), total, row)
+
+        return _loop(add, f"{name}_row", self.height, one_row)
 
     def are_distinct(self, add: Inserter) -> ir.Value:
         places = add("Reshape", self.places, [-1])
@@ -102,7 +127,7 @@ def _shares(add: Inserter, count: ir.Value, parts: ir.Value) -> ir.Value:
     return add("Div", add("Add", count, add("Sub", parts, [1])), parts)
 
 
-def _loop(add: Inserter, name: str, count: ir.Value, step: Callable[..., ir.Value], *state: ir.Value) -> ir.Value:
+def _loop(add: Inserter, name: str, count: ir.Value, step: _Step, *state: ir.Value) -> ir.Value:
     """`step(add, turn, *state)` gives the next float32 state. If there is no state, its results are stacked."""
 
     def body(add: Inserter, turn: ir.Value, go_on: ir.Value, *carried: ir.Value) -> list[ir.Value]:
@@ -115,6 +140,15 @@ def _loop(add: Inserter, name: str, count: ir.Value, step: Callable[..., ir.Valu
     return add("Loop", add("Squeeze", count), add("Cast", 1, to=BOOL), *state, body=graph)
 
 
+def _has_few_rows(node: ir.Node) -> bool:
+    """Whether a search of the places for each row of the table is known to cost no more than a scatter."""
+    table, indices = (None if x is None else x.shape for x in node.inputs[:2])
+    if table is None or indices is None or not table.is_static() or not isinstance(depth := indices[-1], int):
+        return False
+    sizes = table.numpy()
+    return 0 < math.prod(sizes[:depth]) <= min(16, math.prod(sizes[depth:]) // 8)
+
+
 def _without_races(node: ir.Node, name: str, may_be_small: bool) -> ir.Value:
     def plain(add: Inserter) -> ir.Value:
         return add("ScatterND", *node.inputs, **node.attributes)
@@ -122,14 +156,18 @@ def _without_races(node: ir.Node, name: str, may_be_small: bool) -> ir.Value:
     def large(add: Inserter) -> ir.Value:
         rows = _Rows.of(add, node)
 
+        def shaped(add: Inserter, flat: ir.Value) -> ir.Value:
+            return add("Reshape", flat, add("Shape", node.inputs[0]), allowzero=1)
+
         def repeated(add: Inserter) -> ir.Value:
             band, bands = rows.band(add)
             # Each band looks through all the places, which short rows do not repay.
             pays = add("LessOrEqual", add("Add", bands, 16), add("Mul", rows.width, 2))
             banded = functools.partial(rows.by_bands, name=name, band=band, bands=bands)
-            flat = add.choose(f"{name}_bands", pays, banded, rows.by_columns, FLOAT)
-            return add("Reshape", flat, add("Shape", node.inputs[0]), allowzero=1)
+            return shaped(add, add.choose(f"{name}_bands", pays, banded, rows.by_columns, FLOAT))
 
+        if rows.reduction == "add" and _has_few_rows(node):
+            return shaped(add, rows.by_sums(add, name))
         return add.choose(f"{name}_distinct", rows.are_distinct(add), plain, repeated, FLOAT)
 
     add = Inserter(node, {_IS_SAFE: True})

@@ -67,6 +67,20 @@ def test_distinct_rows_and_bands_without_updates():
         assert torch.equal(any_size()((x, index, rows))[0], index_add(x, index, rows))
 
 
+@pytest.mark.parametrize(("rows", "width"), [(1, 8), (8, 64), (16, 1000)])
+def test_a_table_of_few_rows_is_summed_in_order(rows, width):
+    model = export(index_add, inputs(rows, 7, width), (None, {0: ANY}, {0: ANY}))
+    assert "ScatterElements" not in op_types(model)
+    x, index, updates = inputs(rows, 5 * SERIAL_ITEMS // width, width)
+    updates[3, 0] = torch.inf
+    for run in (threaded(model), Runner(model, threads=1)):
+        for some in (index, index * 0, index[:5]):
+            args = x, some, updates[: len(some)]
+            assert torch.equal(run(args)[0], index_add(*args))
+        with pytest.raises(Exception, match="invalid ind"):
+            run((x, index + 1, updates))
+
+
 def test_a_large_scatter_fails_on_an_index_past_the_table():
     x, index, rows = inputs(4, 2 * AT_ONCE, 64)
     with pytest.raises(Exception, match="invalid ind"):
@@ -105,7 +119,7 @@ def test_scatter_add_takes_whole_rows_only_where_it_has_them():
 
 
 def test_optimising_again_adds_nothing():
-    args = inputs(5, 2 * AT_ONCE, 64)
+    args = inputs(50, 2 * AT_ONCE, 64)
     with faithful_ops.register():
         program = torch.onnx.export(Call(index_add), args, dynamo=True, verbose=False)
         before = len(list(nodes(program.model_proto.graph)))
