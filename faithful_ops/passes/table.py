@@ -37,6 +37,7 @@ from faithful_ops.passes.respelling import respell, round_by_arithmetic
 from faithful_ops.passes.rounding import guard_products, lean_arithmetic
 from faithful_ops.passes.runtime_faults import infinite_clip_bounds, separate_draws
 from faithful_ops.passes.scatters import scatter_by_items, scatter_in_pieces, scatter_whole_rows
+from faithful_ops.passes.ties import settle_ties
 from faithful_ops.passes.transforms import fit_transforms
 from faithful_ops.targets import Fault, Target
 
@@ -150,6 +151,8 @@ PASSES = (
          "Folding can make more constants that are nearly 0 or 1.", Fault.DROPS_NEAR_IDENTITIES),
     Pass(shield_results, Stage.FINAL, _FAULTS,
          "A result that later nodes read too would be fused away, and the file would not load."),
+    Pass(settle_ties, Stage.FINAL, ("rounding",),
+         "Many bfloat16 sums would be one step from eager's.", Fault.BFLOAT16_TIES_GO_AWAY),
     Pass(sink_small_constants, Stage.FINAL, ("optimizer",),
          "Each If, and each pass of a Loop, pays for every value that is read from the graph around it."),
     Pass(_remove_dead_nodes, Stage.FINAL, FAMILIES,

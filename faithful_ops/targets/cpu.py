@@ -17,6 +17,27 @@ _ON_CUDA = (
     Fault.TOP_K_IS_UNSTABLE,
     Fault.TOP_K_NEEDS_FINITE_ITEMS,
 )
+_ON_OPENCV = (Fault.BFLOAT16_TIES_GO_AWAY,)
+
+SHARED_FAULTS = frozenset({
+    Fault.CANCELS_HALF_CASTS,
+    Fault.CEIL_POOL_COUNTS_OVERHANG,  # in ONNX Runtime 1.23
+    Fault.CLIP_BOUNDS_ARE_FINITE,
+    Fault.DROPS_DROPOUT,
+    Fault.DROPS_NEAR_IDENTITIES,
+    Fault.FLOAT32_DFT_IS_INEXACT,
+    Fault.FUSES_FLOAT64_TRANSPOSE,  # in ONNX Runtime 1.23
+    Fault.FUSES_RECIPROCAL,
+    Fault.INTEGERS_THROUGH_FLOAT64,
+    Fault.REDUCTIONS_SKIP_NAN,
+    Fault.RESIZE_ROUNDS_BYTES,
+    Fault.SCATTER_ND_RACES,
+    Fault.TRANSPOSE_CAST_MATMUL_CRASHES,
+    Fault.UNIQUE_MISREADS_NAN,
+    Fault.WHERE_DROPS_ZERO_SIGN,
+    *_ON_CUDA,
+})  # fmt: skip
+"""The file of any target may be run on ONNX Runtime, so all targets have these."""
 
 CPU = Target(
     name="cpu",
@@ -32,23 +53,6 @@ CPU = Target(
         **dict.fromkeys(("Cosh", "Sinh"), _FLOATS),
         "Mod": _SHORT_INTEGERS,
     },
-    faults={
-        Fault.CANCELS_HALF_CASTS,
-        Fault.CEIL_POOL_COUNTS_OVERHANG,  # in ONNX Runtime 1.23
-        Fault.CLIP_BOUNDS_ARE_FINITE,
-        Fault.DROPS_DROPOUT,
-        Fault.DROPS_NEAR_IDENTITIES,
-        Fault.FLOAT32_DFT_IS_INEXACT,
-        Fault.FUSES_FLOAT64_TRANSPOSE,  # in ONNX Runtime 1.23
-        Fault.FUSES_RECIPROCAL,
-        Fault.INTEGERS_THROUGH_FLOAT64,
-        Fault.REDUCTIONS_SKIP_NAN,
-        Fault.RESIZE_ROUNDS_BYTES,
-        Fault.SCATTER_ND_RACES,
-        Fault.TRANSPOSE_CAST_MATMUL_CRASHES,
-        Fault.UNIQUE_MISREADS_NAN,
-        Fault.WHERE_DROPS_ZERO_SIGN,
-        *_ON_CUDA,
-    },
-    borrowed_faults=_ON_CUDA,
+    faults={*SHARED_FAULTS, *_ON_OPENCV},
+    borrowed_faults=(*_ON_CUDA, *_ON_OPENCV),
 )

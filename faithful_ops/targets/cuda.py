@@ -6,7 +6,7 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from faithful_ops.targets import cuda_kernels
-from faithful_ops.targets.cpu import CPU
+from faithful_ops.targets.cpu import CPU, SHARED_FAULTS
 from faithful_ops.targets.record import Fault, Target
 
 Constraints: TypeAlias = dict[str, list[str]]
@@ -52,7 +52,7 @@ def _half_ops() -> dict[tuple[str, ir.DataType], int]:
 CUDA = Target(
     name="cuda",
     missing={**CPU.missing, **dict.fromkeys(("Expand", "Gemm", "MatMul"), ()), "Det": tuple(ir.DataType)},
-    faults={*CPU.faults, Fault.GATHER_NEVER_FAILS, Fault.PRODUCTS_IN_TF32, Fault.READING_BACK_WAITS}
+    faults={*SHARED_FAULTS, Fault.GATHER_NEVER_FAILS, Fault.PRODUCTS_IN_TF32, Fault.READING_BACK_WAITS}
     - {Fault.CANCELS_HALF_CASTS},
     half_ops=_half_ops(),
     eager_on_gpu=True,

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from faithful_ops.targets.cpu import CPU
+from faithful_ops.targets.cpu import CPU, SHARED_FAULTS
 from faithful_ops.targets.record import Fault, Target
 
 OPENVINO = Target(
@@ -21,7 +21,7 @@ OPENVINO = Target(
         "TopK": (*CPU.missing["TopK"], ir.DataType.INT64),
     },
     faults={
-        *CPU.faults,
+        *SHARED_FAULTS,
         Fault.BOUNDS_DROP_NAN,
         Fault.DIVIDES_BY_RECIPROCAL,
         Fault.DROPS_HALF_ROUNDINGS,

@@ -11,6 +11,7 @@ class Fault(enum.Enum):
     """A way in which a runtime departs from ONNX's definition, or from eager. Kernels and passes ask by these names."""
 
     BACKWARD_SLICES_GO_WRONG = "a Slice with a negative step is wrong, unless it starts at the last item"
+    BFLOAT16_TIES_GO_AWAY = "a Cast to bfloat16 rounds a tie away from zero, not to even"
     BOUNDS_DROP_NAN = "Clip gives a bound in place of a NaN"
     CANCELS_HALF_CASTS = "it computes a float16 op between casts of its own, and cancels those against their neighbours"
     CEIL_POOL_COUNTS_OVERHANG = "AveragePool counts what `ceil_mode` adds as padding"

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from faithful_ops.targets.cpu import CPU
+from faithful_ops.targets.cpu import CPU, SHARED_FAULTS
 from faithful_ops.targets.record import Fault, Target
 
 _FLOAT, _FLOAT16, _INT32, _BOOL = ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.INT32, ir.DataType.BOOL
@@ -28,7 +28,7 @@ WEBGPU = Target(
         "TopK": (*CPU.missing["TopK"], _INT32, ir.DataType.INT64),
     },
     faults={
-        *CPU.faults,
+        *SHARED_FAULTS,
         Fault.BACKWARD_SLICES_GO_WRONG,
         Fault.BOUNDS_DROP_NAN,
         Fault.FLUSHES_SUBNORMALS,

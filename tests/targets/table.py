@@ -56,10 +56,14 @@ def _why_absent(target):
     return None
 
 
+def absent(name, reason):
+    """Skip the test, unless the environment says that this runtime must be there."""
+    (pytest.fail if name in os.environ.get("FAITHFUL_OPS_REQUIRE", "").split(",") else pytest.skip)(reason)
+
+
 def need(target):
-    """Skip the test if the runtime is absent, unless the environment says that it must be there."""
     if reason := _why_absent(target):
-        (pytest.fail if target in os.environ.get("FAITHFUL_OPS_REQUIRE", "").split(",") else pytest.skip)(reason)
+        absent(target, reason)
 
 
 def has_float64(case):
