@@ -11,6 +11,7 @@ from faithful_ops.catalogue import FAMILIES
 from faithful_ops.context import Context, using
 from faithful_ops.passes.attention import mask_with_infinity
 from faithful_ops.passes.axes import count_axes_from_the_front, keep_reduced_axes, merge_axes
+from faithful_ops.passes.captures import pin_inner_captures
 from faithful_ops.passes.constants import share_constants, share_folded_constants, sink_small_constants
 from faithful_ops.passes.flat_layers import keep_layers_flat
 from faithful_ops.passes.float64 import demote_float64
@@ -157,6 +158,8 @@ PASSES = (
          "Each If, and each pass of a Loop, pays for every value that is read from the graph around it."),
     Pass(_remove_dead_nodes, Stage.FINAL, FAMILIES,
          "The passes above leave behind the nodes that they replaced."),
+    Pass(pin_inner_captures, Stage.FINAL, FAMILIES,
+         "A bag that takes more than one tile would read overwritten rows.", Fault.FREES_INNER_CAPTURES),
     Pass(name_values, Stage.FINAL, FAMILIES,
          "The passes above add values that have no names yet."),
     Pass(steady_metadata, Stage.FINAL, FAMILIES,

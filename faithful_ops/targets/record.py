@@ -24,6 +24,7 @@ class Fault(enum.Enum):
     EMPTY_REDUCTIONS_THROW = "a reduction of an empty axis fails, unless it keeps that axis"
     FLOAT32_DFT_IS_INEXACT = "a float32 DFT is off by 1e-3 at 16,000 points"
     FLUSHES_SUBNORMALS = "a subnormal float32 counts as zero"
+    FREES_INNER_CAPTURES = "after a Loop's first pass, it overwrites an outer value that only an inner subgraph reads"
     FUSES_FLOAT64_TRANSPOSE = "it fuses a float64 Transpose and MatMul into an op that it lacks in float64"
     FUSES_RECIPROCAL = "it turns `x * (1 / y)` into `x / y`"
     GATHER_ELEMENTS_NEEDS_EQUAL_SIZES = "GatherElements does not load if its indices are shorter on another axis"

@@ -60,6 +60,15 @@ def test_many_updates_to_few_rows(on_opencv, rows):
     assert torch.equal(on_opencv(accumulate, *args), accumulate(*args))
 
 
+@pytest.mark.parametrize(("length", "count"), [(30, 4000), (300, 26)])
+def test_bags_of_several_tiles(on_opencv, length, count):
+    def bags(table, indices, offsets):
+        return torch.nn.functional.embedding_bag(indices, table, offsets, mode="sum")
+
+    args = torch.randint(9, (100, 64)).float(), torch.randint(100, (length * count,)), torch.arange(count) * length
+    assert torch.equal(on_opencv(bags, *args), bags(*args))
+
+
 def test_onnx_runtime_runs_none_of_the_work_on_ties(tmp_path):
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
