@@ -53,7 +53,8 @@ class _Adder:
         positions = _positions(op.Unsqueeze(bags.starts, [1]), op.Unsqueeze(bags.lengths, [1]), arange(width))
         if self.weights is None or not by_product:
             return reduced(op.ReduceSum, self._terms(positions), 1)
-        factors = op.Unsqueeze(op.Gather(self.weights, positions), [1])
+        # Gather makes a call for each item that it copies, which GatherElements does not.
+        factors = reshape(op.GatherElements(self.weights, op.Reshape(positions, [-1])), -1, 1, width)
         return op.Squeeze(product(factors, op.Gather(self.rows, positions), self.dtype), [1])
 
     def in_stages(self, bags: Bags, width: ir.Value) -> ir.Value:
