@@ -11,13 +11,14 @@ from torch import Tensor
 from faithful_ops.catalogue import Call, decomposition, per_axis
 from faithful_ops.context import target_has
 from faithful_ops.decompositions.pieces import missing
+from faithful_ops.symbolic import is_symbolic
 
 aten = torch.ops.aten
 
 
 def _padded(x: Tensor, before: list[int], after: list[int]) -> Tensor:
     pads = [n for ends in zip(before[::-1], after[::-1], strict=True) for n in ends]
-    if not any(pads):
+    if not (is_symbolic(*pads) or any(pads)):
         return x
     return aten.constant_pad_nd(x, pads) if x.dtype != torch.int16 else aten.constant_pad_nd(x.int(), pads).short()
 
@@ -58,7 +59,9 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
 
 def _is_beyond_conv(call: Call) -> bool:
     extra, stride = (per_axis(option, call.weight.ndim - 2) for option in (call.output_padding, call.stride))
-    return _by_products(call.input) or (call.transposed and any(map(operator.ge, extra, stride)))
+    if _by_products(call.input) or is_symbolic(*call.padding, *extra):
+        return True
+    return call.transposed and any(map(operator.ge, extra, stride))
 
 
 def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -68,7 +71,7 @@ def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 @decomposition(
     "aten::convolution",
     family="arguments",
-    fixes="float64 and integers do not load, nor does an `output_padding` as large as the stride",
+    fixes="float64 and integers do not load, nor does a dynamic padding or an `output_padding` as large as the stride",
     bound="that of the matrix product",
     when=_is_beyond_conv,
 )
@@ -86,9 +89,12 @@ def real_convolution(
     stride, padding, dilation, extra = (
         per_axis(x, weight.ndim - 2) for x in (stride, padding, dilation, output_padding)
     )
-    if not transposed:
-        return with_bias(_by_windows(_padded(input, padding, padding), weight, stride, dilation, groups), bias)
     nothing = [0] * len(stride)
+    if not transposed:
+        padded = _padded(input, padding, padding)
+        if _by_products(input):
+            return with_bias(_by_windows(padded, weight, stride, dilation, groups), bias)
+        return aten.convolution(padded, weight, bias, stride, nothing, dilation, False, nothing, groups)
     if _by_products(input):
         y = _transposed_by_windows(input, weight, stride, dilation, groups)
     else:
@@ -100,8 +106,8 @@ def real_convolution(
 @missing(
     "conv1d conv2d conv3d",
     bound="that of the matrix product",
-    fixes="float64 and integers do not load",
-    when=lambda call: _by_products(call.input),
+    fixes="float64 and integers do not load, and a dynamic padding does not export",
+    when=lambda call: _by_products(call.input) or is_symbolic(*call.padding),
 )
 def convolution_by_products(
     input: Tensor,

@@ -7,6 +7,7 @@ from torch import nn, randn
 from tests.harness import Case, computed_in, exact
 
 AUTO = torch.export.Dim.AUTO
+FILTERS = [[(2, 3, length), (3, 3, taps)] for length, taps in ((20, 5), (31, 4), (9, 1))]
 
 
 def resized(name, kernel, fn, example, *others, tol=1e-6):
@@ -113,6 +114,33 @@ CASES = [
     ),
     resized(
         "cropped-edges", "replicate_then_crop", lambda x: F.pad(x, (-2, 3), "replicate"), [(2, 5)], [(2, 2)], tol=0
+    ),
+    resized(
+        "padding-follows-the-filter",
+        "convolution_by_products",
+        lambda x, w: (F.conv1d(x, w, padding="same"), F.conv1d(x[0], w, stride=2, padding=w.shape[-1] - 1)),
+        *FILTERS,
+    ),
+    resized(
+        "crop-follows-the-filter",
+        "real_convolution",
+        lambda x, w: F.conv_transpose1d(x, w, stride=2, padding=w.shape[-1] // 2),
+        *FILTERS,
+    ),
+    resized("kept-axis", "prims_broadcast_in_dim", lambda x: x.std(0, keepdim=True), [(3, 5)], [(4, 2)], [(3, 0)]),
+    resized(
+        "pieces-of-bytes",
+        "aten_split",
+        lambda x: (*x.split(2), *x.split([2, x.shape[0] - 2]), *x.split((x.shape[0] + 1) // 2)),
+        *([torch.randint(256, (n, 3), dtype=torch.uint8)] for n in (6, 5)),
+        tol=0,
+    ),
+    resized(
+        "places-of-places",
+        "below_any_bound",
+        lambda x: x.nonzero().nonzero(),
+        *([torch.randint(3, shape)] for shape in ((6, 5), (3, 8))),
+        tol=0,
     ),
     resized("one-neuron", "linear_of_a_vector", lambda x, w: F.linear(x, w, w.sum()), [(4,), (4,)], [(9,), (9,)]),
     resized("projected-lstm", "recurrent_layer", nn.LSTM(4, 5, proj_size=2), [(7, 3, 4)], [(2, 1, 4)]),

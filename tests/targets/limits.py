@@ -49,6 +49,9 @@ _WEBGPU, _OPENVINO, _BOTH, _MODEL = ("webgpu",), ("openvino",), ("webgpu", "open
 
 LIMITS = (
     Limit(
+        _OPENVINO, "sizes/*-follows-the-filter", "A convolution's weights must have a fixed shape.", raises=RuntimeError
+    ),
+    Limit(
         _BOTH,
         "opmath/*bfloat16 cpu/scalars*bfloat16 cpu/alpha*bfloat16 trunc*bfloat16 remainders*bfloat16 "
         "special/frexp-float32",

@@ -75,7 +75,10 @@ def _addmv(input: Tensor, mat: Tensor, vec: Tensor, **options: Any) -> Tensor:
 def _with_channels(original: Any, axis: int) -> Callable[..., Tensor]:
     def convolve(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """From no input channels eager makes no output channels, and ONNX makes zeros."""
-        require_nonzero(weight.shape[axis])
+        require_nonzero(channels := weight.shape[axis])
+        if in_example(channels) is None:
+            # Guards see only the inputs' sizes. Taking the first of no ones fails the run too.
+            weight = weight * weight.new_ones(channels).index_select(0, weight.new_zeros(1, dtype=torch.int64))
         return original(input, weight, *args, **kwargs)
 
     return convolve

@@ -11,7 +11,7 @@ import torch
 
 from faithful_ops.catalogue import Call, Condition, kernel
 from faithful_ops.context import context, target_suffers
-from faithful_ops.ops.building.graph import DOUBLE, FLOAT, INT64, cast, const, op
+from faithful_ops.ops.building.graph import BOOL, DOUBLE, END, FLOAT, INT64, cast, const, op
 from faithful_ops.ops.building.operands import Operand, as_double, is_float, is_number
 from faithful_ops.targets import Fault
 
@@ -85,6 +85,17 @@ def operator_floordiv(self: Operand, other: Operand) -> ir.Value:
         return _symbolic_float(lambda a, b: op.Floor(op.Div(a, b)), self, other)
     a, b = _as_integers(self, other)
     return op.Div(op.Sub(a, op.Mod(a, b)), b)
+
+
+@kernel(
+    "_operator::le",
+    family="arithmetic",
+    fixes="tracing bounds a size that depends on data by a number past int64, which does not export",
+    bound="exact",
+    when=lambda call: not is_float(call.self) and isinstance(call.other, int) and call.other > END,
+)
+def below_any_bound(self: ir.Value, other: int) -> ir.Value:
+    return const(True, BOOL)
 
 
 @_on_sizes("torch::sym_max", "torch::sym_min")

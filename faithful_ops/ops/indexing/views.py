@@ -1,5 +1,6 @@
 """Views, copies and indexing whose stock translations pick other items or give another shape."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,10 +15,12 @@ from faithful_ops.ops.building.graph import (
     arange,
     cast,
     const,
+    cut,
     dtype_of,
     ints,
     op,
     rank_of,
+    require,
     reshape,
     scalar,
     shape_of,
@@ -130,6 +133,25 @@ def aten_repeat_interleave_self_int(self: ir.Value, repeats: Size, dim: int | No
     axis, rank = dim % rank_of(self), rank_of(self)
     copies = op.Expand(op.Unsqueeze(self, [axis + 1]), ints(repeats, *[1] * (rank - axis - 1)))
     return reshape(copies, op.Mul(op.Shape(self), ints(*(repeats if k == axis else 1 for k in range(rank)))))
+
+
+@kernel(
+    "aten::split.Tensor",
+    "aten::unsafe_split.Tensor",
+    family="arguments",
+    fixes="with a dynamic length the pieces are a sequence, which leaves a GPU and does not load for short integers",
+    bound="exact",
+    when=lambda call: not (isinstance(call.split_size, int) and isinstance(shape_of(call.self)[call.dim], int)),
+    takes_half=True,
+)
+def aten_split(self: ir.Value, split_size: Size, dim: int = 0) -> list[ir.Value]:
+    """split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]"""
+    counts = range(len(context().traced_results()) + 1)
+    edges = [k * split_size if isinstance(split_size, int) else op.Mul(ints(split_size), const([k])) for k in counts]
+    # Where a run has fewer pieces, Slice would give empty ones. This fails instead.
+    is_there = op.Less(ints(edges[-2]), op.Max(ints(size(self, dim % rank_of(self))), const([1])))
+    edges[-2] = op.Add(ints(edges[-2]), require(is_there, "split: the axis must give as many pieces as in the example"))
+    return [cut(self, dim % rank_of(self), start, end) for start, end in itertools.pairwise(edges)]
 
 
 def _mixes_a_mask(call: Call) -> bool:

@@ -277,3 +277,13 @@ def test_the_recipe_for_loops():
     assert op_types(model) & {"Scan", "Loop"}
     assert conditions(model) == []
     assert_runs(model, scope["looped"], *calls)
+
+
+def test_a_convolution_stops_if_the_data_leaves_it_no_channels():
+    def of_positive_rows(x):
+        rows = x[x[:, 0] > 0]
+        return F.conv1d(rows, rows.new_ones(2, rows.shape[0], 2))
+
+    model = export(of_positive_rows, (torch.rand(4, 5),))
+    assert_runs(model, of_positive_rows, (torch.rand(4, 5) * torch.tensor([[1], [-1], [1], [-1]]),))
+    assert_stops(model, (-torch.rand(4, 5),), "out of data bounds")
