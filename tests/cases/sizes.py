@@ -142,6 +142,13 @@ CASES = [
         *([torch.randint(3, shape)] for shape in ((6, 5), (3, 8))),
         tol=0,
     ),
+    resized(
+        "squeezed-selection",
+        "aten_squeeze_dim",
+        lambda x: x[x > 0].squeeze(-1),
+        *([torch.arange(n) - 2.0] for n in (6, 9, 2)),
+        tol=0,
+    ),
     resized("one-neuron", "linear_of_a_vector", lambda x, w: F.linear(x, w, w.sum()), [(4,), (4,)], [(9,), (9,)]),
     resized("projected-lstm", "recurrent_layer", nn.LSTM(4, 5, proj_size=2), [(7, 3, 4)], [(2, 1, 4)]),
 ]

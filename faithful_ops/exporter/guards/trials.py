@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -35,6 +35,8 @@ class Outcome(enum.Enum):
 class _Trial:
     outcome: Outcome
     shapes: Shapes
+    uniform: frozenset[int] = frozenset()
+    """The flat arguments that are floats, and of which a test came out the same for every item."""
 
 
 class _Interpreter(torch.fx.Interpreter):
@@ -47,6 +49,8 @@ class _Interpreter(torch.fx.Interpreter):
         """A file's types are fixed. In eager, an int32 `einsum` gives int64 if it broadcasts an axis that it sums."""
         self.was_lenient = False
         """Whether a node took sizes that torch refuses, as it may in a file."""
+        self.uniform: set[torch.fx.Node] = set()
+        """The nodes that a Boolean result was made from, whose items are all true or all false."""
 
     def _reshaped(self, n: torch.fx.Node) -> Tensor:
         """Optimisers write -1 for a shape's only dynamic size, so a wrong one need not stop a file."""
@@ -73,12 +77,16 @@ class _Interpreter(torch.fx.Interpreter):
         self.shapes[n] = [tuple(getattr(x, "shape", ())) for x in private.tree_leaves(result)]
         if isinstance(result, Tensor) and isinstance(traced := n.meta.get("val"), Tensor):
             self.keeps_types &= result.dtype == traced.dtype
+            if result.dtype == torch.bool and (result.all() or not result.any()):
+                self.uniform.update(n.all_input_nodes)
         return result
 
 
 def _with_other_values(x: Tensor) -> Tensor:
     """Values that the model is likely to take too: the example's in reverse, or else zeros and ones in turn."""
     items = x.flatten()
+    if x.is_floating_point():  # Every second item becomes 0, which is where most tests of a float turn.
+        return items.where(torch.arange(x.numel(), device=x.device) % 2 == 0, 0).reshape(x.shape)
     if (items == 0).all() or (items == 1).all():
         return (torch.arange(x.numel(), device=x.device) % 2 == 0).to(x.dtype).reshape(x.shape)
     return items.flip(0).reshape(x.shape)
@@ -88,10 +96,10 @@ def _is_discrete(x: Any) -> bool:
     return isinstance(x, Tensor) and not (x.is_floating_point() or x.is_complex())
 
 
-def _resized(x: Any, position: int, sizes: Sizes, other_values: bool) -> Any:
+def _resized(x: Any, position: int, sizes: Sizes, varied: Collection[int]) -> Any:
     if not isinstance(x, Tensor):
         return sizes.get((position, None), x)
-    x = _with_other_values(x) if other_values and _is_discrete(x) else x.detach().clone()
+    x = _with_other_values(x.detach()) if position in varied else x.detach().clone()
     for axis, length in enumerate(x.shape):
         if (wanted := sizes.get((position, axis), length)) != length:
             x = x.index_select(axis, torch.arange(wanted, device=x.device) % length)
@@ -133,14 +141,14 @@ class Trials:
         self._model, self._program = model, program
         self._trials: dict[frozenset[Any], _Trial] = {}
 
-    def _attempt(self, run: Callable[[Any], list[Any]], sizes: Sizes, other_values: bool) -> list[Any] | None:
+    def _attempt(self, run: Callable[[Any], list[Any]], sizes: Sizes, varied: Collection[int]) -> list[Any] | None:
         """Both sides draw the same random numbers, and the user's generator does not move."""
         leaves, example = itertools.count(), self._program.example_inputs
         devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
         with torch.no_grad(), torch.random.fork_rng(devices), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             try:
-                return run(private.tree_map(lambda x: _resized(x, next(leaves), sizes, other_values), example))
+                return run(private.tree_map(lambda x: _resized(x, next(leaves), sizes, varied), example))
             except Exception:  # Whatever the user's code raises at a size that it does not take.
                 return None
 
@@ -155,15 +163,25 @@ class Trials:
         results = zip(signature.output_specs, interpreter.run(*flat, enable_io_processing=False), strict=True)
         return [result for spec, result in results if spec.kind == OutputKind.USER_OUTPUT]
 
-    def _compare(self, sizes: Sizes, other_values: bool = False) -> _Trial:
-        if self._model is None or (want := self._attempt(self._run_model, sizes, other_values)) is None:
+    def _compare(self, sizes: Sizes, varied: Collection[int] = ()) -> _Trial:
+        """The flat arguments at `varied` get other values than the example's."""
+        if self._model is None or (want := self._attempt(self._run_model, sizes, varied)) is None:
             return _Trial(Outcome.MODEL_FAILS, {})
         interpreter = _Interpreter(self._program.graph_module)
-        if (got := self._attempt(functools.partial(self._run_graph, interpreter), sizes, other_values)) is None:
+        if (got := self._attempt(functools.partial(self._run_graph, interpreter), sizes, varied)) is None:
             return _Trial(Outcome.GRAPH_FAILS, interpreter.shapes)
         is_same = len(got) == len(want) and all(map(_agree, got, want)) and interpreter.keeps_types
         at_best = Outcome.GRAPH_FAILS if interpreter.was_lenient else Outcome.SAME
-        return _Trial(at_best if is_same else Outcome.DIFFERENT, interpreter.shapes)
+        return _Trial(
+            at_best if is_same else Outcome.DIFFERENT, interpreter.shapes, self._floats_among(interpreter.uniform)
+        )
+
+    def _floats_among(self, nodes: Collection[torch.fx.Node]) -> frozenset[int]:
+        program = self._program
+        inputs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+        given = (node for node, spec in inputs if spec.kind == InputKind.USER_INPUT)
+        pairs = enumerate(zip(given, private.tree_leaves(program.example_inputs), strict=False))
+        return frozenset(k for k, (node, x) in pairs if node in nodes and torch.is_tensor(x) and x.is_floating_point())
 
     def _rests_on_few_integers(self, sizes: Sizes) -> bool:
         """A count, an index or a flag is often 0 or 1, on which different programs agree, and a cut leaves few."""
@@ -175,9 +193,12 @@ class Trials:
 
     def _try(self, sizes: Sizes) -> _Trial:
         trial = self._compare(sizes)
-        if trial.outcome is Outcome.SAME and self._rests_on_few_integers(sizes):
-            second = self._compare(sizes, other_values=True)
-            if second.outcome is Outcome.DIFFERENT and self._compare({}, other_values=True).outcome is Outcome.SAME:
+        varied = set(trial.uniform)
+        if self._rests_on_few_integers(sizes):
+            varied.update(k for k, x in enumerate(private.tree_leaves(self._program.example_inputs)) if _is_discrete(x))
+        if trial.outcome is Outcome.SAME and varied:
+            second = self._compare(sizes, varied)
+            if second.outcome is Outcome.DIFFERENT and self._compare({}, varied).outcome is Outcome.SAME:
                 return second
         return trial
 

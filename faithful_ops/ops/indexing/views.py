@@ -26,6 +26,7 @@ from faithful_ops.ops.building.graph import (
     shape_of,
     size,
 )
+from faithful_ops.symbolic import in_example
 
 
 @kernel(
@@ -68,21 +69,29 @@ def prims_copy_strided(a: ir.Value, stride: Sequence[Size]) -> ir.Value:
 
 
 def _axis_stays(call: Call) -> bool:
+    """Tracing takes a length that depends on data not to be 1."""
     length = shape_of(call.self)[call.dim] if rank_of(call.self) else 1
-    return isinstance(length, int) and length != 1
+    if isinstance(length, int):
+        return length != 1
+    traced = context().traced.get("self")
+    return traced is not None and in_example(traced.shape[call.dim]) is None
 
 
 @kernel(
     "aten::squeeze.dim",
     family="arguments",
-    fixes="an axis that is not of length 1 does not load",
+    fixes="an axis that is not of length 1 does not load, or does not run if its length depends on data",
     bound="exact",
     when=_axis_stays,
     takes_half=True,
 )
 def aten_squeeze_dim(self: ir.Value, dim: int) -> ir.Value:
     """squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)"""
-    return self
+    if isinstance(length := size(self, dim % rank_of(self)), int):
+        return self
+    rule = "squeeze: an axis whose length depends on data must not be 1, since a file's ranks are fixed"
+    # An optimiser would work out the shape of a Reshape or a Slice by itself, and drop the check.
+    return op.Gather(self, op.Add(arange(length), require(op.Not(op.Equal(length, const(1))), rule)), axis=dim)
 
 
 @kernel(

@@ -287,3 +287,17 @@ def test_a_convolution_stops_if_the_data_leaves_it_no_channels():
     model = export(of_positive_rows, (torch.rand(4, 5),))
     assert_runs(model, of_positive_rows, (torch.rand(4, 5) * torch.tensor([[1], [-1], [1], [-1]]),))
     assert_stops(model, (-torch.rand(4, 5),), "out of data bounds")
+
+
+def test_a_squeeze_stops_if_the_data_would_change_the_rank():
+    model = export(lambda x: x[x > 0].squeeze(0), (torch.ones(4),))
+    assert_stops(model, (torch.tensor([0.0, 2, 0, 0]),), "depends on data must not be 1")
+
+
+def test_a_mask_that_is_all_true_in_the_example_does_not_hide_a_confused_size():
+    def mirrored(x, gate):
+        y = torch.where(gate.bool(), 1, x)
+        return y.index_select(0, torch.arange(y.shape[0] - 1, -1, -1)) * y
+
+    model = export(mirrored, (randn(5, 3), randn(5, 3)), ({0: AUTO}, {0: AUTO}))
+    assert_runs(model, mirrored, (randn(1, 3), randn(5, 3).relu()), (randn(5, 3), randn(1, 3).relu()))
