@@ -89,6 +89,20 @@ class Inserter:
             branch.outputs[0].dtype = dtype
         return self("If", test, **branches)
 
+    def loop(
+        self, name: str, count: ir.Value, step: Callable[..., ir.Value], dtype: ir.DataType, *state: ir.Value
+    ) -> ir.Value:
+        """A Loop: `step(an Inserter, turn, *state)` gives the next state. With no state, its results are stacked."""
+
+        def body(add: Inserter, turn: ir.Value, go_on: ir.Value, *carried: ir.Value) -> list[ir.Value]:
+            result, go_on = step(add, turn, *carried), add("And", go_on, go_on)
+            result.dtype, go_on.dtype = dtype, ir.DataType.BOOL
+            return [go_on, result]
+
+        own = ir.val(f"{name}_turn", ir.DataType.INT64, []), ir.val(f"{name}_go_on", ir.DataType.BOOL, [])
+        graph = self.subgraph(name, body, *own, *(ir.val(f"{name}_state", dtype) for _ in state))
+        return self("Loop", self("Squeeze", count), self("Cast", 1, to=ir.DataType.BOOL), *state, body=graph)
+
     def replace(self, result: ir.Value) -> None:
         """Make `result` stand for the anchor's output, and remove the anchor."""
         graph = self.anchor.graph

@@ -15,7 +15,7 @@ from faithful_ops.context import target_suffers
 from faithful_ops.passes.editing import Inserter, all_nodes, at_each
 from faithful_ops.targets import Fault
 
-BOOL, FLOAT, INT64 = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.INT64
+FLOAT, INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 
 SERIAL_ITEMS = 3 * 2**16
 """The runtime's cost model brings in a second thread at 210,000 updated items."""
@@ -77,7 +77,7 @@ class _Rows:
             start = add("Mul", turn, piece)
             return step(add, rows, add("Slice", taken, start, add("Add", start, piece)))
 
-        return _loop(add, f"{name}_piece", _shares(add, add("Shape", taken), piece), one_piece, rows)
+        return add.loop(f"{name}_piece", _shares(add, add("Shape", taken), piece), one_piece, FLOAT, rows)
 
     def _finder(self, add: Inserter, owners: ir.Value) -> _Step:
         """A function that gives the numbers of the updates that one of their `owners` has."""
@@ -100,7 +100,9 @@ class _Rows:
             rows = add("Pad", rows, add("Concat", [0, 0], lacking, [0], axis=0))
             return self._in_pieces(add, name, updates_of(add, turn), scatter, rows)
 
-        stacked = add("Reshape", _loop(add, f"{name}_band", bands, one_band), add("Concat", [-1], self.width, axis=0))
+        stacked = add(
+            "Reshape", add.loop(f"{name}_band", bands, one_band, FLOAT), add("Concat", [-1], self.width, axis=0)
+        )
         return add("Slice", stacked, [0], self.height)
 
     def by_sums(self, add: Inserter, name: str) -> ir.Value:
@@ -114,7 +116,7 @@ class _Rows:
             row = add("Gather", self.table, add("Reshape", turn, [1]))
             return self._in_pieces(add, name, updates_of(add, turn), total, row)
 
-        return _loop(add, f"{name}_row", self.height, one_row)
+        return add.loop(f"{name}_row", self.height, one_row, FLOAT)
 
     def are_distinct(self, add: Inserter) -> ir.Value:
         places = add("Reshape", self.places, [-1])
@@ -125,19 +127,6 @@ class _Rows:
 def _shares(add: Inserter, count: ir.Value, parts: ir.Value) -> ir.Value:
     """The quotient, rounded up."""
     return add("Div", add("Add", count, add("Sub", parts, [1])), parts)
-
-
-def _loop(add: Inserter, name: str, count: ir.Value, step: _Step, *state: ir.Value) -> ir.Value:
-    """`step(add, turn, *state)` gives the next float32 state. If there is no state, its results are stacked."""
-
-    def body(add: Inserter, turn: ir.Value, go_on: ir.Value, *carried: ir.Value) -> list[ir.Value]:
-        result, go_on = step(add, turn, *carried), add("And", go_on, go_on)
-        result.dtype, go_on.dtype = FLOAT, BOOL
-        return [go_on, result]
-
-    carried = (ir.val(f"{name}_state", FLOAT) for _ in state)
-    graph = add.subgraph(name, body, ir.val(f"{name}_turn", INT64, []), ir.val(f"{name}_go_on", BOOL, []), *carried)
-    return add("Loop", add("Squeeze", count), add("Cast", 1, to=BOOL), *state, body=graph)
 
 
 def _has_few_rows(node: ir.Node) -> bool:

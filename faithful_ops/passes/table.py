@@ -11,6 +11,7 @@ from faithful_ops.catalogue import FAMILIES
 from faithful_ops.context import Context, using
 from faithful_ops.passes.attention import mask_with_infinity
 from faithful_ops.passes.axes import count_axes_from_the_front, keep_reduced_axes, merge_axes
+from faithful_ops.passes.branches import keep_inner_branches
 from faithful_ops.passes.captures import pin_inner_captures
 from faithful_ops.passes.constants import share_constants, share_folded_constants, sink_small_constants
 from faithful_ops.passes.flat_layers import keep_layers_flat
@@ -154,6 +155,8 @@ PASSES = (
          "A result that later nodes read too would be fused away, and the file would not load."),
     Pass(settle_ties, Stage.FINAL, ("rounding",),
          "Many bfloat16 sums would be one step from eager's.", Fault.BFLOAT16_TIES_GO_AWAY),
+    Pass(keep_inner_branches, Stage.FINAL, FAMILIES,
+         "With constant indices or offsets, loading a scatter or a bag would crash.", Fault.INLINING_TWICE_CRASHES),
     Pass(sink_small_constants, Stage.FINAL, ("optimizer",),
          "Each If, and each pass of a Loop, pays for every value that is read from the graph around it."),
     Pass(_remove_dead_nodes, Stage.FINAL, FAMILIES,

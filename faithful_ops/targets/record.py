@@ -29,6 +29,7 @@ class Fault(enum.Enum):
     FUSES_RECIPROCAL = "it turns `x * (1 / y)` into `x / y`"
     GATHER_ELEMENTS_NEEDS_EQUAL_SIZES = "GatherElements does not load if its indices are shorter on another axis"
     GATHER_NEVER_FAILS = "a Gather out of range gives some value, so a check that is built on it cannot fail"
+    INLINING_TWICE_CRASHES = "loading crashes if a Loop lies in two nested Ifs whose conditions are both constant"
     INTEGERS_THROUGH_FLOAT32 = "integer Div and Mod go through float32, and lose low bits past 2^24"
     INTEGERS_THROUGH_FLOAT64 = "integer ReduceSum, ReduceProd, Pow and fmod go through float64, and lose low bits"
     LOG_NEAR_ONE_IS_INEXACT = "Log has an absolute error near 1, which can be larger than its result"
