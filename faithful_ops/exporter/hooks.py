@@ -22,6 +22,7 @@ from faithful_ops.exporter.lowering.choosing import keep_ours_whole
 from faithful_ops.exporter.lowering.error_checks import keeping_checks
 from faithful_ops.exporter.lowering.recorder import ORIGIN
 from faithful_ops.exporter.lowering.rewriting import apply_decompositions
+from faithful_ops.exporter.lowering.write_backs import write_back_exactly
 from faithful_ops.exporter.options import Options
 from faithful_ops.exporter.patching import Patch
 from faithful_ops.exporter.tracing.forms import TraceableForms
@@ -120,6 +121,8 @@ def _decompose(original: Original, exported_program: torch.export.ExportedProgra
     # Autograd has no part in inference, and fails on some complex views and on max_norm's in-place write.
     with torch.no_grad(), keeping_checks(), bag_results.with_true_shapes(exported_program, translator):
         program = original(exported_program, registry)
+        if "arguments" in translator.options:
+            write_back_exactly(program)
         apply_decompositions(program, translator)
     return program
 

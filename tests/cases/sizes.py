@@ -35,6 +35,13 @@ def with_ties_and_nan(*shape):
     return x
 
 
+def written_through_expand(x, y):
+    numbers, mask = x.flip(0).expand_as(y), (y > 0).expand_as(x)
+    numbers[:, :2] = y[:, :2]
+    mask[:, 0] = False
+    return numbers, mask
+
+
 def grids(x):
     theta = x.flatten()[0] + torch.arange(6.0, dtype=x.dtype).view(1, 2, 3)
     return F.affine_grid(theta, x.shape, align_corners=False), F.affine_grid(theta, x.shape, align_corners=True)
@@ -147,6 +154,20 @@ CASES = [
         "aten_squeeze_dim",
         lambda x: x[x > 0].squeeze(-1),
         *([torch.arange(n) - 2.0] for n in (6, 9, 2)),
+        tol=0,
+    ),
+    resized(
+        "pooled-signal",
+        "aten_max_pool",
+        lambda x: (F.max_pool1d(x, 2), nn.MaxPool1d(3, 2, 1, ceil_mode=True)(x[0]), torch.max_pool1d(x, [2], [1])),
+        *([shape] for shape in ((2, 3, 16), (5, 3, 31), (1, 3, 2))),
+        tol=0,
+    ),
+    resized(
+        "write-through-expand",
+        None,
+        written_through_expand,
+        *([randn(n, 3) * torch.tensor([1e9, torch.inf, 1]), randn(n, 3)] for n in (6, 4)),
         tol=0,
     ),
     resized("one-neuron", "linear_of_a_vector", lambda x, w: F.linear(x, w, w.sum()), [(4,), (4,)], [(9,), (9,)]),

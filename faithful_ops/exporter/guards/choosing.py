@@ -64,9 +64,11 @@ class Chooser:
             self.guards.setdefault(formula, line)
 
     def _is_harmless(self, edge: Point) -> bool:
-        """Unless the two agree at 2, a trial at 0 or 1 shows nothing, and the file is left to take that size."""
+        """What differs at 2 as well shows nothing about 0 or 1, and the file is left to take that size."""
         at_edge, at_two = (self._axes.sizes(self._axes.moved(x)) for x in (edge, dict.fromkeys(edge, 2)))
-        return self._trials.outcome(at_edge) is Outcome.SAME or self._trials.outcome(at_two) is not Outcome.SAME
+        if self._trials.outcome(at_edge) is Outcome.SAME:
+            return True
+        return self._trials.outcome(at_two) is not Outcome.SAME and not self._trials.differs(at_edge, at_two)
 
     def _breaking(self, formula: sympy.Basic, least: int) -> Iterator[Point]:
         """Sizes near the example's, or small ones, at which the formula is false."""

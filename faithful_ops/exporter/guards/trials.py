@@ -37,6 +37,8 @@ class _Trial:
     shapes: Shapes
     uniform: frozenset[int] = frozenset()
     """The flat arguments that are floats, and of which a test came out the same for every item."""
+    differences: frozenset[tuple[int, str]] = frozenset()
+    """The results that differ, each with "shape" or "values"."""
 
 
 class _Interpreter(torch.fx.Interpreter):
@@ -121,6 +123,14 @@ def _agree(got: Any, want: Any) -> bool:
     return torch.allclose(got, want, share, share * want.abs().nan_to_num(0, 0, 0).max().item(), equal_nan=True)
 
 
+def _differences(got: list[Any], want: list[Any]) -> Iterator[tuple[int, str]]:
+    for number, (a, b) in enumerate(itertools.zip_longest(got, want)):
+        if getattr(a, "shape", None) != getattr(b, "shape", None):
+            yield number, "shape"
+        elif not _agree(a, b):
+            yield number, "values"
+
+
 @contextlib.contextmanager
 def _left_as_it_was(model: torch.nn.Module) -> Iterator[None]:
     """A forward pass may set attributes, and write to buffers."""
@@ -170,11 +180,11 @@ class Trials:
         interpreter = _Interpreter(self._program.graph_module)
         if (got := self._attempt(functools.partial(self._run_graph, interpreter), sizes, varied)) is None:
             return _Trial(Outcome.GRAPH_FAILS, interpreter.shapes)
-        is_same = len(got) == len(want) and all(map(_agree, got, want)) and interpreter.keeps_types
+        differences = frozenset(_differences(got, want))
+        is_same = len(got) == len(want) and not differences and interpreter.keeps_types
         at_best = Outcome.GRAPH_FAILS if interpreter.was_lenient else Outcome.SAME
-        return _Trial(
-            at_best if is_same else Outcome.DIFFERENT, interpreter.shapes, self._floats_among(interpreter.uniform)
-        )
+        outcome = at_best if is_same else Outcome.DIFFERENT
+        return _Trial(outcome, interpreter.shapes, self._floats_among(interpreter.uniform), differences)
 
     def _floats_among(self, nodes: Collection[torch.fx.Node]) -> frozenset[int]:
         program = self._program
@@ -214,9 +224,14 @@ class Trials:
         """The shapes of each node's results, as far as the graph gets."""
         return self._trial(sizes).shapes
 
-    def differs(self, sizes: Sizes) -> bool:
-        """A graph that differs at the example too, as one with dropout may, shows nothing."""
-        return self.outcome(sizes) is Outcome.DIFFERENT and self.outcome({}) is Outcome.SAME
+    def differs(self, sizes: Sizes, usual: Sizes | None = None) -> bool:
+        """A result that also differs at the `usual` sizes, or the example's, shows nothing. One with dropout may."""
+        if (trial := self._trial(sizes)).outcome is not Outcome.DIFFERENT:
+            return False
+        plain = self._trial(usual or {})
+        if plain.outcome is Outcome.DIFFERENT:
+            return not trial.differences <= plain.differences
+        return plain.outcome is Outcome.SAME
 
     def forget(self, all_sizes: Iterable[Sizes]) -> None:
         """To be called when the graph has been edited in a way that matters at these sizes."""

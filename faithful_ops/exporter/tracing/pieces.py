@@ -145,6 +145,13 @@ traced_as(torch.squeeze, Tensor.squeeze, family="arguments", when=_squeezes_a_fr
 traced_as(torch.squeeze_copy, family="arguments", when=_squeezes_a_free_axis)(_squeezing(torch.squeeze_copy))
 
 
+@traced_as(F.max_pool1d, torch.max_pool1d, family="arguments", when=lambda call: is_dynamic(call.input))
+def _max_pool1d(input: Tensor, *args: Any, return_indices: bool = False, **options: Any) -> Tensor:
+    """The spelling with no indices reads the sizes as plain numbers. Indices that nothing reads are not computed."""
+    options = {name: value for name, value in options.items() if value is not None}
+    return torch.max_pool1d_with_indices(input, *args, **options)[0]
+
+
 def _output_sizes(x: Tensor, output_size: Any, axes: int) -> list[int]:
     sizes = output_size if isinstance(output_size, Sequence) else [output_size] * axes
     return [own if size is None else size for size, own in zip(sizes, x.shape[-axes:], strict=True)]

@@ -301,3 +301,12 @@ def test_a_mask_that_is_all_true_in_the_example_does_not_hide_a_confused_size():
 
     model = export(mirrored, (randn(5, 3), randn(5, 3)), ({0: AUTO}, {0: AUTO}))
     assert_runs(model, mirrored, (randn(1, 3), randn(5, 3).relu()), (randn(5, 3), randn(1, 3).relu()))
+
+
+def test_a_result_that_differs_in_every_run_does_not_hide_a_branch():
+    clock = itertools.count()
+
+    def stamped(x):
+        return x + next(clock), x * 2 if x.numel() else x.new_ones(2)
+
+    assert conditions(export(stamped, (randn(5),), ({0: AUTO},))) == ["args_0.shape[0] != 0"]
