@@ -136,6 +136,13 @@ def _part(model: onnx.ModelProto, inputs: list[Any], outputs: list[Any]) -> onnx
     )
 
 
+def _entangled(parts: dict[Sample, onnx.ModelProto]) -> set[Sample]:
+    """A guard on an input that nothing reads hangs on the file's first result, which may be another sample's."""
+    owners = {value.name: sample for sample, part in parts.items() for value in part.graph.input}
+    reads = ((sample, name) for sample, part in parts.items() for node in part.graph.node for name in node.input)
+    return {x for reader, name in reads if owners.get(name, reader) is not reader for x in (reader, owners[name])}
+
+
 def _as_exported(sample: Sample, part: onnx.ModelProto, want: list[Any]) -> Verdict:
     try:
         got = Runner(part, threads=1)(sample.tensors)
@@ -175,12 +182,16 @@ def run_batch(
             some = {sample: wanted[sample] for sample in rest[start : start + step]}
             verdicts |= run_batch(some, stock, examine, free_from)
         return verdicts
-    inputs, outputs = iter(model.graph.input), iter(model.graph.output)
+    inputs, outputs, parts = iter(model.graph.input), iter(model.graph.output), {}
     for sample, want in wanted.items():
-        tensors = sample.tensors
-        ends = list(itertools.islice(inputs, len(tensors))), list(itertools.islice(outputs, len(want)))
-        if sample not in verdicts:
-            verdicts[sample] = examine(sample, _part(model, *ends), want)
+        ends = list(itertools.islice(inputs, len(sample.tensors))), list(itertools.islice(outputs, len(want)))
+        parts[sample] = _part(model, *ends)
+    entangled = _entangled(parts)
+    for sample, want in wanted.items():
+        if sample in entangled and sample not in verdicts:
+            verdicts |= run_batch({sample: want}, stock, examine, free_from)
+        elif sample not in verdicts:
+            verdicts[sample] = examine(sample, parts[sample], want)
     return verdicts
 
 
