@@ -130,6 +130,9 @@ def segment_reduce(
         assert lengths is not None
         offsets = torch.cat([lengths.new_zeros((*lengths.shape[:-1], 1)), lengths], -1).cumsum(-1)
     axis, edges = offsets.ndim - 1, offsets.long()
+    # These would pass for a broadcast, which the guards try in eager. Eager then reads out of bounds.
+    for own, given in zip(data.shape, edges.shape[:axis], strict=False):
+        torch._check(own == given)
     trailing = (..., *[None] * (data.ndim - 1 - axis))
     how, start = _SEGMENT_REDUCTIONS[reduce]
     # What lies before the first segment or after the last goes to a spare slot at that end.

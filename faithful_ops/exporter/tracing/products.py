@@ -1,5 +1,6 @@
 """Products whose C++ code reads its arguments' sizes as plain numbers."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,13 +64,40 @@ def _complex(real: Tensor, imag: Tensor) -> Tensor:
     torch.addmv,
     Tensor.addmv,
     family="guards",
-    when=lambda call: call.input.ndim == 0 and is_dynamic(call.mat),
+    when=lambda call: all(in_example(n) == 1 for n in call.input.shape) and is_dynamic(call.mat),
 )
 def _addmv(input: Tensor, mat: Tensor, vec: Tensor, **options: Any) -> Tensor:
-    """For an empty matrix, eager gives the scalar back, with no axis."""
+    """For an empty matrix, eager gives a single item back as it is, and does not broadcast it."""
     for size in mat.shape:
         require_nonzero(size)
     return torch.addmv(input, mat, vec, **options)
+
+
+@traced_as(
+    torch.tensordot,
+    family="arguments",
+    when=lambda call: is_dynamic(call.a, call.b) and call.out is None and not isinstance(call.dims, Tensor),
+)
+def _tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: None = None) -> Tensor:
+    """torch takes another path for each axis that is 1."""
+    asked = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
+    summed = [[range(x.ndim)[axis] for axis in axes] for x, axes in zip((a, b), asked, strict=True)]
+    for j, k in zip(*summed, strict=True):
+        if a.shape[j] != b.shape[k]:
+            a, b = (a, b.sum(k, True, dtype=b.dtype)) if a.shape[j] == 1 else (a.sum(j, True, dtype=a.dtype), b)
+            torch._check(a.shape[j] == b.shape[k], lambda: "tensordot: the summed axes must match, or be 1")
+    kept = [[axis for axis in range(x.ndim) if axis not in axes] for x, axes in zip((a, b), summed, strict=True)]
+    rows, columns = ([x.shape[axis] for axis in axes] for x, axes in zip((a, b), kept, strict=True))
+    depth = math.prod(a.shape[j] for j in summed[0])
+    left = a.permute(kept[0] + summed[0]).reshape(math.prod(rows), depth)
+    right = b.permute(summed[1] + kept[1]).reshape(depth, math.prod(columns))
+    return torch.mm(left, right).reshape(rows + columns)
+
+
+@traced_as(torch.cross, Tensor.cross, family="guards", when=lambda call: call.dim is None and is_dynamic(call.input))
+def _cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """Eager takes the first axis of 3, which is the batch's if there are three vectors. That is a branch."""
+    return torch.cross(input, other, next((axis for axis, size in enumerate(input.shape) if size == 3), None))
 
 
 def _with_channels(original: Any, axis: int) -> Callable[..., Tensor]:

@@ -310,3 +310,32 @@ def test_a_result_that_differs_in_every_run_does_not_hide_a_branch():
         return x + next(clock), x * 2 if x.numel() else x.new_ones(2)
 
     assert conditions(export(stamped, (randn(5),), ({0: AUTO},))) == ["args_0.shape[0] != 0"]
+
+
+@pytest.mark.filterwarnings("ignore:Using torch.cross")
+def test_cross_stops_where_eager_would_take_the_batch_for_the_vectors():
+    model = export(torch.cross, (randn(5, 3), randn(5, 3)), ({0: AUTO}, {0: AUTO}))
+    assert_runs(model, torch.cross, (randn(4, 3), randn(4, 3)))
+    assert_stops(model, (randn(3, 3), randn(3, 3)), "shape[0] != 3")
+
+
+def test_tensordot_takes_axes_of_one_like_any_other():
+    def product(a, b):
+        return torch.tensordot(a, b, ([0, 1], [2, 0]))
+
+    model = export(product, (randn(2, 2, 1), randn(2, 1, 2)), (dict.fromkeys(range(3), AUTO),) * 2)
+    shapes = [(2, 2, 2), (2, 2, 2)], [(6, 4, 3), (4, 5, 6)], [(3, 1, 1), (1, 2, 3)]
+    assert_runs(model, product, *([torch.rand(shape) for shape in pair] for pair in shapes))
+    assert_stops(model, (randn(1, 4, 3), randn(1, 5, 4)), "This file needs")
+
+
+def test_no_trial_gives_segments_another_batch_than_their_data():
+    """Eager would read out of bounds, and end the process."""
+
+    def means(x, lengths):
+        return torch.segment_reduce(x, "mean", lengths=lengths, axis=1)
+
+    def batch(n):
+        return torch.rand(n, 5), torch.tensor([[2, 3]]).repeat(n, 1)
+
+    assert_runs(export(means, batch(5), ({0: AUTO}, {0: AUTO})), means, batch(3), batch(1))
