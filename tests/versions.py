@@ -57,6 +57,18 @@ SHORTFALLS = (
         "*sizes/pieces* *sizes/cut-by-a-tensor* *missing/instance-norm*",
         "torch 2.8 assumes more of a size, so the file stops at some that it takes with later versions",
     ),
+    Shortfall(
+        _OLD_TORCH,
+        "*sizes/padding-follows-the-filter*",
+        'with `padding="same"`, old torch assumes that the filter stays odd, so the file stops at an even one',
+    ),
+    Shortfall(_TORCH_2_7, "test_tensordot_takes_axes_of_one_*", "torch 2.7 fixes an axis that is 1 in the example"),
+    Shortfall(
+        _OLD_TORCH,
+        "test_a_convolution_stops_if_the_data_*",
+        "old torch branches on these channels: 2.7 refuses the model, and 2.8 takes the example's side",
+        (torch.onnx.OnnxExporterError, pytest.fail.Exception),
+    ),
     Shortfall(OLD_RUNTIME, "test_parity?missing/instance-norm-*", "the runtime normalises no axis of length 1"),
     Shortfall(OLD_RUNTIME, "test_parity?short/widened-*", "the runtime has no int32 Trilu"),
     Shortfall(
