@@ -29,10 +29,13 @@ def _written(total: Node) -> Node | None:
 
 def write_back_exactly(program: torch.export.ExportedProgram) -> None:
     for module in graph_modules(program):
+        is_edited = False
         for total in module.graph.find_nodes(op="call_function", target=aten.add.Tensor):
             if (written := _written(total)) is not None:
                 change: Any = total.args[1]
                 total.target, total.args = aten.clone.default, (written,)
                 if not change.users:
                     module.graph.erase_node(change)
-                module.recompile()
+                is_edited = True
+        if is_edited:
+            module.recompile()
