@@ -5,7 +5,7 @@ A node is chosen by the op that it came from, which the exporter records in it, 
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import onnx
@@ -15,6 +15,7 @@ import torch
 from faithful_ops.catalogue import catalogue
 from faithful_ops.diagnose import files, places
 from faithful_ops.exporter.lowering.recorder import ORIGIN
+from faithful_ops.passes.editing import bodies_of
 
 # A float32 formula of these families has constants and steps that are chosen for float32's range and precision.
 _FORMULAS = ("math", "missing")
@@ -75,7 +76,7 @@ class _Graph:
         self.varying = {value for value in model.graph.inputs if not value.is_initializer()}
         """The values that depend on what is in an input, and not on its shape alone."""
         for node in self.nodes:
-            bodies = list(_bodies(node))
+            bodies = bodies_of(node)
             self.varying.update(value for body in bodies for value in body.inputs)
             if bodies or (node.op_type not in ("Shape", "Size") and not self.varying.isdisjoint(node.inputs)):
                 self.varying.update(node.outputs)
@@ -97,10 +98,6 @@ class _Graph:
         if node.op_type in _PRODUCTS:
             return any(self._is_filter_bank(value) for value in node.inputs[:2] if value not in self.varying)
         return node.op_type in _ON_SPECTRA
-
-
-def _bodies(node: ir.Node) -> Iterator[ir.Graph]:
-    return (x.as_graph() for x in node.attributes.values() if x.type == ir.AttributeType.GRAPH)
 
 
 def sensitive_nodes(model: "str | os.PathLike[str] | onnx.ModelProto | torch.onnx.ONNXProgram") -> list[str]:
@@ -135,5 +132,7 @@ def sensitive_nodes(model: "str | os.PathLike[str] | onnx.ModelProto | torch.onn
     # Padding, framing and the window come before a transform. A Gather there may read an embedding's table.
     found |= _reached(transforms, _sources, lambda node: node.op_type in (_MOVES | {"Mul"}) - {"Gather"})
     found |= _reached(found, _sources, graph.is_fixed)
-    found |= {inner for node in found for body in _bodies(node) for inner in ir.traversal.RecursiveGraphIterator(body)}
+    found |= {
+        inner for node in found for body in bodies_of(node) for inner in ir.traversal.RecursiveGraphIterator(body)
+    }
     return list(dict.fromkeys(node.name for node in graph.nodes if node in found and node.name))

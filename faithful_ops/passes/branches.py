@@ -4,22 +4,16 @@ It does so when it knows both conditions, as it does if they come from constants
 fixed. A Loop or an If that is moved up twice in this way keeps pointers to freed memory, and the process crashes.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.passes.editing import Inserter
+from faithful_ops.passes.editing import Inserter, bodies_of
 
 BOOL = ir.DataType.BOOL
 
 
-def _subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    return (x.as_graph() for x in node.attributes.values() if x.type == ir.AttributeType.GRAPH and not x.is_ref())
-
-
 def _holds_control_flow(node: ir.Node) -> bool:
-    return any(True for graph in _subgraphs(node) for inner in graph for _ in _subgraphs(inner))
+    return any(bodies_of(inner) for body in bodies_of(node) for inner in body)
 
 
 def _hide_condition(node: ir.Node, name: str) -> None:
@@ -46,7 +40,7 @@ def keep_inner_branches(model: ir.Model) -> None:
                 is_known = is_settled = False
             if not is_known or node.op_type in ("Loop", "Scan"):
                 unknown.update(node.outputs)
-            for inner in _subgraphs(node):
+            for inner in bodies_of(node):
                 visit(inner, is_settled)
 
     visit(model.graph, may_be_inlined=False)

@@ -19,6 +19,11 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
         yield from list(ir.traversal.RecursiveGraphIterator(graph))
 
 
+def bodies_of(node: ir.Node) -> list[ir.Graph]:
+    """The branches of an If, or the body of a Loop or a Scan."""
+    return [x.as_graph() for x in node.attributes.values() if x.type == ir.AttributeType.GRAPH and not x.is_ref()]
+
+
 def constant_of(value: ir.Value | None, most: int) -> np.ndarray | None:
     """A constant's items, if there are at most `most`."""
     tensor = None if value is None or value.is_graph_input() else ir.convenience.get_const_tensor(value)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from faithful_ops.diagnose import runtime
 from faithful_ops.exporter.inspection import STAND_IN_DOMAIN
+from faithful_ops.passes.editing import bodies_of
 from faithful_ops.targets import cuda_kernels
 from faithful_ops.targets.cuda import KERNELS
 
@@ -50,7 +51,7 @@ def on_data(model: ir.Model) -> set[ir.Node]:
     """The nodes that work on the inputs' values. The runtime folds the rest, or keeps them on the CPU by choice."""
     data, nodes = set(model.graph.inputs), set()
     for node in ir.traversal.RecursiveGraphIterator(model.graph):
-        bodies = [x.as_graph() for x in node.attributes.values() if x.type == ir.AttributeType.GRAPH]
+        bodies = bodies_of(node)
         # Past the trip count and the condition, a body's inputs are data.
         data.update(value for body in bodies for value in body.inputs[2:])
         reads_data = bodies or node.domain == STAND_IN_DOMAIN or not data.isdisjoint(node.inputs)
