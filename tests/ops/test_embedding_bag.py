@@ -52,7 +52,46 @@ def test_ragged_bags_keep_the_stated_bound(mode, padding, target, provider, leng
     assert ((got - true).abs() <= bound * fn(w.nan_to_num().abs().double(), i, o))[finite].all()
 
 
-@pytest.mark.parametrize("lengths", [[9000, 1, 300] + [17] * 3000, [40, 9, 33], [200], [700, 900, 5]], ids=len)
+@functools.cache
+def any_sums(padding, weighted, provider):
+    """With a padding_idx, torch fixes the table's width at 8. Without one it is free."""
+    args = bags(RAGGED)
+    args += (randn(len(args[1])),) * weighted
+    dynamic = {1: ANY} if padding is None else None, *[{0: ANY}] * (len(args) - 1)
+    file = export(ragged(mode="sum", padding_idx=padding), args, dynamic)
+    return Runner(file, provider, threads=4, config=NO_SPINNING)
+
+
+@pytest.mark.parametrize("padding", [None, 0])
+@pytest.mark.parametrize("weighted", [False, True])
+@settings(max_examples=40)
+@given(
+    count=st.sampled_from([64, 65, 511, 512, 513, 2999, 4096]) | st.integers(64, 6000),
+    longest=st.sampled_from([0, 1, 4, 40, 256, 257]),
+    has_outlier=st.booleans(),
+    dim=st.sampled_from([1, 8, 64]),
+)
+def test_many_bags_have_exact_sums_of_integers(padding, weighted, provider, count, longest, has_outlier, dim):
+    torch.manual_seed(count)
+    lengths = torch.randint(longest + 1, (count,))
+    lengths[count // 2] = 250 if has_outlier else longest
+    table, indices = (
+        torch.randint(-9, 9, (50, dim if padding is None else 8)).float(),
+        torch.randint(1, 50, (int(lengths.sum()),)),
+    )
+    # A slot of padding must not read any row of the table, and an infinity must stay in its own bag.
+    table[0], table[1], indices[indices == 1] = torch.nan, torch.inf, 2 if padding is None else 0
+    indices[-1:] = 1
+    args = [table, indices, lengths.cumsum(0) - lengths, *[torch.randint(1, 9, indices.shape).float()] * weighted]
+    run = any_sums(padding, weighted, provider)
+    assert_matches(run(args), ragged(mode="sum", padding_idx=padding)(*args))
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [[9000, 1, 300] + [17] * 3000, [40, 9, 33], [200], [700, 900, 5], [9, 5] * 999, [250] * 600],
+    ids=lambda lengths: f"{len(lengths)}x{max(lengths)}",
+)
 def test_results_do_not_depend_on_the_run_or_the_threads(lengths):
     args = bags(lengths)
     first, *others = (any_bags("sum", None, "CPUExecutionProvider", threads)(args) for threads in (1, 4, 4, 8))
@@ -72,6 +111,7 @@ def test_results_do_not_depend_on_the_run_or_the_threads(lengths):
         ([1, 2], [-1], "offsets must start at 0"),
         ([1, 2, 3], [0, 2, 1], "never fall"),
         ([1, 2], [0, 3], "within indices"),
+        ([1, 2], [0, 2**40], "within indices"),
     ],
 )
 def test_bad_data_fails_the_run(mode, padding, indices, offsets, message):

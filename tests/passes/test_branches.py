@@ -56,4 +56,5 @@ def test_conditions_on_the_data_are_left_as_they_are():
         return F.embedding_bag(indices, TABLE, offsets, mode="sum")
 
     model = export(bags, (randint(100, (20,)), torch.tensor([0, 5, 9])), ({0: ANY}, {0: ANY}))
-    assert sum(node.op_type == "Loop" for node in nodes(model.graph)) == 1
+    # One for even bags and one for sorted ones. The pass would add a third.
+    assert sum(node.op_type == "Loop" for node in nodes(model.graph)) == 2

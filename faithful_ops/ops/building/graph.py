@@ -138,11 +138,11 @@ def require(ok: ir.Value, rule: str) -> ir.Value:
     return require_zero(op.ReduceMax(broken, keepdims=0), rule)
 
 
-def require_zero(count: ir.Value, rule: str) -> ir.Value:
-    """The same check for integers that cannot be negative and must be 0. The result has their shape."""
-    zero = op.Gather(const([0]), count)
-    zero.producer().name = rule
-    return zero
+def require_zero(count: ir.Value, rule: str, result: int = 0) -> ir.Value:
+    """The same check for integers that cannot be negative and must be 0. `result` comes back in their shape."""
+    checked = op.Gather(const([result]), count)
+    checked.producer().name = rule
+    return checked
 
 
 _ONNX_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}

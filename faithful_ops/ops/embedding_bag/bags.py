@@ -18,6 +18,17 @@ OFFSETS_RULE = "embedding_bag: offsets must start at 0, never fall, and stay wit
 
 
 @dataclass(frozen=True)
+class Bags:
+    """Bag b holds the rows from `starts[b]` to `starts[b] + lengths[b]`."""
+
+    starts: ir.Value
+    lengths: ir.Value
+
+    def shaped(self, shape: ir.Value) -> "Bags":
+        return Bags(op.Reshape(self.starts, shape), op.Reshape(self.lengths, shape))
+
+
+@dataclass(frozen=True)
 class Request:
     """The arguments of one call. `ids`, `offsets` and `weights` are 1-D."""
 
@@ -35,31 +46,25 @@ class Request:
     def dim(self) -> Size:
         return size(self.table.weight, 1)
 
-    def bounds(self) -> ir.Value:
-        """[bags + 1]: where each bag starts, and where the last one ends. A run fails here on bad offsets."""
+    def bags(self, first: int = 0) -> Bags:
+        """The bags, if the first index has the position `first`. Bad offsets fail a run before it has the starts."""
         offsets = cast(self.offsets, INT64)
-        bounds = op.Concat(offsets, ints(self.total), axis=0)
-        falls = op.Sub(offsets, cut(bounds, 0, 1))
-        worst = op.ReduceMax(op.Concat(falls, op.Abs(cut(offsets, 0, 0, 1)), const([0]), axis=0))
-        return op.Add(offsets if self.include_last_offset else bounds, require_zero(worst, OFFSETS_RULE))
-
-
-@dataclass(frozen=True)
-class Bags:
-    """Bag b holds the rows from `starts[b]` to `starts[b] + lengths[b]`."""
-
-    starts: ir.Value
-    lengths: ir.Value
-
-    @classmethod
-    def between(cls, bounds: ir.Value) -> "Bags":
-        starts = cut(bounds, 0, 0, -1)
-        return cls(starts, op.Sub(cut(bounds, 0, 1), starts))
+        lengths = op.Sub(cut(op.Concat(offsets, ints(self.total), axis=0), 0, 1), offsets)
+        worst = op.ReduceMax(op.Concat(op.Neg(lengths), op.Abs(cut(offsets, 0, 0, 1)), const([0]), axis=0))
+        starts = op.Add(offsets, require_zero(worst, OFFSETS_RULE, first))
+        return (
+            Bags(cut(starts, 0, 0, -1), cut(lengths, 0, 0, -1)) if self.include_last_offset else Bags(starts, lengths)
+        )
 
 
 def longest(lengths: ir.Value, least: int = 0) -> ir.Value:
     """[1]: the greatest of the lengths, and at least `least`."""
     return op.ReduceMax(op.Concat(lengths, const([least]), axis=0))
+
+
+def shares(count: ir.Value, parts: ir.Value) -> ir.Value:
+    """The quotient, rounded up."""
+    return op.Div(op.Add(count, op.Sub(parts, const([1]))), parts)
 
 
 def divided(sums: ir.Value, counts: ir.Value, dtype: ir.DataType) -> ir.Value:

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from faithful_ops.context import target_suffers
 from faithful_ops.ops.building.control_flow import choose
-from faithful_ops.ops.building.graph import arange, const, op
+from faithful_ops.ops.building.graph import arange, const, op, size
 from faithful_ops.ops.embedding_bag.bags import Bags, longest, reduced
-from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, by_tiles
+from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, by_length
 from faithful_ops.targets import Fault
 
 
@@ -22,8 +22,8 @@ def without_nan(rows: ir.Value, dtype: ir.DataType) -> ir.Value:
     return op.Where(op.IsNaN(rows), const(-math.inf, dtype), rows)
 
 
-def dense_maxima(rows: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """Over axis 1 of [bags, length, dim]."""
+def dense_maxima(rows: ir.Value, dtype: ir.DataType, source: ir.Value | None = None) -> ir.Value:
+    """Over axis 1 of [bags, length, dim]. `source` has the same values, if it is quicker to search for a NaN."""
 
     def with_nan() -> ir.Value:
         first = op.Gather(rows, const(0), axis=1)
@@ -32,21 +32,22 @@ def dense_maxima(rows: ir.Value, dtype: ir.DataType) -> ir.Value:
     if target_suffers(Fault.READING_BACK_WAITS):
         return with_nan()
     # Looking for NaN is several times slower than the maximum, so it is done only if there can be one.
-    return choose("bag_nan", any_nonfinite(rows), with_nan, lambda: reduced(op.ReduceMax, rows, 1), dtype)
+    may_have_nan = any_nonfinite(rows if source is None else source)
+    return choose("bag_nan", may_have_nan, with_nan, lambda: reduced(op.ReduceMax, rows, 1), dtype)
 
 
 def bag_maxima(gathered: Gathered) -> ir.Value:
     """[bags, dim], for ragged bags on a target on which a branch or a Loop is cheap."""
     dtype, bags = gathered.request.table.compute_type, gathered.bags()
 
-    def of_tile(some: Bags, width: ir.Value) -> ir.Value:
+    def of_tile(some: Bags, width: ir.Value, source: ir.Value | None = None) -> ir.Value:
         # A short bag repeats its last row, which changes no maximum. An empty one has only the row of zeros.
         lasts = op.Where(
             op.Equal(some.lengths, const(0)), const(ZERO_ROW), op.Add(some.starts, op.Sub(some.lengths, const(1)))
         )
         positions = op.Min(op.Add(op.Unsqueeze(some.starts, [1]), arange(width)), op.Unsqueeze(lasts, [1]))
-        return dense_maxima(op.Gather(gathered.rows, positions), dtype)
+        return dense_maxima(op.Gather(gathered.rows, positions), dtype, source)
 
     width = longest(bags.lengths, 1)
-    at_once, in_tiles = lambda: of_tile(bags, width), lambda: by_tiles(gathered, bags, of_tile)
-    return choose("bag_tiles", gathered.fits_in_cache(bags, width), at_once, in_tiles, dtype)
+    at_once, in_tiles = lambda: of_tile(bags, width, gathered.rows), lambda: by_length(gathered, bags, of_tile)
+    return choose("bag_tiles", gathered.fits_in_cache(size(bags.lengths, 0), width), at_once, in_tiles, dtype)

@@ -7,14 +7,26 @@ are padded to one length, and the others are summed tile by tile.
 import onnx_ir as ir
 
 from faithful_ops.ops.building.control_flow import choose
-from faithful_ops.ops.building.graph import INT64, arange, cast, const, ints, op, reshape, size
+from faithful_ops.ops.building.graph import INT64, Size, arange, cast, const, ints, op, reshape, size
 from faithful_ops.ops.building.products import product
-from faithful_ops.ops.embedding_bag.bags import MEAN, NO_PADDING, OFFSETS_RULE, RUN, Bags, divided, longest, reduced
-from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, by_tiles
+from faithful_ops.ops.embedding_bag.bags import (
+    MEAN,
+    NO_PADDING,
+    OFFSETS_RULE,
+    RUN,
+    Bags,
+    divided,
+    longest,
+    reduced,
+    shares,
+)
+from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, by_length, in_order
 
 _STAGE = RUN // 2
 _MANY = 64
 """With fewer results than threads, a ReduceSum over a middle axis may add in another order."""
+_ABREAST = 8
+"""ReduceSum pays for each index of its first axis, so a tile of very many bags has at least this many side by side."""
 
 
 def _only_bag(gathered: Gathered) -> ir.Value:
@@ -28,9 +40,10 @@ def _only_bag(gathered: Gathered) -> ir.Value:
     return result
 
 
-def _positions(starts: ir.Value, lengths: ir.Value, slots: ir.Value) -> ir.Value:
+def _positions(bags: Bags, slots: ir.Value) -> ir.Value:
     """Where each bag's item in each slot is. A slot that a bag does not need reads the row of zeros."""
-    return op.Where(op.Less(slots, lengths), op.Add(starts, slots), const(ZERO_ROW))
+    # This is several times quicker than a Where.
+    return op.Mul(op.Add(bags.starts, slots), op.Cast(op.Less(slots, bags.lengths), to=INT64))
 
 
 class _Adder:
@@ -38,31 +51,46 @@ class _Adder:
 
     def __init__(self, gathered: Gathered) -> None:
         self.rows, self.dim, self.dtype = gathered.rows, gathered.request.dim, gathered.request.table.compute_type
-        self.weights = None if gathered.weights is None else gathered.weights()
+        self.gathered, self.weights = gathered, None if gathered.weights is None else gathered.weights()
 
-    def _terms(self, positions: ir.Value) -> ir.Value:
-        rows = op.Gather(self.rows, positions)
-        return rows if self.weights is None else op.Mul(rows, op.Unsqueeze(op.Gather(self.weights, positions), [2]))
+    def _sums(self, positions: ir.Value, axis: int) -> ir.Value:
+        terms = op.Gather(self.rows, positions)
+        if self.weights is not None:
+            terms = op.Mul(terms, op.Unsqueeze(op.Gather(self.weights, positions), [2]))
+        return reduced(op.ReduceSum, terms, axis)
+
+    def _products(self, positions: ir.Value, shape: ir.Value) -> ir.Value:
+        """[bags, 1, dim]: the weighted sums, for positions of [bags, width]. `shape` is [-1, 1, width]."""
+        # Gather makes a call for each item that it copies, which GatherElements does not.
+        factors = op.Reshape(op.GatherElements(self.weights, op.Reshape(positions, [-1])), shape)
+        return product(factors, op.Gather(self.rows, positions), self.dtype)
 
     def of_few(self, bags: Bags, width: ir.Value) -> ir.Value:
         """Over the first axis ReduceSum is slower, but the order of its terms never depends on the threads."""
         slots = op.Unsqueeze(arange(width), [1])
-        return reduced(op.ReduceSum, self._terms(_positions(bags.starts, bags.lengths, slots)), 0)
+        return self._sums(op.Where(op.Less(slots, bags.lengths), op.Add(bags.starts, slots), const(ZERO_ROW)), 0)
 
     def of_many(self, bags: Bags, width: ir.Value, by_product: bool = False) -> ir.Value:
-        positions = _positions(op.Unsqueeze(bags.starts, [1]), op.Unsqueeze(bags.lengths, [1]), arange(width))
+        positions = _positions(bags.shaped(const([-1, 1])), arange(width))
         if self.weights is None or not by_product:
-            return reduced(op.ReduceSum, self._terms(positions), 1)
-        # Gather makes a call for each item that it copies, which GatherElements does not.
-        factors = reshape(op.GatherElements(self.weights, op.Reshape(positions, [-1])), -1, 1, width)
-        return op.Squeeze(product(factors, op.Gather(self.rows, positions), self.dtype), [1])
+            return self._sums(positions, 1)
+        return op.Squeeze(self._products(positions, ints(-1, 1, width)), [1])
+
+    def of_even(self, bags: Bags, width: ir.Value) -> ir.Value:
+        each, slots = self.gathered.bags_per_tile(bags, width, _MANY), arange(width)
+        if self.weights is not None:
+            layout, shape = const([-1, 1]), ints(-1, 1, width)
+            return in_order(self.gathered, bags, each, layout, lambda x: self._products(_positions(x, slots), shape))
+        abreast = op.Where(op.Less(each, const([_MANY * _ABREAST])), const([1]), op.Div(each, const([_MANY])))
+        each, layout, column = op.Mul(shares(each, abreast), abreast), ints(-1, 1, abreast), op.Unsqueeze(slots, [1])
+        return in_order(self.gathered, bags, each, layout, lambda x: self._sums(_positions(x, column), 1))
 
     def in_stages(self, bags: Bags, width: ir.Value) -> ir.Value:
         """Few or long bags are cut into many runs, as groups x runs, so that no one sum has over 128 terms or so."""
         count, stage = ints(size(bags.starts, 0)), const([_STAGE])
-        all_runs = op.Max(_shares(width, stage), _shares(const([_MANY]), count))
-        runs = _shares(all_runs, groups := _shares(all_runs, stage))
-        run = _shares(width, all_runs := op.Mul(groups, runs))
+        all_runs = op.Max(shares(width, stage), shares(const([_MANY]), count))
+        runs = shares(all_runs, groups := shares(all_runs, stage))
+        run = shares(width, all_runs := op.Mul(groups, runs))
         before = op.Unsqueeze(op.Mul(arange(all_runs), run), [1])
         starts, lengths = (op.Reshape(x, [-1]) for x in (op.Add(bags.starts, before), op.Sub(bags.lengths, before)))
         parts = reshape(self.of_many(Bags(starts, lengths), run, by_product=True), runs, groups, count, self.dim)
@@ -74,25 +102,27 @@ class _Adder:
         return choose("bag_plain", is_plain, plain, staged, self.dtype)
 
 
-def _shares(count: ir.Value, parts: ir.Value) -> ir.Value:
-    """The quotient, rounded up."""
-    return op.Div(op.Add(count, op.Sub(parts, const([1]))), parts)
-
-
-def _several_bags(gathered: Gathered) -> ir.Value:
+def _several_bags(gathered: Gathered, count: Size) -> ir.Value:
+    """`count` is the number of offsets."""
     bags, adder = gathered.bags(), _Adder(gathered)
     width = longest(bags.lengths, 1)
 
     def of_more() -> ir.Value:
-        is_one_tile = op.And(gathered.fits_in_cache(bags, width), op.LessOrEqual(width, const([RUN])))
-        is_one_tile = op.And(is_one_tile, op.GreaterOrEqual(size(bags.lengths, 0), const([_MANY])))
-        at_once, in_tiles = lambda: adder.of_many(bags, width), lambda: by_tiles(gathered, bags, adder.of_tile)
-        return choose("bag_tiles", is_one_tile, at_once, in_tiles, adder.dtype)
+        # The bags are not few, so if all are short there are at least _MANY.
+        are_short = op.LessOrEqual(width, const([RUN]))
 
-    # True for fewer than 64 bags of at most RUN rows.
-    are_few = op.LessOrEqual(
-        op.Max(op.Mul(op.Add(size(bags.lengths, 0), const([1])), const([RUN // _MANY])), width), const([RUN])
-    )
+        def in_tiles() -> ir.Value:
+            even, uneven = lambda: adder.of_even(bags, width), lambda: by_length(gathered, bags, adder.of_tile)
+            are_even = op.And(gathered.are_even(bags, width), gathered.fits_in_cache(_MANY, width))
+            return choose("bag_even", op.And(are_short, are_even), even, uneven, adder.dtype)
+
+        # So many bags that they can go abreast are quicker in tiles, even if they fit in one.
+        is_small = op.And(gathered.fits_in_cache(count, width), op.Less(ints(count), const([_MANY * _ABREAST])))
+        at_once = op.And(are_short, is_small)
+        return choose("bag_tiles", at_once, lambda: adder.of_many(bags, width), in_tiles, adder.dtype)
+
+    # True for at most _MANY offsets, and bags of at most RUN rows.
+    are_few = op.LessOrEqual(op.Max(op.Mul(ints(count), const([RUN // _MANY])), width), const([RUN]))
     sums = choose("bag_few", are_few, lambda: adder.of_few(bags, width), of_more, adder.dtype)
     return divided(sums, bags.lengths, adder.dtype) if gathered.request.mode == MEAN else sums
 
@@ -102,12 +132,11 @@ def bag_sums(gathered: Gathered) -> ir.Value:
     request = gathered.request
     count, total = size(request.offsets, 0), request.total
     if request.padding_idx != NO_PADDING or request.include_last_offset:
-        return _several_bags(gathered)
+        return _several_bags(gathered, count)
     if isinstance(count, int) and (count > 1 or isinstance(total, int)):
-        return (
-            _only_bag(gathered) if count <= 1 and isinstance(total, int) and total <= RUN else _several_bags(gathered)
-        )
+        is_short = isinstance(total, int) and total <= RUN
+        return _only_bag(gathered) if count <= 1 and is_short else _several_bags(gathered, count)
     # True for one bag of at most RUN rows, and for no bag with few enough indices.
     is_one = op.Less(op.Add(op.Mul(ints(count), const([RUN + 1])), ints(total)), const([2 * RUN + 2]))
     dtype = request.table.compute_type
-    return choose("bag_one", is_one, lambda: _only_bag(gathered), lambda: _several_bags(gathered), dtype)
+    return choose("bag_one", is_one, lambda: _only_bag(gathered), lambda: _several_bags(gathered, count), dtype)

@@ -1,7 +1,7 @@
 """Ragged bags, padded to rectangles that a plain reduction can take.
 
 The table is read by one Gather in the main graph, because a quantiser shrinks no table that a branch or a Loop reads.
-Many rows do not stay in cache, so they are passed over only once more: bags of like length are copied into a tile
+Many rows do not stay in cache, so they are passed over only once more: some bags at a time are copied into a tile
 that does stay in cache, and are reduced there.
 """
 
@@ -11,20 +11,24 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from faithful_ops.ops.building.control_flow import iterate
-from faithful_ops.ops.building.graph import BOOL, INT64, Size, arange, cast, const, cut, ints, op, reshape, size
-from faithful_ops.ops.embedding_bag.bags import NO_PADDING, Bags, Request
+from faithful_ops.ops.building.graph import BOOL, INT64, Size, arange, cast, const, cut, ints, op, reshape, scalar, size
+from faithful_ops.ops.embedding_bag.bags import NO_PADDING, Bags, Request, shares
 
-ZERO_ROW = -1
-"""The position of the row of zeros."""
+ZERO_ROW = 0
+"""The position of the row of zeros. It comes first, so that a product with 0 or 1 can send a slot there."""
 _TILE_ITEMS = 2**18
 """So many float32 items fit in a core's second-level cache."""
-_TILES_WORTH_SORTING = 5
-"""Sorting the bags, and putting the results back in order, takes as long as reducing a few tiles."""
+_TILES_WORTH_A_LOOP = 5
+_SLOTS_PER_BAG = 16
+"""Sorting a bag, and putting its result back in order, takes as long as so many slots of padding."""
+_SLOTS_PER_WIDE_ROW = 3
+"""Sorted bags read their rows out of order. A row of at least _WIDE items then takes as long as so many slots."""
+_WIDE = 32
 
 
 @dataclass(frozen=True)
 class Gathered:
-    """The rows of a request without its padding, their weights, and at the end of each a zero."""
+    """The rows of a request without its padding, their weights, and at the start of each a zero."""
 
     request: Request
     rows: ir.Value
@@ -38,13 +42,26 @@ class Gathered:
             return max(_TILE_ITEMS // max(dim, 1), 1)
         return op.Max(op.Div(const([_TILE_ITEMS]), op.Max(dim, const([1]))), const([1]))
 
-    def fits_in_cache(self, bags: Bags, width: ir.Value) -> ir.Value:
-        """Whether all the bags, padded to `width`, are best taken as one tile."""
-        most = op.Mul(ints(self.tile_rows()), const([_TILES_WORTH_SORTING]))
-        return op.LessOrEqual(op.Mul(size(bags.lengths, 0), width), most)
+    def fits_in_cache(self, count: Size, width: ir.Value) -> ir.Value:
+        """Whether so many bags, padded to `width`, are best taken as one tile."""
+        most = op.Mul(ints(self.tile_rows()), const([_TILES_WORTH_A_LOOP]))
+        return op.LessOrEqual(op.Mul(ints(count), width), most)
+
+    def are_even(self, bags: Bags, width: ir.Value) -> ir.Value:
+        """Whether it is quicker to pad all the bags to `width` than to sort them by length."""
+        dim, slots = self.request.dim, op.Sub(width, const([_SLOTS_PER_BAG]))
+        per_row = 1 if isinstance(dim, int) and dim < _WIDE else _SLOTS_PER_WIDE_ROW
+        return op.LessOrEqual(op.Mul(size(bags.lengths, 0), slots), op.Mul(size(self.rows, 0), const([per_row])))
+
+    def bags_per_tile(self, bags: Bags, width: ir.Value, least: int) -> ir.Value:
+        """The share of each of some equal tiles, if all the bags are padded to `width`."""
+        # About half of such a tile is padding, so twice the slots are needed to pay for a pass of the Loop.
+        slots = op.Mul(ints(self.tile_rows()), const([2]))
+        count, fitting = ints(size(bags.lengths, 0)), op.Max(op.Div(slots, width), const([least]))
+        return shares(count, op.Max(op.Div(count, fitting), const([1])))
 
 
-def _with_last_row_cleared(request: Request, ids: ir.Value, count: str | int) -> ir.Value:
+def _with_first_row_cleared(request: Request, ids: ir.Value, count: str | int) -> ir.Value:
     """Where a Concat would copy all the rows, a runtime can do this scatter in place, if it sees their number."""
     rows, dtype = request.table.checked_rows(ids), request.table.compute_type
     rows.dtype, rows.shape = dtype, ir.Shape([count, request.dim if isinstance(request.dim, int) else None])
@@ -55,32 +72,55 @@ def _with_last_row_cleared(request: Request, ids: ir.Value, count: str | int) ->
 def gather(request: Request, name: str) -> Gathered:
     """`name` is that of the indices, and goes into the name of the number of rows."""
     # One more index makes room for the row of zeros.
-    ids = op.Concat(cast(request.ids, INT64), const([0]), axis=0)
+    ids = op.Concat(const([0]), cast(request.ids, INT64), axis=0)
     ids.dtype = INT64
 
     def all_weights() -> ir.Value:
-        return op.Concat(request.weights, const([0], request.table.compute_type), axis=0)
+        return op.Concat(const([0], request.table.compute_type), request.weights, axis=0)
 
     if request.padding_idx == NO_PADDING:
         count = request.total + 1 if isinstance(request.total, int) else f"rows_of_{name}"
-        rows, weights = _with_last_row_cleared(request, ids, count), None if request.weights is None else all_weights
-        return Gathered(request, rows, weights, lambda: Bags.between(request.bounds()))
+        rows, weights = _with_first_row_cleared(request, ids, count), None if request.weights is None else all_weights
+        return Gathered(request, rows, weights, lambda: request.bags(first=1))
 
     is_used = op.Not(op.Equal(cast(request.ids, INT64), const(request.padding_idx)))
-    kept = op.Concat(is_used, const([True], BOOL), axis=0)
-    rows = _with_last_row_cleared(
+    kept = op.Concat(const([True], BOOL), is_used, axis=0)
+    rows = _with_first_row_cleared(
         request, op.Compress(ids, kept, axis=0), f"rows_of_{name}_without_{request.padding_idx}"
     )
 
     def kept_bags() -> Bags:
-        kept_before = op.CumSum(cast(kept, INT64), const(0), exclusive=1)
-        return Bags.between(op.GatherElements(kept_before, request.bounds()))
+        bags, kept_before = request.bags(), op.CumSum(cast(kept, INT64), const(0))
+        starts, ends = (op.GatherElements(kept_before, x) for x in (bags.starts, op.Add(bags.starts, bags.lengths)))
+        return Bags(starts, op.Sub(ends, starts))
 
     weights = None if request.weights is None else lambda: op.Compress(all_weights(), kept, axis=0)
     return Gathered(request, rows, weights, kept_bags)
 
 
-def by_tiles(gathered: Gathered, bags: Bags, reduce: Callable[[Bags, ir.Value], ir.Value]) -> ir.Value:
+def in_order(
+    gathered: Gathered, bags: Bags, each: ir.Value, layout: ir.Value, reduce: Callable[[Bags], ir.Value]
+) -> ir.Value:
+    """[bags, dim], from `reduce` of `each` neighbouring bags at a time. Their values come shaped as `layout`.
+
+    There must be at least one bag. Empty ones fill up the last tile.
+    """
+    count = ints(size(bags.lengths, 0))
+    tiles = shares(count, each)
+    padded = op.Mul(tiles, each)
+    empty = op.Expand(const([0]), op.Sub(padded, count))
+    tiled = Bags(*(op.Concat(x, empty, axis=0) for x in (bags.starts, bags.lengths))).shaped(ints(tiles, each))
+
+    def one_tile(turn: ir.Value) -> list[ir.Value | None]:
+        results = reduce(Bags(op.Gather(tiled.starts, turn), op.Gather(tiled.lengths, turn)).shaped(layout))
+        results.dtype = gathered.request.table.compute_type
+        return [None, results]
+
+    (stacked,) = iterate("bag_neighbours", scalar(tiles), one_tile)
+    return cut(reshape(stacked, padded, gathered.request.dim), 0, 0, count)
+
+
+def by_length(gathered: Gathered, bags: Bags, reduce: Callable[[Bags, ir.Value], ir.Value]) -> ir.Value:
     """[bags, dim], from `reduce(some bags, the greatest of their lengths)`. There must be at least one bag.
 
     The bags are taken longest first, as many at a time as fill a tile. The padding of all tiles together is then no
