@@ -41,6 +41,10 @@ class _Trial:
     """The results that differ, each with "shape" or "values"."""
 
 
+_FAILED = object()
+"""Stands for the result of a node that raised, and of those that read it."""
+
+
 class _Interpreter(torch.fx.Interpreter):
     """Runs a graph as a file would, to which strides mean nothing, and keeps each result's shape."""
 
@@ -51,6 +55,7 @@ class _Interpreter(torch.fx.Interpreter):
         """A file's types are fixed. In eager, an int32 `einsum` gives int64 if it broadcasts an axis that it sums."""
         self.was_lenient = False
         """Whether a node took sizes that torch refuses, as it may in a file."""
+        self.has_failed = False
         self.uniform: set[torch.fx.Node] = set()
         """The nodes that a Boolean result was made from, whose items are all true or all false."""
 
@@ -71,11 +76,29 @@ class _Interpreter(torch.fx.Interpreter):
         self.was_lenient |= kept != list(shape)
         return x.expand(kept)
 
-    def run_node(self, n: torch.fx.Node) -> Any:
+    def _normalised(self, n: torch.fx.Node) -> Any:
+        """ONNX's LayerNormalization is told only the number of axes."""
+        (x, shape, *rest), named = self.fetch_args_kwargs_from_env(n)
+        own = list(x.shape[-len(shape) :])
+        self.was_lenient |= own != list(shape)
+        return cast(Callable[..., Any], n.target)(x, own, *rest, **named)
+
+    def _result(self, n: torch.fx.Node) -> Any:
         if n.target in (aten.view.default, aten._unsafe_view.default):
-            result = self._reshaped(n)
-        else:
-            result = self._expanded(n) if n.target is aten.expand.default else super().run_node(n)
+            return self._reshaped(n)
+        if n.target in (aten.layer_norm.default, aten.native_layer_norm.default):
+            return self._normalised(n)
+        return self._expanded(n) if n.target is aten.expand.default else super().run_node(n)
+
+    def run_node(self, n: torch.fx.Node) -> Any:
+        """A file may get past a node that torch refuses, so the results that do not need that node still count."""
+        if n.op != "output" and any(self.env[x] is _FAILED for x in n.all_input_nodes):
+            return _FAILED
+        try:
+            result = self._result(n)
+        except Exception:  # Whatever an op raises at sizes that it does not take.
+            self.has_failed = True
+            return _FAILED
         self.shapes[n] = [tuple(getattr(x, "shape", ())) for x in private.tree_leaves(result)]
         if isinstance(result, Tensor) and isinstance(traced := n.meta.get("val"), Tensor):
             self.keeps_types &= result.dtype == traced.dtype
@@ -125,6 +148,8 @@ def _agree(got: Any, want: Any) -> bool:
 
 def _differences(got: list[Any], want: list[Any]) -> Iterator[tuple[int, str]]:
     for number, (a, b) in enumerate(itertools.zip_longest(got, want)):
+        if a is _FAILED:
+            continue
         if getattr(a, "shape", None) != getattr(b, "shape", None):
             yield number, "shape"
         elif not _agree(a, b):
@@ -182,7 +207,7 @@ class Trials:
             return _Trial(Outcome.GRAPH_FAILS, interpreter.shapes)
         differences = frozenset(_differences(got, want))
         is_same = len(got) == len(want) and not differences and interpreter.keeps_types
-        at_best = Outcome.GRAPH_FAILS if interpreter.was_lenient else Outcome.SAME
+        at_best = Outcome.GRAPH_FAILS if interpreter.was_lenient or interpreter.has_failed else Outcome.SAME
         outcome = at_best if is_same else Outcome.DIFFERENT
         return _Trial(outcome, interpreter.shapes, self._floats_among(interpreter.uniform), differences)
 

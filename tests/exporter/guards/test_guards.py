@@ -208,6 +208,20 @@ def test_a_wrong_size_in_a_reshape_does_not_hide_a_wrong_result():
             assert_matches(got, fn(*args))
 
 
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_a_node_that_only_torch_refuses_does_not_hide_a_confused_size(is_alone):
+    """The graph gives the norm the other input's size, which the file does not read. Or another result fails."""
+
+    def fn(a, b):
+        y = (b + a.numel()).add_(a)
+        ramp = torch.linspace(1, 2, y.shape[0]) * y[0]
+        return F.layer_norm(y, y.shape) * ramp if is_alone else (ramp, y.outer(y).view(*y.shape, *y.shape, 1))
+
+    model = export(fn, (randn(5), randn(5)), ({0: AUTO},) * 2)
+    assert_runs(model, fn, (randn(3), randn(3)))
+    assert_stops(model, (randn(1), randn(5)), "This file needs")
+
+
 def test_a_broadcast_that_would_change_a_type():
     def fn(a, b):
         return torch.einsum("ij,ij->i", a, b)
