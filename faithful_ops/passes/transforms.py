@@ -16,7 +16,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnxscript.onnx_opset import opset18
 
 from faithful_ops.context import context, using
-from faithful_ops.passes.editing import Inserter, all_nodes, constant_of, is_random
+from faithful_ops.passes.editing import Inserter, all_nodes, bodies_of, constant_of, is_random
 
 _POINTWISE = frozenset({
     "Abs", "Add", "And", "Cast", "CastLike", "Clip", "Div", "Equal", "Exp", "Greater", "GreaterOrEqual", "Identity",
@@ -154,8 +154,7 @@ def fit_transforms(model: ir.Model) -> None:
     for node in nodes:
         z = node.outputs[0] if node.outputs else None
         if z is None or "transform" not in z.meta:
-            has_subgraph = any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values())
-            if not has_subgraph and not is_random(node) and all(x is None or x in constants for x in node.inputs):
+            if not bodies_of(node) and not is_random(node) and all(x is None or x in constants for x in node.inputs):
                 constants.update(node.outputs)
             continue
         build, sources, is_complex = z.meta.pop("transform")

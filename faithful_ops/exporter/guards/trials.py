@@ -53,9 +53,8 @@ class _Interpreter(torch.fx.Interpreter):
         self.shapes: dict[torch.fx.Node, list[tuple[int, ...]]] = {}
         self.keeps_types = True
         """A file's types are fixed. In eager, an int32 `einsum` gives int64 if it broadcasts an axis that it sums."""
-        self.was_lenient = False
-        """Whether a node took sizes that torch refuses, as it may in a file."""
-        self.has_failed = False
+        self.was_refused = False
+        """Whether a node got sizes that torch refuses, be they ones that a file takes or not."""
         self.uniform: set[torch.fx.Node] = set()
         """The nodes that a Boolean result was made from, whose items are all true or all false."""
 
@@ -65,7 +64,7 @@ class _Interpreter(torch.fx.Interpreter):
         are_free = [isinstance(size, torch.fx.Node) for size in cast(list[Any], n.args[1])]
         if sum(are_free) == 1 and -1 not in shape and math.prod(shape) != x.numel():
             shape = [-1 if is_free else size for size, is_free in zip(shape, are_free, strict=True)]
-            self.was_lenient = True
+            self.was_refused = True
         return x.reshape(shape)
 
     def _expanded(self, n: torch.fx.Node) -> Tensor:
@@ -73,14 +72,14 @@ class _Interpreter(torch.fx.Interpreter):
         x, shape = self.fetch_args_kwargs_from_env(n)[0][:2]
         own = (1,) * (len(shape) - x.ndim) + tuple(x.shape)
         kept = [length if size == 1 else size for size, length in zip(shape, own, strict=True)]
-        self.was_lenient |= kept != list(shape)
+        self.was_refused |= kept != list(shape)
         return x.expand(kept)
 
     def _normalised(self, n: torch.fx.Node) -> Any:
         """ONNX's LayerNormalization is told only the number of axes."""
         (x, shape, *rest), named = self.fetch_args_kwargs_from_env(n)
         own = list(x.shape[-len(shape) :])
-        self.was_lenient |= own != list(shape)
+        self.was_refused |= own != list(shape)
         return cast(Callable[..., Any], n.target)(x, own, *rest, **named)
 
     def _result(self, n: torch.fx.Node) -> Any:
@@ -97,7 +96,7 @@ class _Interpreter(torch.fx.Interpreter):
         try:
             result = self._result(n)
         except Exception:  # Whatever an op raises at sizes that it does not take.
-            self.has_failed = True
+            self.was_refused = True
             return _FAILED
         self.shapes[n] = [tuple(getattr(x, "shape", ())) for x in private.tree_leaves(result)]
         if isinstance(result, Tensor) and isinstance(traced := n.meta.get("val"), Tensor):
@@ -207,7 +206,7 @@ class Trials:
             return _Trial(Outcome.GRAPH_FAILS, interpreter.shapes)
         differences = frozenset(_differences(got, want))
         is_same = len(got) == len(want) and not differences and interpreter.keeps_types
-        at_best = Outcome.GRAPH_FAILS if interpreter.was_lenient or interpreter.has_failed else Outcome.SAME
+        at_best = Outcome.GRAPH_FAILS if interpreter.was_refused else Outcome.SAME
         outcome = at_best if is_same else Outcome.DIFFERENT
         return _Trial(outcome, interpreter.shapes, self._floats_among(interpreter.uniform), differences)
 

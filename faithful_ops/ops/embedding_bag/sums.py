@@ -68,6 +68,7 @@ class _Adder:
     def of_few(self, bags: Bags, width: ir.Value) -> ir.Value:
         """Over the first axis ReduceSum is slower, but the order of its terms never depends on the threads."""
         slots = op.Unsqueeze(arange(width), [1])
+        # For so few slots, a Where is one node less than `_positions`.
         return self._sums(op.Where(op.Less(slots, bags.lengths), op.Add(bags.starts, slots), const(ZERO_ROW)), 0)
 
     def of_many(self, bags: Bags, width: ir.Value, by_product: bool = False) -> ir.Value:

@@ -112,6 +112,7 @@ def in_order(
     tiled = Bags(*(op.Concat(x, empty, axis=0) for x in (bags.starts, bags.lengths))).shaped(ints(tiles, each))
 
     def one_tile(turn: ir.Value) -> list[ir.Value | None]:
+        # The layout is given here, and not once outside, because a Gather by `turn` keeps spare axes on OpenCV.
         results = reduce(Bags(op.Gather(tiled.starts, turn), op.Gather(tiled.lengths, turn)).shaped(layout))
         results.dtype = gathered.request.table.compute_type
         return [None, results]
