@@ -60,13 +60,17 @@ def test_many_updates_to_few_rows(on_opencv, rows):
     assert torch.equal(on_opencv(accumulate, *args), accumulate(*args))
 
 
-@pytest.mark.parametrize(("length", "count"), [(30, 4000), (3, 4001), (300, 26)])
+@pytest.mark.parametrize("lengths", [[30] * 4000, [3] * 4001, [300] * 26, [200] + [3] * 3000], ids=len)
 @pytest.mark.parametrize("weighted", [False, True])
-def test_bags_of_several_tiles(on_opencv, length, count, weighted):
+def test_bags_of_several_tiles(on_opencv, lengths, weighted):
     def bags(table, indices, offsets, weights=None):
         return torch.nn.functional.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=weights)
 
-    args = torch.randint(9, (100, 64)).float(), torch.randint(100, (length * count,)), torch.arange(count) * length
+    args = (
+        torch.randint(9, (100, 64)).float(),
+        torch.randint(100, (sum(lengths),)),
+        torch.tensor([0, *lengths[:-1]]).cumsum(0),
+    )
     args += (torch.randint(9, args[1].shape).float(),) * weighted
     assert torch.equal(on_opencv(bags, *args), bags(*args))
 
