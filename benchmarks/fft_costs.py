@@ -1,4 +1,4 @@
-"""Fit the cost model by which FFT plans are chosen, and show how well it chooses. Prints `plan.NANOSECONDS`."""
+"""Fit the cost model by which FFT plans are chosen, and show how well it chooses. Prints this machine's costs."""
 
 import math
 import random
@@ -38,10 +38,11 @@ def main() -> None:
             r for r in plan.factorisations(n) if 4 * sum(map(math.prod, plan.stacks(r, True))) <= plan.REAL_BUDGET
         ]
         # Half are the best by the present model, where the fit matters most. The rest are drawn at random.
-        fitting.sort(key=lambda radices: np.sum(plan.work(radices, True), 0) @ plan.NANOSECONDS)
+        fitting.sort(key=lambda radices: np.sum(plan.work(radices, True, plan.TYPICAL_BATCH), 0) @ plan.NANOSECONDS)
         half = PLANS_PER_LENGTH // 2
         plans = fitting[:half] + random.sample(fitting[half:], min(half, len(fitting[half:])))
-        groups.append((plans, np.array([np.sum(plan.work(r, True), 0) for r in plans]), nanoseconds(plans)))
+        work = np.array([np.sum(plan.work(r, True, plan.block_size(n)), 0) for r in plans])
+        groups.append((plans, work, nanoseconds(plans)))
     counts, times = (np.concatenate([group[k] for group in groups]) for k in (1, 2))
     # The last column is the fixed cost of a run. Dividing by the time makes the fit one of relative errors.
     terms = np.c_[counts, np.ones(len(times))] / times[:, None]

@@ -155,8 +155,8 @@ CASES = [
     static(
         "blocks",
         C2R,
-        lambda x: (z := fft.rfft(x), fft.irfft(z * 2), fft.rfft(x[:96], 1009).abs(), fft.ifft(z[:96, :512].flip(0))),
-        randn(99, 1024),
+        lambda x: (z := fft.rfft(x), fft.irfft(z * 2), fft.rfft(x[:131], 1009).abs(), fft.ifft(z[:131, :512].flip(0))),
+        randn(192, 1024),
     ),
     static(
         "blocks-any-batch",
@@ -291,7 +291,7 @@ CASES = [
         spectrograms,
         randn(2, 2000),
         dynamic=({0: ANY, 1: ANY},),
-        more=[(randn(3, 7000),), (randn(1, 9600),)],
+        more=[(randn(2, 13_000),), (randn(1, 19_100),)],
     ),
     static(
         "istft-blocks",
@@ -300,7 +300,7 @@ CASES = [
         crandn(2, 513, 40),
         randn(513, 1),
         dynamic=({0: ANY, 2: ANY}, None),
-        more=[(crandn(2, 513, 117), randn(513, 1)), (crandn(1, 513, 2), randn(513, 1))],
+        more=[(crandn(2, 513, 130), randn(513, 1)), (crandn(1, 513, 2), randn(513, 1))],
     ),
     istft("plain", 512, crandn(2, 257, 20), torch.hann_window(512), hop_length=128),
     istft("uneven-hop", 21, crandn(11, 9), taper(15), hop_length=4, win_length=15, normalized=True),

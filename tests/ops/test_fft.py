@@ -12,7 +12,7 @@ from faithful_ops.diagnose.runtime import Runner
 from faithful_ops.ops.building.control_flow import subgraph
 from faithful_ops.ops.building.graph import cut, onnx_type
 from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns, real_columns
-from faithful_ops.ops.fft.plan import LARGEST_LENGTH, MOST_STAGES
+from faithful_ops.ops.fft.plan import LARGEST_LENGTH, MOST_STAGES, block_size, piece_for
 from faithful_ops.ops.fft.stages import Spectrum
 from faithful_ops.passes.constants import share_constants
 from tests.cases.fft import CPU_ONLY, NORMS, crandn, three_ways
@@ -165,7 +165,32 @@ def test_each_kind_of_plan_is_accurate_and_small(n, dtype):
 
 def test_the_work_of_a_block_does_not_depend_on_its_neighbours():
     """The last block of a signal is filled from the next signal, whose NaNs must not show."""
-    fn, x = round_trip(1024, 256), randn(2, 30_000)
+    fn, x = round_trip(1024, 256), randn(2, 40_000)
     run = Runner(export(fn, (x,)), threads=1)
     x[1] = torch.nan
     assert_matches([run([x])[0][:1]], fn(x[:1].double()).float(), 1e-6)
+
+
+@pytest.mark.parametrize("n", [256, 768, 2048])
+@pytest.mark.parametrize("dtype", BOUND)
+def test_rows_that_are_transposed_in_pieces(n, dtype):
+    def transforms(x, pairs):
+        z = torch.view_as_complex(pairs)
+        return fft.rfft(x), fft.rfft(x, 2 * n).abs(), fft.fft(z), fft.ifft(z * z)
+
+    def inputs(rows):
+        return randn(rows, n, dtype=dtype), randn(rows, n, 2, dtype=dtype)
+
+    block = block_size(n)
+    assert piece_for(n, block) < n
+    more = [inputs(3 * block), inputs(2 * block + 1)]
+    check(accurate("", None, transforms, *inputs(3), tol=BOUND[dtype], dynamic=({0: ANY},) * 2, more=more))
+
+
+@pytest.mark.parametrize(("n", "hop"), [(512, 160), (1024, 512), (1024, 16), (512, 1024), (512, 100)])
+def test_frames_that_are_transposed_in_pieces(n, hop):
+    def spectra(x, window):
+        kinds = (x, None), (x, window.real), (x, window), (torch.complex(x, x.flip(0)), window)
+        return [torch.stft(y, n, hop, window=w, center=False, return_complex=True) for y, w in kinds]
+
+    check(accurate("", None, spectra, randn(2, n + hop * (2 * block_size(n) + 5)), crandn(n)))

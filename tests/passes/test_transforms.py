@@ -5,7 +5,7 @@ from tests.harness import accurate, check, exported, nodes
 
 
 def test_pointwise_ops_run_inside_the_blocks_and_padding_is_not_made():
-    case = accurate("", None, lambda x: (fft.rfft(x, 2048).abs() + 1).log(), randn(96, 1024))
+    case = accurate("", None, lambda x: (fft.rfft(x, 2048).abs() + 1).log(), randn(192, 1024))
     check(case)
     assert {node.op_type for node in exported(case).graph.node} == {"Reshape", "Scan"}
 
@@ -32,11 +32,11 @@ def test_a_transform_of_weights_has_no_blocks_so_that_it_can_be_folded():
     class Convolution(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.taps = torch.nn.Parameter(randn(96, 16))
+            self.taps = torch.nn.Parameter(randn(192, 16))
 
         def forward(self, x):
             return fft.irfft(fft.rfft(x) * fft.rfft(self.taps.tanh(), 1024))
 
-    case = accurate("", None, Convolution(), randn(96, 1024))
+    case = accurate("", None, Convolution(), randn(192, 1024))
     check(case)
     assert [node.op_type for node in nodes(exported(case).graph)].count("Scan") == 2

@@ -5,7 +5,7 @@ A complex tensor that is not held in parts has a last axis of 2, which `sizes` a
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -18,7 +18,7 @@ from faithful_ops.ops.fft.borders import Finish, Parts
 from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns, real_columns
 from faithful_ops.ops.fft.lines import Line
 from faithful_ops.ops.fft.matrices import roots
-from faithful_ops.ops.fft.plan import LARGEST_LENGTH, block_size
+from faithful_ops.ops.fft.plan import LARGEST_LENGTH, block_size, piece_for
 
 # Along the last axis, up to this many numbers take one product, which needs no Transpose.
 DIRECT = 128
@@ -97,8 +97,9 @@ def along_axis(
     item = [made.length, *sizes[axis + 1 :], *made.pair]
     outer, inner = count_of(sizes[:axis]), count_of(sizes[axis + 1 :])
 
-    def run(held: Sequence[ir.Value], outer: Size) -> Parts:
-        return transform.by_columns(list(held), outer, inner, finish, dtype)
+    def run(held: Sequence[ir.Value], outer: Size, in_pieces: bool = False) -> Parts:
+        own = replace(transform, given=replace(given, in_pieces=in_pieces))
+        return own.by_columns(list(held), outer, inner, finish, dtype)
 
     is_complex = given.is_complex and transform.made.is_complex
     if axis == len(sizes) - 1 and transform.n * (1 + is_complex) <= DIRECT:
@@ -106,26 +107,29 @@ def along_axis(
     if not isinstance(inner, int) or not inner:
         return [reshape(x, *sizes[:axis], *item) for x in run(held, outer)]
     block, width = -(-block_size(transform.n) // inner), given.numbers * inner // len(held)
-    shape = [block, made.numbers * inner]
+    shape, piece = [block, made.numbers * inner], piece_for(width, block) if inner == 1 else width
+    pieces, has_full_blocks = width // piece, isinstance(outer, int) and outer % block == 0
 
     def step(*held: ir.Value) -> Parts:
         # A Reshape at the end of a body is a copy.
-        return [x if inner == 1 < block else op.Reshape(x, shape) for x in run(held, block)]
+        return [x if inner == 1 < block else op.Reshape(x, shape) for x in run(held, block, pieces > 1)]
 
     def as_items(results: Parts) -> Parts:
         return [op.Reshape(x, ints(-1, *item)) for x in results]
 
     def in_blocks() -> Parts:
-        if isinstance(outer, int) and outer % block == 0:
+        if has_full_blocks and pieces == 1:
             return as_items(for_each([op.Reshape(x, [-1, block, width]) for x in held], dtype, step, shape, dtype))
-        items, last = [op.Reshape(x, [-1, width]) for x in held], ints(size_plus(outer, -1))
+        items, total = [op.Reshape(x, [-1, piece]) for x in held], count_of([outer, pieces])
+        order = np.arange(block * pieces).reshape(block, pieces).T if pieces > 1 else np.arange(block)
+        last = ints(size_plus(total, -1))
 
         def step_from(start: ir.Value) -> Parts:
-            index = op.Min(op.Add(start, const(np.arange(block))), last)  # The last item fills up the last block.
+            index = op.Min(op.Add(start, const(order)), last)  # The last piece fills up the last block.
             return step(*(op.Gather(x, index) for x in items))
 
-        results = for_each([steps_to(outer, block)], INT64, step_from, shape, dtype)
-        return [cut(x, 0, 0, outer) for x in as_items(results)]
+        results = as_items(for_each([steps_to(total, block * pieces)], INT64, step_from, shape, dtype))
+        return results if has_full_blocks else [cut(x, 0, 0, outer) for x in results]
 
     results = whole_or_in_blocks(outer, block, lambda: as_items(run(held, outer)), in_blocks, dtype)
     return results if axis == 1 else [reshape(x, *sizes[:axis], *item) for x in results]

@@ -13,12 +13,19 @@ from faithful_ops.ops.fft.borders import Finish, Parts
 from faithful_ops.ops.fft.stages import Spectrum, reshaped
 
 
+def columns_of_pieces(x: ir.Value, numbers: int) -> ir.Value:
+    """From [pieces, rows, numbers of a piece] to [numbers, rows]."""
+    return op.Reshape(op.Transpose(x, perm=[0, 2, 1]), [numbers, -1])
+
+
 @dataclass(frozen=True)
 class Line:
     """The input or the result of one transform. A tensor of them has the shape [outer, length, inner]."""
 
     length: int
     is_complex: bool
+    in_pieces: bool = False
+    """The tensor has the shape [pieces, outer, numbers of a piece] instead. See `plan.piece_for`."""
 
     @property
     def pair(self) -> list[int]:
@@ -36,7 +43,7 @@ class Line:
         if len(held) == 1:
             z = Spectrum.interleaved(self.to_columns(held[0], outer, inner), self.length)
         else:
-            re, im = (Line(self.length, False).to_columns(x, outer, inner) for x in held)
+            re, im = (replace(self, is_complex=False).to_columns(x, outer, inner) for x in held)
             z = Spectrum.apart((re, im), self.length)
         return replace(z, single=outer == inner == 1)
 
@@ -54,6 +61,8 @@ class Line:
 
     def to_columns(self, x: ir.Value, outer: Size, inner: Size) -> ir.Value:
         """As [(index, part), (outer, inner)]."""
+        if self.in_pieces:
+            return columns_of_pieces(x, self.numbers)
         if inner == 1 and outer != 1:
             is_matrix = x.shape is not None and len(x.shape) == 2 and x.shape[1] == self.numbers
             return op.Transpose(x if is_matrix else op.Reshape(x, [-1, self.numbers]), perm=[1, 0])

@@ -21,8 +21,18 @@ LENGTH_BUDGET = 1_900_000
 # For a prime length, all three use one convolution.
 CONVOLUTION_BUDGET = 1_200_000
 
-NANOSECONDS = (137.0, 0.22, 0.26, 0.0142)
-"""The time of each of the things that `work` counts. `python -m benchmarks.fft_costs` measures them."""
+NANOSECONDS = (136.0, 0.10, 0.17, 0.0176)
+"""The time of each of the things that `work` counts, as `python -m benchmarks.fft_costs` measures them.
+
+They are the means for a processor with AVX2 and one with AVX-512, since a file does not know where it will run.
+"""
+TYPICAL_BATCH = 12
+"""One plan serves a streaming frame, which wants few products, and a full block, which wants small ones."""
+_LANES = 8  # A narrower product still fills whole vector registers.
+
+# In float32 numbers: a first-level cache, and the distance after which its sets repeat.
+_CACHE, _CACHE_WAY = 8192, 1024
+_SHORTEST_PIECE = 32
 
 Radices = tuple[int, ...]
 Stack = tuple[int, int, int]
@@ -33,7 +43,20 @@ def block_size(n: int) -> int:
     """How many transforms to do at a time: enough to fill the vector registers, and few enough to stay in cache."""
     if n > 2**15:
         return max(1, 2**19 // n)
-    return 16 if n > 2**12 else 32 * -(-(2**10) // n)
+    if n > 2**11:
+        return 16 if n > 2**12 else 32
+    return max(64, 32 * -(-(2**10) // n))
+
+
+def piece_for(width: int, block: int) -> int:
+    """How much of each row of a block to transpose at a time.
+
+    Rows that lie a large power of two apart share a few sets of the first-level cache and evict one another, which
+    makes a Transpose three times slower. Such rows are cut into pieces, and each piece of all the rows fits the cache.
+    """
+    if block * math.gcd(width, _CACHE_WAY) <= _CACHE:
+        return width
+    return math.gcd(width, 1 << max(_CACHE // block, _SHORTEST_PIECE).bit_length() - 1)
 
 
 def factorisations(n: int, stages: int = MOST_STAGES) -> Iterator[Radices]:
@@ -56,26 +79,29 @@ def stacks(radices: Sequence[int], real: bool) -> list[Stack]:
     return shapes
 
 
-def work(radices: Sequence[int], real: bool) -> list[tuple[int, int, int, int]]:
-    """For each stage on one block: its products, matrix entries, numbers moved and multiplications."""
-    width, counts = math.prod(radices) * block_size(math.prod(radices)), []
+def work(radices: Sequence[int], real: bool, transforms: int) -> list[tuple[int, int, int, int]]:
+    """For each stage: its products, matrix entries, numbers moved and multiplications."""
+    width, counts = math.prod(radices) * transforms, []
     for radix, (count, rows, columns) in zip(radices, stacks(radices, real), strict=True):
         width //= radix
         entries = count * rows * columns
-        counts.append((count, entries, count * (rows + columns) * width, entries * width))
+        counts.append((count, entries, count * (rows + columns) * width, entries * max(width, _LANES)))
     return counts
 
 
 def _stage_times(radices: Radices, real: bool) -> list[float]:
-    """In nanoseconds for one transform."""
-    block = block_size(math.prod(radices))
-    return [sum(map(math.prod, zip(NANOSECONDS, counts, strict=True))) / block for counts in work(radices, real)]
+    batch = min(TYPICAL_BATCH, block_size(math.prod(radices)))
+    return [sum(map(math.prod, zip(NANOSECONDS, x, strict=True))) for x in work(radices, real, batch)]
+
+
+def _entries(radices: Radices, real: bool) -> int:
+    return sum(map(math.prod, stacks(radices, real)))
 
 
 def _complex_bytes(n: int, itemsize: int) -> int:
     """About how much a complex transform stores."""
     if radices := radices_for(n, False, itemsize):
-        return sum(map(math.prod, stacks(radices, False))) * itemsize + 16 * n
+        return _entries(radices, False) * itemsize + 16 * n
     if halves := halves_for(n):
         return sum(_complex_bytes(half, itemsize) for half in halves) + 2 * n * itemsize
     return COMPLEX_BUDGET
@@ -90,7 +116,7 @@ def radices_for(n: int, real: bool, itemsize: int) -> Radices | None:
         budget = min(REAL_BUDGET, LENGTH_BUDGET - others) // itemsize
     if n > budget:
         return None
-    fitting = (radices for radices in factorisations(n) if sum(map(math.prod, stacks(radices, real))) <= budget)
+    fitting = (radices for radices in factorisations(n) if _entries(radices, real) <= budget)
     return min(fitting, key=lambda radices: sum(_stage_times(radices, real)), default=None)
 
 

@@ -29,9 +29,9 @@ from faithful_ops.ops.fft.blocks import count_of, for_each, frames_to_block, siz
 from faithful_ops.ops.fft.borders import Finish, Parts, rebuildable, unpacked
 from faithful_ops.ops.fft.columns import complex_columns, real_columns
 from faithful_ops.ops.fft.frames import centred_window, multiplied, result_type_of
-from faithful_ops.ops.fft.lines import Line
+from faithful_ops.ops.fft.lines import Line, columns_of_pieces
 from faithful_ops.ops.fft.ops import FFT_BOUND
-from faithful_ops.ops.fft.plan import block_size
+from faithful_ops.ops.fft.plan import block_size, piece_for
 from faithful_ops.ops.fft.stages import Spectrum
 
 _SHORTEST_PIECE = 32
@@ -46,9 +46,9 @@ def _frame_count(samples: Size, n: int, hop: int) -> Size:
     return op.Add(op.Div(room, const([hop])), op.Add(long_enough, const([1])))
 
 
-def _frames(pieces: ir.Value, index: ir.Value, n: int, piece: int) -> ir.Value:
-    """From [batch, pieces, piece] to [frames, n]. Each row of `index` lists the pieces of one frame."""
-    frames = op.Reshape(op.Gather(pieces, index, axis=1), [-1, n + -n % piece])
+def _frames(pieces: ir.Value, n: int, piece: int) -> ir.Value:
+    """From the pieces of one frame after another to [frames, n]."""
+    frames = op.Reshape(pieces, [-1, n + -n % piece])
     return cut(frames, 1, 0, n) if n % piece else frames
 
 
@@ -92,6 +92,8 @@ def aten_stft(
     count, block = _frame_count(samples, n, hop), block_size(n)
     # Frames are copied in pieces. A frame has `span` of them, and starts `stride` after the frame before it.
     piece = math.gcd(n, hop) if math.gcd(n, hop) >= _SHORTEST_PIECE else hop
+    in_pieces = n % piece == 0 and piece_for(n, block) < n
+    piece = math.gcd(piece, piece_for(n, block)) if in_pieces else piece
     span, stride = -(-n // piece), hop // piece
     per_signal = size_plus(count_of([count, stride]), span - stride)
     signal = [cut(pad_end(x, 1, -n % piece), 1, 0, count_of([per_signal, piece])) for x in signal]
@@ -100,9 +102,9 @@ def aten_stft(
     is_real, scale = len(pieces) == 1 and len(taps) < 2, scale_for(n, normalized)
     line = Line(n // 2 + 1 if is_real and onesided is not False else n, True)
 
-    def spectra(pieces: Parts, index: ir.Value) -> Spectrum:
-        frames = [_frames(x, index, n, piece) for x in pieces]
-        columns = [op.Transpose(x, perm=[1, 0]) for x in (multiplied(frames, taps) if taps else frames)]
+    def spectra(frames: Parts, taps: Parts, in_pieces: bool) -> Spectrum:
+        frames = multiplied(frames, taps) if taps else frames
+        columns = [columns_of_pieces(x, n) if in_pieces else op.Transpose(x, perm=[1, 0]) for x in frames]
         if is_real:
             return real_columns(columns[0], n, scale, dtype, line.length < n)
         return complex_columns(Spectrum.apart((columns[0], columns[1]), n), n, scale, True, dtype)
@@ -111,18 +113,22 @@ def aten_stft(
         made, end = line.finished(finish), count_of([count, stride])
 
         def whole() -> Parts:
-            z = spectra(pieces, op.Add(op.Unsqueeze(steps_to(end, stride), [1]), arange(span)))
+            index = op.Add(op.Unsqueeze(steps_to(end, stride), [1]), arange(span))
+            z = spectra([_frames(op.Gather(x, index, axis=1), n, piece) for x in pieces], taps, in_pieces=False)
             return [reshape(x, batch, made.length, count, *made.pair) for x in line.results(z, finish, batch, count)]
 
         def in_blocks() -> Parts:
             # A signal's last block runs on into the next signal. Those frames are cut off at the end.
-            joined, total = [op.Reshape(x, [1, -1, piece]) for x in pieces], count_of([batch, per_signal])
+            joined, total = [op.Reshape(x, [-1, piece]) for x in pieces], count_of([batch, per_signal])
             starts = op.Add(op.Unsqueeze(steps_to(total, per_signal), [1]), steps_to(end, block * stride))
-            last = ints(size_plus(total, -1))
+            last, order = ints(size_plus(total, -1)), stride * np.arange(block)[:, None] + np.arange(span)
+            factors = [op.Reshape(w, [span, 1, piece]) for w in taps] if in_pieces else taps
 
             def step(start: ir.Value) -> Parts:
-                index = op.Add(op.Add(start, const(stride * np.arange(block)[:, None])), const(np.arange(span)))
-                return line.results(spectra(joined, op.Min(index, last)), finish, 1, block)
+                index = op.Min(op.Add(start, const(order.T if in_pieces else order)), last)
+                frames = [op.Gather(x, index) for x in joined]
+                frames = frames if in_pieces else [_frames(x, n, piece) for x in frames]
+                return line.results(spectra(frames, factors, in_pieces), finish, 1, block)
 
             results = for_each([op.Reshape(starts, [-1])], INT64, step, [made.length, block, *made.pair], dtype)
             return [_end_to_end(x, batch, count, made, block) for x in results]
