@@ -118,6 +118,8 @@ GROUPS: dict[str, dict[str, Callable[[], Workload]]] = {
     "small": {
         "one bag of 20": lambda: few_bags([20], mode="sum"),
         "one weighted bag of 100": lambda: few_bags([100], weighted=True, mode="sum"),
+        "one bag of 300": lambda: few_bags([300], mode="sum"),
+        "bags of 5 and 300": lambda: few_bags([5, 300], mode="sum"),
         "four bags, mean": lambda: few_bags([3, 12, 0, 7], mode="mean"),
         "one frame of 320": lambda: one_frame(320),
         "one frame of 512": lambda: one_frame(512),

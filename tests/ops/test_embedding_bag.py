@@ -75,6 +75,19 @@ def test_many_bags_have_exact_sums_of_integers(padding, weighted, provider, coun
     torch.manual_seed(count)
     lengths = torch.randint(longest + 1, (count,))
     lengths[count // 2] = 250 if has_outlier else longest
+    assert_exact_sums(lengths, dim, padding, weighted, provider)
+
+
+@pytest.mark.parametrize("padding", [None, 0])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_few_long_bags_have_exact_sums_of_integers(padding, weighted, provider):
+    singles = [[n] for n in (256, 257, 319, 320, 321, 8191, 8192, 8193)]
+    for lengths in (*singles, [0, 257], [320, 0, 1], [4096, 4095], [4097, 1], [257] * 31):
+        for dim in (1, 8, 64):
+            assert_exact_sums(tensor(lengths), dim, padding, weighted, provider)
+
+
+def assert_exact_sums(lengths, dim, padding, weighted, provider):
     table, indices = (
         torch.randint(-9, 9, (50, dim if padding is None else 8)).float(),
         torch.randint(1, 50, (int(lengths.sum()),)),
@@ -89,7 +102,7 @@ def test_many_bags_have_exact_sums_of_integers(padding, weighted, provider, coun
 
 @pytest.mark.parametrize(
     "lengths",
-    [[9000, 1, 300] + [17] * 3000, [40, 9, 33], [200], [700, 900, 5], [9, 5] * 999, [250] * 600],
+    [[9000, 1, 300] + [17] * 3000, [40, 9, 33], [200], [5000], [700, 900, 5], [9, 5] * 999, [250] * 600],
     ids=lambda lengths: f"{len(lengths)}x{max(lengths)}",
 )
 def test_results_do_not_depend_on_the_run_or_the_threads(lengths):

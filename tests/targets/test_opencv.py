@@ -60,9 +60,9 @@ def test_many_updates_to_few_rows(on_opencv, rows):
     assert torch.equal(on_opencv(accumulate, *args), accumulate(*args))
 
 
-@pytest.mark.parametrize("lengths", [[30] * 4000, [3] * 4001, [300] * 26, [200] + [3] * 3000], ids=len)
+@pytest.mark.parametrize("lengths", [[30] * 4000, [3] * 4001, [300] * 26, [200] + [3] * 3000, [300], [5, 300]], ids=len)
 @pytest.mark.parametrize("weighted", [False, True])
-def test_bags_of_several_tiles(on_opencv, lengths, weighted):
+def test_long_or_many_bags(on_opencv, lengths, weighted):
     def bags(table, indices, offsets, weights=None):
         return torch.nn.functional.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=weights)
 

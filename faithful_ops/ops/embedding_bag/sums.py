@@ -1,13 +1,13 @@
 """The sums of ragged bags, for a target on which a branch or a Loop is cheap.
 
-The file takes the cheapest way for the sizes that it is given: one short bag is one ReduceSum, bags that fit in cache
+The file takes the cheapest way for the sizes that it is given: one bag is summed where it lies, bags that fit in cache
 are padded to one length, and the others are summed tile by tile.
 """
 
 import onnx_ir as ir
 
 from faithful_ops.ops.building.control_flow import choose
-from faithful_ops.ops.building.graph import INT64, Size, arange, cast, const, ints, op, reshape, size
+from faithful_ops.ops.building.graph import INT64, Size, arange, cast, const, ints, op, pad_end, reshape, size
 from faithful_ops.ops.building.products import product
 from faithful_ops.ops.embedding_bag.bags import (
     MEAN,
@@ -25,13 +25,28 @@ from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, by_length, 
 _STAGE = RUN // 2
 _MANY = 64
 """With fewer results than threads, a ReduceSum over a middle axis may add in another order."""
+_IN_RUNS = _MANY * _STAGE
+"""So many rows can be summed as _MANY runs. That takes far fewer nodes than sorted tiles."""
 _ABREAST = 8
 """ReduceSum pays for each index of its first axis, so a tile of very many bags has at least this many side by side."""
 
 
 def _only_bag(gathered: Gathered) -> ir.Value:
     request, rows = gathered.request, gathered.rows
-    total = op.ReduceSum(rows if gathered.weights is None else op.Mul(rows, op.Unsqueeze(gathered.weights(), [1])), [0])
+    terms = rows if gathered.weights is None else op.Mul(rows, op.Unsqueeze(gathered.weights(), [1]))
+
+    def in_runs() -> ir.Value:
+        # There is one more row than there are indices: that of zeros.
+        slots = op.Add(ints(request.total), const([_MANY]))
+        missing = op.Sub(const([_MANY - 1]), op.Mod(slots, const([_MANY])))
+        runs = reshape(pad_end(terms, 0, missing), _MANY, op.Div(slots, const([_MANY])), request.dim)
+        return op.ReduceSum(reduced(op.ReduceSum, runs, 1), [0])
+
+    if isinstance(request.total, int):
+        total = op.ReduceSum(terms, [0]) if request.total <= RUN else in_runs()
+    else:
+        is_short = op.LessOrEqual(ints(request.total), const([RUN]))
+        total = choose("bag_short", is_short, lambda: op.ReduceSum(terms, [0]), in_runs, request.table.compute_type)
     if request.mode == MEAN:
         total = divided(total, ints(request.total), request.table.compute_type)
     # There is one offset or none. Picking the row by it gives that many results, and fails unless it is 0.
@@ -56,7 +71,7 @@ class _Adder:
     def _sums(self, positions: ir.Value, axis: int) -> ir.Value:
         terms = op.Gather(self.rows, positions)
         if self.weights is not None:
-            terms = op.Mul(terms, op.Unsqueeze(op.Gather(self.weights, positions), [2]))
+            terms = op.Mul(terms, op.Unsqueeze(op.Gather(self.weights, positions), [-1]))
         return reduced(op.ReduceSum, terms, axis)
 
     def _products(self, positions: ir.Value, shape: ir.Value) -> ir.Value:
@@ -70,6 +85,12 @@ class _Adder:
         slots = op.Unsqueeze(arange(width), [1])
         # For so few slots, a Where is one node less than `_positions`.
         return self._sums(op.Where(op.Less(slots, bags.lengths), op.Add(bags.starts, slots), const(ZERO_ROW)), 0)
+
+    def of_few_long(self, bags: Bags, width: ir.Value) -> ir.Value:
+        """`in_stages` in half the nodes, for bags that _MANY runs can hold."""
+        run = op.Div(op.Add(width, const([_MANY - 1])), const([_MANY]))
+        slots = op.Reshape(arange(op.Mul(run, const([_MANY]))), [_MANY, 1, -1])
+        return reduced(op.ReduceSum, self._sums(_positions(bags.shaped(const([-1, 1])), slots), 2), 0)
 
     def of_many(self, bags: Bags, width: ir.Value, by_product: bool = False) -> ir.Value:
         positions = _positions(bags.shaped(const([-1, 1])), arange(width))
@@ -122,9 +143,14 @@ def _several_bags(gathered: Gathered, count: Size) -> ir.Value:
         at_once = op.And(are_short, is_small)
         return choose("bag_tiles", at_once, lambda: adder.of_many(bags, width), in_tiles, adder.dtype)
 
+    def of_long_or_more() -> ir.Value:
+        most = op.Min(op.Mul(ints(gathered.tile_rows()), const([2])), const([_IN_RUNS]))
+        are_few = op.And(op.Greater(width, const([RUN])), op.LessOrEqual(op.Mul(ints(count), width), most))
+        return choose("bag_few_long", are_few, lambda: adder.of_few_long(bags, width), of_more, adder.dtype)
+
     # True for at most _MANY offsets, and bags of at most RUN rows.
     are_few = op.LessOrEqual(op.Max(op.Mul(ints(count), const([RUN // _MANY])), width), const([RUN]))
-    sums = choose("bag_few", are_few, lambda: adder.of_few(bags, width), of_more, adder.dtype)
+    sums = choose("bag_few", are_few, lambda: adder.of_few(bags, width), of_long_or_more, adder.dtype)
     return divided(sums, bags.lengths, adder.dtype) if gathered.request.mode == MEAN else sums
 
 
@@ -135,9 +161,9 @@ def bag_sums(gathered: Gathered) -> ir.Value:
     if request.padding_idx != NO_PADDING or request.include_last_offset:
         return _several_bags(gathered, count)
     if isinstance(count, int) and (count > 1 or isinstance(total, int)):
-        is_short = isinstance(total, int) and total <= RUN
-        return _only_bag(gathered) if count <= 1 and is_short else _several_bags(gathered, count)
-    # True for one bag of at most RUN rows, and for no bag with few enough indices.
-    is_one = op.Less(op.Add(op.Mul(ints(count), const([RUN + 1])), ints(total)), const([2 * RUN + 2]))
+        fits = isinstance(total, int) and total <= _IN_RUNS
+        return _only_bag(gathered) if count <= 1 and fits else _several_bags(gathered, count)
+    # True for one bag of at most _IN_RUNS rows, and for no bag with few enough indices.
+    is_one = op.Less(op.Add(op.Mul(ints(count), const([_IN_RUNS + 1])), ints(total)), const([2 * _IN_RUNS + 2]))
     dtype = request.table.compute_type
     return choose("bag_one", is_one, lambda: _only_bag(gathered), lambda: _several_bags(gathered, count), dtype)
