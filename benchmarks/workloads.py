@@ -125,7 +125,11 @@ GROUPS: dict[str, dict[str, Callable[[], Workload]]] = {
         "one frame of 512": lambda: one_frame(512),
         "one frame of 2048": lambda: one_frame(2048),
         "rfft, 1 x 512, any batch": lambda: replace(rfft(2, 512), args=(randn(1, 512),), example=(randn(2, 512),)),
+        "rfft, 2 x 512, any batch": lambda: rfft(2, 512),
         "one frame of 256, any batch": lambda: replace(one_frame(256), dynamic=({0: ANY},), example=(randn(2, 256),)),
+        "stft 256/64, 3 frames, any length": lambda: replace(
+            power_spectrum(256, 64), args=(randn(1, 129),), rival=None
+        ),
         "stft 512/128, 4 frames, any length": lambda: replace(
             power_spectrum(512, 128), args=(randn(1, 384),), rival=None
         ),

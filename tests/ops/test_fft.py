@@ -183,7 +183,7 @@ def test_rows_that_are_transposed_in_pieces(n, dtype):
 
     block = block_size(n)
     assert piece_for(n, block) < n
-    more = [inputs(3 * block), inputs(2 * block + 1)]
+    more = [inputs(1), inputs(3 * block), inputs(2 * block + 1)]
     check(accurate("", None, transforms, *inputs(3), tol=BOUND[dtype], dynamic=({0: ANY},) * 2, more=more))
 
 

@@ -87,7 +87,11 @@ def narrow_to(x: ir.Value, dtype: ir.DataType) -> ir.Value:
 def size(x: ir.Value, axis: int) -> Size:
     if x.shape is not None and isinstance(static := x.shape[axis], int):
         return static
-    length = op.Shape(x, start=axis, end=axis + 1 or END)
+    return as_size(op.Shape(x, start=axis, end=axis + 1 or END))
+
+
+def as_size(length: ir.Value) -> ir.Value:
+    """Note that a value is a vector of one INT64, which spares `ints` a Reshape."""
     length.dtype, length.shape = INT64, ir.Shape([1])
     return length
 

@@ -131,5 +131,7 @@ def along_axis(
         results = as_items(for_each([steps_to(total, block * pieces)], INT64, step_from, shape, dtype))
         return results if has_full_blocks else [cut(x, 0, 0, outer) for x in results]
 
-    results = whole_or_in_blocks(outer, block, lambda: as_items(run(held, outer)), in_blocks, dtype)
+    # One row needs no Transpose, and its bins can be picked as items and not as rows.
+    single = (lambda: as_items(run(held, 1))) if inner == 1 else None
+    results = whole_or_in_blocks(outer, block, lambda: as_items(run(held, outer)), in_blocks, dtype, single)
     return results if axis == 1 else [reshape(x, *sizes[:axis], *item) for x in results]

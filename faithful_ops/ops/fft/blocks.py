@@ -8,20 +8,22 @@ import onnx_ir as ir
 
 from faithful_ops.context import target_has, target_suffers
 from faithful_ops.ops.building.control_flow import subgraph
-from faithful_ops.ops.building.graph import Size, const, ints, op, scalar
+from faithful_ops.ops.building.graph import Size, as_size, const, ints, op, scalar
 from faithful_ops.ops.fft.borders import Parts
 from faithful_ops.targets import Fault
+
+Way = Callable[[], Parts]
 
 
 def count_of(sizes: Sequence[Size]) -> Size:
     """The product of sizes."""
     static = math.prod(size for size in sizes if isinstance(size, int))
     dynamic = [ints(size) for size in sizes if not isinstance(size, int)]
-    return functools.reduce(op.Mul, dynamic + [const([static])] * (static != 1)) if dynamic else static
+    return as_size(functools.reduce(op.Mul, dynamic + [const([static])] * (static != 1))) if dynamic else static
 
 
 def size_plus(count: Size, more: int) -> Size:
-    return count + more if isinstance(count, int) else op.Add(ints(count), const([more]))
+    return count + more if isinstance(count, int) else as_size(op.Add(ints(count), const([more])))
 
 
 def frames_to_block(batch: Size, count: Size) -> Size:
@@ -39,18 +41,29 @@ def _results(first: ir.Value, count: int) -> Parts:
     return list(node.outputs)
 
 
+def _either(name: str, test: ir.Value, then: Way, otherwise: Way, dtype: ir.DataType) -> Parts:
+    first, second = subgraph(name, then), subgraph(f"not_{name}", otherwise)
+    for result in (*first.outputs, *second.outputs):
+        result.dtype = dtype
+    return _results(op.If(test, then_branch=first, else_branch=second), len(first.outputs))
+
+
 def whole_or_in_blocks(
-    count: Size, block: int, whole: Callable[[], Parts], in_blocks: Callable[[], Parts], dtype: ir.DataType
+    count: Size, block: int, whole: Way, in_blocks: Way, dtype: ir.DataType, single: Way | None = None
 ) -> Parts:
-    """Blocks pay from three on. If `count` is dynamic, the file holds both ways and picks one on each run."""
+    """Blocks pay from three on. If `count` is dynamic, the file holds each way and picks one on each run.
+
+    `single` is a quicker way for a count of 1.
+    """
     if target_suffers(Fault.READING_BACK_WAITS) or not target_has("Scan", dtype):
         return whole()
     if isinstance(count, int):
         return in_blocks() if count > 2 * block else whole()
-    many, few = subgraph("in_blocks", in_blocks), subgraph("whole", whole)
-    for result in (*many.outputs, *few.outputs):
-        result.dtype = dtype
-    return _results(op.If(op.Greater(count, const([2 * block])), then_branch=many, else_branch=few), len(few.outputs))
+
+    def several() -> Parts:
+        return _either("in_blocks", op.Greater(count, const([2 * block])), in_blocks, whole, dtype)
+
+    return _either("single", op.Equal(count, const([1])), single, several, dtype) if single else several()
 
 
 def steps_to(end: Size, step: Size) -> ir.Value:

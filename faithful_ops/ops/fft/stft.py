@@ -11,6 +11,7 @@ from faithful_ops.ops.building.graph import (
     INT64,
     Size,
     arange,
+    as_size,
     cast,
     const,
     cut,
@@ -20,7 +21,7 @@ from faithful_ops.ops.building.graph import (
     opmath,
     pad_end,
     rank_of,
-    require,
+    require_zero,
     reshape,
     size,
 )
@@ -42,8 +43,9 @@ def _frame_count(samples: Size, n: int, hop: int) -> Size:
     if isinstance(samples, int) and samples >= n:
         return (samples - n) // hop + 1
     room = op.Sub(ints(samples), const([n]))
-    long_enough = require(op.GreaterOrEqual(room, const(0)), "stft: the signal must be at least n_fft long")
-    return op.Add(op.Div(room, const([hop])), op.Add(long_enough, const([1])))
+    too_short = op.Cast(op.Less(room, const(0)), to=INT64)
+    one = require_zero(too_short, "stft: the signal must be at least n_fft long", 1)
+    return as_size(op.Add(op.Div(room, const([hop])), one))
 
 
 def _frames(pieces: ir.Value, n: int, piece: int) -> ir.Value:
