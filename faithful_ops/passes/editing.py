@@ -8,6 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+POINTWISE = frozenset({
+    "Abs", "Add", "And", "Cast", "CastLike", "Clip", "Div", "Equal", "Exp", "Greater", "GreaterOrEqual", "Identity",
+    "IsInf", "IsNaN", "Less", "LessOrEqual", "Log", "Max", "Min", "Mul", "Neg", "Not", "Or", "Pow", "Reciprocal",
+    "Relu", "Sigmoid", "Sign", "Sqrt", "Sub", "Tanh", "Where",
+})  # fmt: skip
 # Adding +0 is not among them: it turns -0 into 0.
 IDENTITIES = {"Add": -0.0, "Sub": 0.0, "Mul": 1.0, "Div": 1.0}
 

@@ -148,7 +148,7 @@ def keeping_nan(*inputs: Term, **attributes: Any) -> Term:
     result = as_it_stands(*inputs, **attributes)
     for x in inputs:
         if (array := constant_of(x.value, most=1)) is None or array != array:
-            result = result.unless(~x.equals(x), math.nan)
+            result = result.unless(~x.equals(x), x)
     return result
 
 

@@ -35,6 +35,7 @@ from faithful_ops.passes.fusions import (
 from faithful_ops.passes.names import name_values, steady_metadata
 from faithful_ops.passes.native_halves import keep_halves_native
 from faithful_ops.passes.optimizer import optimize
+from faithful_ops.passes.registers import widen_operands
 from faithful_ops.passes.respelling import respell, round_by_arithmetic
 from faithful_ops.passes.rounding import guard_products, lean_arithmetic
 from faithful_ops.passes.runtime_faults import infinite_clip_bounds, separate_draws
@@ -141,6 +142,8 @@ PASSES = (
          "Some simple ops would leave the device, or give another result than eager."),
     Pass(round_by_arithmetic, Stage.FINAL, ("rounding",),
          "A target that drops a Cast to a half type, or lacks it, can still round with float32 arithmetic."),
+    Pass(widen_operands, Stage.FINAL, FAMILIES,
+         "An atan2 or a floor division by a broadcast operand would not compile.", Fault.RUNS_OUT_OF_REGISTERS),
     Pass(count_axes_from_the_front, Stage.FINAL, _FAULTS,
          "A reduction of an empty tensor would keep an axis that is counted from the end."),
     Pass(keep_reduced_axes, Stage.FINAL, _FAULTS,

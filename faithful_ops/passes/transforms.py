@@ -16,13 +16,8 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnxscript.onnx_opset import opset18
 
 from faithful_ops.context import context, using
-from faithful_ops.passes.editing import Inserter, all_nodes, bodies_of, constant_of, is_random
+from faithful_ops.passes.editing import POINTWISE, Inserter, all_nodes, bodies_of, constant_of, is_random
 
-_POINTWISE = frozenset({
-    "Abs", "Add", "And", "Cast", "CastLike", "Clip", "Div", "Equal", "Exp", "Greater", "GreaterOrEqual", "Identity",
-    "IsInf", "IsNaN", "Less", "LessOrEqual", "Log", "Max", "Min", "Mul", "Neg", "Not", "Or", "Pow", "Reciprocal",
-    "Relu", "Sigmoid", "Sign", "Sqrt", "Sub", "Tanh", "Where",
-})  # fmt: skip
 _MOST_RESULTS = 2
 """Each result is moved out of the blocks on its own, so more would cost more than the spectrum itself."""
 
@@ -160,7 +155,7 @@ def fit_transforms(model: ir.Model) -> None:
         build, sources, is_complex = z.meta.pop("transform")
         if is_constant := constants.issuperset(sources):
             constants.add(z)
-        reach = is_complex and z.shape is not None and (_reach(z, _POINTWISE) or _reach(z, {"Identity"}))
+        reach = is_complex and z.shape is not None and (_reach(z, POINTWISE) or _reach(z, {"Identity"}))
         if reach or is_constant:
             taken, read = reach or ([], {z: _Form(2)})
             with using(dataclasses.replace(facts, target=no_blocks) if is_constant else facts):

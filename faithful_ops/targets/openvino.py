@@ -14,6 +14,8 @@ OPENVINO = Target(
         **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "MatMul"), (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)),
         # It is `a - trunc(a / b) * b`, with every rounding.
         "Mod": (*CPU.missing["Mod"], ir.DataType.FLOAT),
+        # Without AVX-512 they overwrite their input, so the ops that are fused with them read the answer.
+        **dict.fromkeys(("IsInf", "IsNaN"), (ir.DataType.FLOAT,)),
         "Det": tuple(ir.DataType),
         # Its body cannot read the values around it.
         "Scan": tuple(ir.DataType),
@@ -33,6 +35,7 @@ OPENVINO = Target(
         Fault.PAD_CANNOT_WRAP,
         Fault.REDUCTIONS_START_FINITE,
         Fault.REGROUPS_CONSTANTS,
+        Fault.RUNS_OUT_OF_REGISTERS,
         Fault.SHORT_INTEGERS_SATURATE,
     },
 )

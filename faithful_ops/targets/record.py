@@ -43,6 +43,7 @@ class Fault(enum.Enum):
     REDUCTIONS_START_FINITE = "ReduceMax and ReduceMin give the largest finite number in place of an infinity"
     REGROUPS_CONSTANTS = "it merges the constants of neighbouring ops, so `(x + 1) - 1` is x"
     RESIZE_ROUNDS_BYTES = "Resize rounds a uint8 result otherwise than eager"
+    RUNS_OUT_OF_REGISTERS = "with AVX2, a fused formula does not compile if it has many values of a broadcast operand"
     SCATTER_ND_RACES = "a reducing ScatterND loses updates to one row when it runs on several threads"
     SHORT_INTEGERS_SATURATE = "8-bit and 16-bit integers stop at the ends of their range, and do not wrap around"
     TOP_K_IS_UNSTABLE = "TopK puts equal items in any order"

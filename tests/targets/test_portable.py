@@ -104,3 +104,35 @@ def test_stock_translations_hold_without_the_optimiser(target):
     x = torch.rand(3, 4)
     model = export(fn, (x,), optimize=False, only=["optimizer", "rounding"], target=target)
     assert_matches(Runner(model)([x]), fn(x), 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *HALVES])
+def test_a_value_is_still_there_after_a_test_for_nan_or_infinity(target, dtype):
+    need(target)
+    x = SPECIAL[SPECIAL.abs() != 3e38].repeat(4).to(dtype)
+    for test in (torch.isnan, torch.isinf, torch.isposinf, torch.isfinite):
+
+        def fn(x, test=test):
+            return torch.where(test(y := x + x), 3, y)
+
+        model = export(fn, (x,), target=target)
+        assert not op_types(model) & {"IsInf", "IsNaN"}
+        assert_close_to_eager(Runner(model, target)([x]), fn(x), 0)
+
+
+@pytest.mark.parametrize("shapes", [((3, 40), (3, 1)), ((3, 1), (40,)), ((3, 40), ())], ids=str)
+@pytest.mark.parametrize("fn", [torch.atan2, torch.floor_divide, torch.nextafter], ids=lambda fn: fn.__name__)
+def test_long_formulas_compile_with_a_broadcast_operand(fn, shapes):
+    need("openvino")
+    args = tuple(map(randn, shapes))
+    model = export(fn, args, target="openvino")
+    for provider in ("openvino", CPU):
+        assert_close_to_eager(Runner(model, provider)(args), fn(*args), 0)
+
+
+def test_a_norms_scale_is_still_computed_once_a_row():
+    def norm(x):
+        centred = x - x.mean(-1, keepdim=True)
+        return centred * (centred.square().mean(-1, keepdim=True) + 1e-5).rsqrt()
+
+    assert "Where" not in op_types(export(norm, (randn(3, 40),), target="openvino"))
