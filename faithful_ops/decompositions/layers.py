@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from faithful_ops.catalogue import Call, decomposition
-from faithful_ops.context import context
+from faithful_ops.context import context, target_suffers
 from faithful_ops.decompositions.pieces import is_empty, merged, missing
 from faithful_ops.symbolic import is_symbolic
+from faithful_ops.targets import Fault
 
 aten = torch.ops.aten
 
@@ -116,6 +117,10 @@ _FIRST_OPSET_WITH_VOLUMES = 20
 _NEAREST, _BORDER, _REFLECTION = 1, 1, 2
 
 
+def _has_volumes() -> bool:
+    return context().opset >= _FIRST_OPSET_WITH_VOLUMES and not target_suffers(Fault.GRID_SAMPLE_TAKES_NO_VOLUME)
+
+
 def _source_position(coordinate: Tensor, length: int, padding_mode: int, align_corners: bool) -> Tensor:
     """From the grid's -1 to 1, to a position among the items of an axis."""
     size = coordinate.new_full((), length)
@@ -132,15 +137,12 @@ def _source_position(coordinate: Tensor, length: int, padding_mode: int, align_c
     "grid_sampler grid_sampler_3d",
     bound="that of a sum of 8 products",
     fixes="a volume does not load before opset 20, and `grid_sampler_3d` does not export",
-    when=lambda call: (
-        call.input.ndim == 5
-        and (context().opset < _FIRST_OPSET_WITH_VOLUMES or context().op is aten.grid_sampler_3d.default)
-    ),
+    when=lambda call: call.input.ndim == 5 and (not _has_volumes() or context().op is aten.grid_sampler_3d.default),
 )
 def sample_volume(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
-    if context().opset >= _FIRST_OPSET_WITH_VOLUMES:
+    if _has_volumes():
         return aten.grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
     points, taps = grid.reshape(grid.shape[0], 1, math.prod(grid.shape[1:4]), 3), []
     for axis, length in enumerate(input.shape[2:]):

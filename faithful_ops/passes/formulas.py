@@ -112,6 +112,15 @@ def log_softmax(x: Term, axis: int = -1) -> Term | None:
     return shifted - shifted.apply("Exp").along("ReduceSum", [axis]).apply("Log")
 
 
+def shifted_log_sum(x: Term, *axes: Term, **attributes: Any) -> Term | None:
+    """A ReduceLogSumExp of the items less their largest, whose exponentials stay in range."""
+    if x.value.shape is not None and 0 in x.value.shape:
+        return None
+    peak = x.apply("ReduceMax", *axes, **attributes | {"keepdims": 1})
+    peak = x.like(0).unless(_is_finite(peak), peak)
+    return as_it_stands(x - peak, *axes, **attributes) + peak.apply("ReduceMax", *axes, **attributes)
+
+
 def slice_by_gather(x: Term, *bounds: Term) -> Term | None:
     """The positions are sliced in place of the items. They depend on sizes only."""
     axes = constant_of(bounds[2].value, most=64) if len(bounds) > 2 else None
@@ -147,7 +156,7 @@ def through_integers(*inputs: Term, **attributes: Any) -> Term | None:
 def keeping_nan(*inputs: Term, **attributes: Any) -> Term:
     result = as_it_stands(*inputs, **attributes)
     for x in inputs:
-        if (array := constant_of(x.value, most=1)) is None or array != array:
+        if (array := constant_of(x.value, most=1)) is None or (array != array).any():
             result = result.unless(~x.equals(x), x)
     return result
 
@@ -155,7 +164,8 @@ def keeping_nan(*inputs: Term, **attributes: Any) -> Term:
 def with_normal_floor(x: Term, *bounds: Term) -> Term | None:
     """A subnormal floor is there to keep a divisor from zero, and would itself count as zero."""
     floor, tiny = constant_of(bounds[0].value, most=1) if bounds else None, 2.0**-126
-    return as_it_stands(x, x.like(tiny), *bounds[1:]) if floor is not None and 0 < floor.item() < tiny else None
+    is_subnormal = floor is not None and ((floor > 0) & (floor < tiny)).any()
+    return as_it_stands(x, x.like(tiny), *bounds[1:]) if is_subnormal else None
 
 
 def kept_apart(*inputs: Term) -> Term:

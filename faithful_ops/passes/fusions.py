@@ -15,6 +15,7 @@ from faithful_ops.passes.editing import (
 from faithful_ops.passes.patterns import made_by, rank, readers_of, sources, transposes_before
 
 _LONE = (ir.Shape([]), ir.Shape([1]))
+_MAY_VANISH = ("Cast", "Expand", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 
 
 @at_each(*IDENTITIES)
@@ -117,6 +118,21 @@ def _is_a_size(value: ir.Value | None) -> bool:
     if source is not None and source.op_type in ("Squeeze", "Reshape", "Gather"):
         return _is_a_size(source.inputs[0])
     return source is not None and source.op_type == "Shape"
+
+
+@at_each("Abs")
+def shield_magnitudes(node: ir.Node) -> None:
+    """Hide from an Abs the Concat that made its vector, if that has other readers."""
+    x = node.inputs[0]
+    if x is None or rank(x) not in (None, 0, 1) or not made_by(x, "Concat", past=_MAY_VANISH):
+        return
+    if not any(len(value.uses()) > 1 or value.is_graph_output() for value in sources(x, _MAY_VANISH)):
+        return
+    add = Inserter(node)
+    if x.dtype == ir.DataType.FLOAT:
+        node.replace_input_with(0, add("LeakyRelu", x, alpha=1.0))
+    elif x.dtype in (ir.DataType.INT32, ir.DataType.INT64):
+        add.replace(add("Max", x, add("Neg", x)))
 
 
 @at_each("Relu")

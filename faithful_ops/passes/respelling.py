@@ -101,6 +101,7 @@ _RULES = (
     _Rule(("Cast",), _FLOAT, lambda x, **_: ~x.equals(0), Fault.LOSES_NAN, _gives_booleans),
     _Rule(("ReduceMax", "ReduceMin"), _FLOAT, formulas.reaching_infinity, Fault.REDUCTIONS_START_FINITE),
     _Rule(("Pad",), tuple(ir.DataType), formulas.circular_pad, Fault.PAD_CANNOT_WRAP),
+    _Rule(("ReduceLogSumExp",), _FLOAT, formulas.shifted_log_sum, Fault.LOG_SUM_EXP_OVERFLOWS),
     _Rule(("Pow",), _FLOAT, formulas.cube, Fault.POW_THROUGH_LOGARITHMS),
     _Rule(("LogSoftmax",), _FLOAT, formulas.log_softmax),
     _Rule(("Round",), _FLOAT, formulas.nearest_whole),

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.passes.editing import Inserter, at_each
+from faithful_ops.passes.editing import Inserter, at_each, is_template
 
 
 @at_each("Clip")
@@ -23,3 +23,22 @@ def separate_draws(node: ir.Node) -> None:
     """Write a Bernoulli as a comparison with uniform numbers. Optimisers know not to merge two draws of those."""
     (chance,), add = node.inputs, Inserter(node)
     add.replace(add("CastLike", add("Less", add("RandomUniformLike", chance), chance), chance))
+
+
+@at_each("AveragePool", "MaxPool")
+def drop_empty_windows(node: ir.Node) -> None:
+    """Cut a pool's results down to the windows that start before the end of the input."""
+    if is_template(node) or not node.attributes.get_int("ceil_mode", 0) or node.graph is None:
+        return
+    window = np.array(node.attributes.get_ints("kernel_shape"))
+    steps, gaps = (np.array(node.attributes.get_ints(name, [1] * len(window))) for name in ("strides", "dilations"))
+    before, after = np.reshape(node.attributes.get_ints("pads", [0] * 2 * len(window)), (2, -1))
+    if (after + steps <= (window - 1) * gaps + 1).all():
+        return
+    add, x = Inserter(node), node.inputs[0]
+    ends = add("Div", add("Add", add("Shape", x, start=2), (before + steps - 1).tolist()), steps.tolist())
+    pool = add(node.op_type, x, **{name: attribute.value for name, attribute in node.attributes.items()}).producer()
+    assert pool is not None
+    pool.resize_outputs(len(node.outputs))
+    results = [add("Slice", y, [0] * len(window), ends, range(2, 2 + len(window))) for y in pool.outputs]
+    ir.convenience.replace_nodes_and_values(node.graph, node, [node], [], node.outputs, results)

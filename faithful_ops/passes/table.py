@@ -24,6 +24,7 @@ from faithful_ops.passes.fusions import (
     relu_as_max,
     shield_constants,
     shield_false_gelus,
+    shield_magnitudes,
     shield_pads,
     shield_ranges,
     shield_reciprocals,
@@ -38,7 +39,7 @@ from faithful_ops.passes.optimizer import optimize
 from faithful_ops.passes.registers import widen_operands
 from faithful_ops.passes.respelling import respell, round_by_arithmetic
 from faithful_ops.passes.rounding import guard_products, lean_arithmetic
-from faithful_ops.passes.runtime_faults import infinite_clip_bounds, separate_draws
+from faithful_ops.passes.runtime_faults import drop_empty_windows, infinite_clip_bounds, separate_draws
 from faithful_ops.passes.scatters import scatter_by_items, scatter_in_pieces, scatter_whole_rows
 from faithful_ops.passes.ties import settle_ties
 from faithful_ops.passes.transforms import fit_transforms
@@ -90,6 +91,8 @@ PASSES = (
          "A clamp on one side would make an infinity finite.", Fault.CLIP_BOUNDS_ARE_FINITE),
     Pass(shield_constants, Stage.TRANSLATED, _FAULTS,
          "Adding a tiny constant, or multiplying by one near 1, would do nothing.", Fault.DROPS_NEAR_IDENTITIES),
+    Pass(drop_empty_windows, Stage.TRANSLATED, _FAULTS,
+         "A pool with `ceil_mode` would have one result too many.", Fault.CEIL_POOL_KEEPS_EMPTY_WINDOW),
     Pass(separate_draws, Stage.TRANSLATED, _FAULTS,
          "Two Bernoulli draws from one tensor would become one."),
     Pass(mask_with_infinity, Stage.TRANSLATED, ("arguments",),
@@ -144,6 +147,8 @@ PASSES = (
          "A target that drops a Cast to a half type, or lacks it, can still round with float32 arithmetic."),
     Pass(widen_operands, Stage.FINAL, FAMILIES,
          "An atan2 or a floor division by a broadcast operand would not compile.", Fault.RUNS_OUT_OF_REGISTERS),
+    Pass(shield_magnitudes, Stage.FINAL, FAMILIES,
+         "A joined vector would lose its signs if its magnitude is taken too.", Fault.ABS_ENTERS_CONCAT),
     Pass(count_axes_from_the_front, Stage.FINAL, _FAULTS,
          "A reduction of an empty tensor would keep an axis that is counted from the end."),
     Pass(keep_reduced_axes, Stage.FINAL, _FAULTS,

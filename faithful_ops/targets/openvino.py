@@ -16,7 +16,7 @@ OPENVINO = Target(
         "Mod": (*CPU.missing["Mod"], ir.DataType.FLOAT),
         # Without AVX-512 they overwrite their input, so the ops that are fused with them read the answer.
         **dict.fromkeys(("IsInf", "IsNaN"), (ir.DataType.FLOAT,)),
-        "Det": tuple(ir.DataType),
+        **dict.fromkeys(("Det", "SequenceMap"), tuple(ir.DataType)),
         # Its body cannot read the values around it.
         "Scan": tuple(ir.DataType),
         # It holds an int64 in 32 bits.
@@ -24,17 +24,21 @@ OPENVINO = Target(
     },
     faults={
         *SHARED_FAULTS,
+        Fault.ABS_ENTERS_CONCAT,
         Fault.BOUNDS_DROP_NAN,
+        Fault.CEIL_POOL_KEEPS_EMPTY_WINDOW,
         Fault.DIVIDES_BY_RECIPROCAL,
         Fault.DROPS_HALF_ROUNDINGS,
         Fault.GATHER_ELEMENTS_NEEDS_EQUAL_SIZES,
         Fault.GATHER_NEVER_FAILS,
+        Fault.GRID_SAMPLE_TAKES_NO_VOLUME,
         Fault.INTEGERS_THROUGH_FLOAT32,
         Fault.LOOP_STATES_NEED_ONE_SHAPE,
         Fault.LOSES_NAN,
         Fault.PAD_CANNOT_WRAP,
         Fault.REDUCTIONS_START_FINITE,
         Fault.REGROUPS_CONSTANTS,
+        Fault.RESIZE_CANNOT_ANTIALIAS,
         Fault.RUNS_OUT_OF_REGISTERS,
         Fault.SHORT_INTEGERS_SATURATE,
     },

@@ -34,8 +34,10 @@ WEBGPU = Target(
         Fault.FLUSHES_SUBNORMALS,
         Fault.GATHER_NEVER_FAILS,
         Fault.LOG_NEAR_ONE_IS_INEXACT,
+        Fault.LOG_SUM_EXP_OVERFLOWS,
         Fault.POW_THROUGH_LOGARITHMS,
         Fault.READING_BACK_WAITS,
+        Fault.RESIZE_CANNOT_ANTIALIAS,
     }
     - {Fault.FLOAT32_DFT_IS_INEXACT},
 )

@@ -136,3 +136,62 @@ def test_a_norms_scale_is_still_computed_once_a_row():
         return centred * (centred.square().mean(-1, keepdim=True) + 1e-5).rsqrt()
 
     assert "Where" not in op_types(export(norm, (randn(3, 40),), target="openvino"))
+
+
+def joined(x):
+    both = torch.cat([x, 2 * x])
+    return both.abs() + both, torch.stack([x[0], x[1]])[None][0].abs(), both
+
+
+def far_from_zero(x):
+    rows = torch.stack([x * 100, x - 300, x - math.inf, x / (x > 0)])
+    return rows.logsumexp(1), rows.logsumexp(-1, keepdim=True), rows[:2].logsumexp((0, 1))
+
+
+def antialiased(image):
+    return [F.interpolate(image, (3, 7), mode=mode, antialias=True) for mode in ("bilinear", "bicubic")]
+
+
+SIGNED = tensor([1, -2, 3, -0.5, -1])
+
+
+@pytest.mark.parametrize(
+    ("fn", "args"),
+    [
+        (joined, (SIGNED,)),
+        (joined, (SIGNED.int(),)),
+        (lambda x: x.cumprod(0), (SIGNED,)),
+        (lambda x: torch.cat([x, x]).half().float() + torch.cat([x, x]), (SIGNED,)),
+        (far_from_zero, (SIGNED,)),
+        (antialiased, (randn(1, 2, 10, 20),)),
+        (lambda x: (torch.hstack([x, x]), torch.vstack([x, x]), torch.dstack([x, x])), (SIGNED,)),
+        (lambda x, at: F.grid_sample(x, at, align_corners=True), (randn(1, 2, 3, 4, 5), randn(1, 2, 2, 2, 3))),
+    ],
+    ids=["abs", "integer-abs", "cumprod", "rounding", "logsumexp", "antialias", "stacks", "volume"],
+)
+def test_what_the_runtimes_own_ops_get_wrong(target, fn, args):
+    need(target)
+    model = export(fn, args, target=target, opset=20)
+    for provider in (target, CPU):
+        assert_close_to_eager(Runner(model, provider)(args), fn(*args), 0)
+
+
+def test_an_empty_constant_is_not_taken_for_a_number(target):
+    def fn(x):
+        return torch.maximum(x, torch.zeros(0)).exp()
+
+    assert Runner(export(fn, (x := randn(0),), target=target))([x])[0].shape == (0,)
+
+
+@pytest.mark.parametrize("dynamic", [None, ({2: ANY, 3: ANY},)], ids=["static", "dynamic"])
+def test_no_window_starts_in_the_padding(dynamic):
+    def pools(x):
+        options = {"kernel_size": (3, 2), "stride": (3, 2), "padding": 1, "ceil_mode": True}
+        means = (F.avg_pool2d(x, count_include_pad=counted, **options) for counted in (False, True))
+        return F.max_pool2d(x, **options), *F.max_pool2d(x, return_indices=True, **options), *means
+
+    need("openvino")
+    model = export(pools, (randn(1, 2, 5, 7),), dynamic, target="openvino")
+    for provider in ("openvino", CPU):
+        for x in (randn(1, 2, 5, 7), *[randn(1, 2, 6, 8), randn(1, 2, 8, 9)] * bool(dynamic)):
+            assert_close_to_eager(Runner(model, provider)([x]), pools(x), 0)

@@ -124,7 +124,8 @@ def _resize_filters_wrongly(x: ir.Value) -> bool:
 def _antialias_departs(call: Call) -> bool:
     """The stock translation passes the lengths to Resize, and drops the factors."""
     x, axes = _image_and_axes(call)
-    return call.align_corners or not all(map(_resize_fits_size, axes)) or _resize_filters_wrongly(x)
+    filters_wrongly = _resize_filters_wrongly(x) or target_suffers(Fault.RESIZE_CANNOT_ANTIALIAS)
+    return call.align_corners or not all(map(_resize_fits_size, axes)) or filters_wrongly
 
 
 def _factor_departs(call: Call) -> bool:
