@@ -83,3 +83,29 @@ def scatter_reduce_of_a_part(
 )
 def linear_of_a_vector(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return (input * weight).sum(-1, dtype=input.dtype) + bias  # type: ignore[operator]
+
+
+def _type_of_sum(x: Tensor) -> torch.dtype:
+    """The traced nodes that follow a write through `expand` were typed for the result of a sum."""
+    return x.dtype if x.is_floating_point() or x.is_complex() else torch.int64
+
+
+@decomposition(
+    "faithful_ops::written_back",
+    family="arguments",
+    fixes="a write through `expand` is added up once for each place that shares the item",
+    bound="exact",
+    inputs=("real", "complex"),
+)
+def written_back(base: Tensor, written: Tensor, dims: Sequence[int]) -> Tensor:
+    """`written` began as `base`, broadcast along `dims`. Each item takes the first of its copies that has changed."""
+    changed = ((written != base) & ((written == written) | (base == base))).float()
+    for dim in dims:
+        first = changed.argmax(dim, keepdim=True)
+        written, changed = written.gather(dim, first), changed.gather(dim, first)
+    return written.reshape(base.shape).to(_type_of_sum(base))
+
+
+@own_op("written_back(Tensor base, Tensor written, int[] dims) -> Tensor", eager=written_back)
+def _traced_written_back(base: Tensor, written: Tensor, dims: Sequence[int]) -> Tensor:
+    return base.new_empty(base.shape, dtype=_type_of_sum(base))

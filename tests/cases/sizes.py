@@ -35,6 +35,14 @@ def with_ties_and_nan(*shape):
     return x
 
 
+def filled_through_expand(x, y):
+    row, scalar = x[:1].clone(), y.sum()
+    row.expand(2, *y.shape)[:, 1:, 0].fill_(2)
+    row.expand_as(y)[-1, 1:] = y[0, 1:]
+    scalar.expand_as(y)[1:].zero_()
+    return row, scalar
+
+
 def written_through_expand(x, y):
     numbers, mask = x.flip(0).expand_as(y), (y > 0).expand_as(x)
     numbers[:, :2] = y[:, :2]
@@ -168,6 +176,13 @@ CASES = [
         None,
         written_through_expand,
         *([randn(n, 3) * torch.tensor([1e9, torch.inf, 1]), randn(n, 3)] for n in (6, 4)),
+        tol=0,
+    ),
+    resized(
+        "fill-through-expand",
+        "written_back",
+        filled_through_expand,
+        *([randn(n, 3) * torch.tensor([torch.nan, torch.inf, 1e9]), randn(n, 3)] for n in (6, 4)),
         tol=0,
     ),
     resized("one-neuron", "linear_of_a_vector", lambda x, w: F.linear(x, w, w.sum()), [(4,), (4,)], [(9,), (9,)]),
