@@ -53,7 +53,22 @@ def _widens(equation: str, tensors: list[Tensor]) -> bool:
     return 1 in holders.values()
 
 
+def _broadcast_axes(equation: str, tensors: list[Tensor]) -> list[list[int]]:
+    """Each operand's axes of 1 that stand for longer ones, on a target that cannot take those."""
+    if not target_suffers(Fault.EINSUM_CANNOT_BROADCAST):
+        return [[] for _ in tensors]
+    terms, _ = _spelt_out(equation, tensors)
+    axes = [list(zip(term, x.shape, strict=True)) for term, x in zip(terms, tensors, strict=True)]
+    longer = {letter for own in axes for letter, size in own if is_symbolic(size) or size != 1}
+    return [
+        [k for k, (letter, size) in enumerate(own) if letter in longer and not is_symbolic(size) and size == 1]
+        for own in axes
+    ]
+
+
 def _is_beyond_einsum(call: Call) -> bool:
+    if any(_broadcast_axes(call.equation, call.tensors)):
+        return True
     if len(set(_ellipsis_ranks(call.equation, call.tensors))) > 1 or _widens(call.equation, call.tensors):
         return True
     return _adds_up_inexactly(call.tensors) and bool(_lone_letters(*_spelt_out(call.equation, call.tensors)))
@@ -69,6 +84,10 @@ def _is_beyond_einsum(call: Call) -> bool:
 def einsum(equation: str, tensors: list[Tensor], *, path: list[int] | None = None) -> Tensor:
     operands = [x.long() for x in tensors] if _widens(equation, tensors) else list(tensors)
     terms, output = _spelt_out(equation, tensors)
+    for i, axes in enumerate(_broadcast_axes(equation, tensors)):
+        if axes:
+            terms[i] = "".join(letter for k, letter in enumerate(terms[i]) if k not in axes)
+            operands[i] = operands[i].squeeze(axes)
     lone = _lone_letters(terms, output) if _adds_up_inexactly(operands) else set()
     for i, term in enumerate(terms):
         if summed := "".join(sorted(lone & set(term))):

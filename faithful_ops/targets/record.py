@@ -23,6 +23,7 @@ class Fault(enum.Enum):
     DROPS_HALF_ROUNDINGS = "it computes half types in float32 throughout, so a Cast to one rounds nothing"
     DROPS_NEAR_IDENTITIES = "it deletes `x + c` and `x * c` if c, as a float32, equals 0 or 1"
     EIGHT_AXES_AT_MOST = "past 8 axes Slice writes nothing, and Transpose, Pad, reductions and broadcasts fail"
+    EINSUM_CANNOT_BROADCAST = "Einsum reads past an axis of 1, where another operand's is longer"
     EMPTY_REDUCTIONS_THROW = "a reduction of an empty axis fails, unless it keeps that axis"
     FLOAT32_DFT_IS_INEXACT = "a float32 DFT is off by 1e-3 at 16,000 points"
     FLUSHES_SUBNORMALS = "a subnormal float32 counts as zero"

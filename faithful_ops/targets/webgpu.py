@@ -31,6 +31,7 @@ WEBGPU = Target(
         *SHARED_FAULTS,
         Fault.BACKWARD_SLICES_GO_WRONG,
         Fault.BOUNDS_DROP_NAN,
+        Fault.EINSUM_CANNOT_BROADCAST,
         Fault.FLUSHES_SUBNORMALS,
         Fault.GATHER_NEVER_FAILS,
         Fault.LOG_NEAR_ONE_IS_INEXACT,

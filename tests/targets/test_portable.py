@@ -152,6 +152,11 @@ def antialiased(image):
     return [F.interpolate(image, (3, 7), mode=mode, antialias=True) for mode in ("bilinear", "bicubic")]
 
 
+def broadcast_products(a, b):
+    equations = "bij,bjk->bik", "...ij,...jk->...ik", "bij,bjk->"
+    return *(torch.einsum(equation, a, b) for equation in equations), torch.einsum("bij,bij->b", a, a[..., :1])
+
+
 SIGNED = tensor([1, -2, 3, -0.5, -1])
 
 
@@ -166,8 +171,9 @@ SIGNED = tensor([1, -2, 3, -0.5, -1])
         (antialiased, (randn(1, 2, 10, 20),)),
         (lambda x: (torch.hstack([x, x]), torch.vstack([x, x]), torch.dstack([x, x])), (SIGNED,)),
         (lambda x, at: F.grid_sample(x, at, align_corners=True), (randn(1, 2, 3, 4, 5), randn(1, 2, 2, 2, 3))),
+        (broadcast_products, (randn(4, 2, 3), randn(1, 3, 2))),
     ],
-    ids=["abs", "integer-abs", "cumprod", "rounding", "logsumexp", "antialias", "stacks", "volume"],
+    ids=["abs", "integer-abs", "cumprod", "rounding", "logsumexp", "antialias", "stacks", "volume", "einsum"],
 )
 def test_what_the_runtimes_own_ops_get_wrong(target, fn, args):
     need(target)
