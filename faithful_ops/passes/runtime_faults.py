@@ -5,6 +5,9 @@ import onnx_ir as ir
 
 from faithful_ops.passes.editing import Inserter, at_each, is_template
 
+_IS_CUT = "faithful_ops.is_cut"
+"""Marks a pool in its `meta`, since the passes run again if the user optimises later."""
+
 
 @at_each("Clip")
 def infinite_clip_bounds(node: ir.Node) -> None:
@@ -28,17 +31,19 @@ def separate_draws(node: ir.Node) -> None:
 @at_each("AveragePool", "MaxPool")
 def drop_empty_windows(node: ir.Node) -> None:
     """Cut a pool's results down to the windows that start before the end of the input."""
-    if is_template(node) or not node.attributes.get_int("ceil_mode", 0) or node.graph is None:
+    if is_template(node) or _IS_CUT in node.meta or not node.attributes.get_int("ceil_mode", 0) or node.graph is None:
         return
     window = np.array(node.attributes.get_ints("kernel_shape"))
     steps, gaps = (np.array(node.attributes.get_ints(name, [1] * len(window))) for name in ("strides", "dilations"))
     before, after = np.reshape(node.attributes.get_ints("pads", [0] * 2 * len(window)), (2, -1))
     if (after + steps <= (window - 1) * gaps + 1).all():
         return
-    add, x = Inserter(node), node.inputs[0]
+    add, x = Inserter(node, {_IS_CUT: True}), node.inputs[0]
     ends = add("Div", add("Add", add("Shape", x, start=2), (before + steps - 1).tolist()), steps.tolist())
     pool = add(node.op_type, x, **{name: attribute.value for name, attribute in node.attributes.items()}).producer()
     assert pool is not None
     pool.resize_outputs(len(node.outputs))
+    for old, new in zip(node.outputs, pool.outputs, strict=True):
+        new.name = f"{old.name}_uncut"  # An optional output with no name counts as left out.
     results = [add("Slice", y, [0] * len(window), ends, range(2, 2 + len(window))) for y in pool.outputs]
     ir.convenience.replace_nodes_and_values(node.graph, node, [node], [], node.outputs, results)
