@@ -34,9 +34,7 @@ def main() -> None:
     random.seed(0)
     groups = []
     for n in LENGTHS:
-        fitting = [
-            r for r in plan.factorisations(n) if 4 * sum(map(math.prod, plan.stacks(r, True))) <= plan.REAL_BUDGET
-        ]
+        fitting = [r for r in plan.factorisations(n) if 4 * plan.entry_count(r, True) <= plan.REAL_BUDGET]
         # Half are the best by the present model, where the fit matters most. The rest are drawn at random.
         fitting.sort(key=lambda radices: np.sum(plan.work(radices, True, plan.TYPICAL_BATCH), 0) @ plan.NANOSECONDS)
         half = PLANS_PER_LENGTH // 2

@@ -30,6 +30,11 @@ def _spelt_out(equation: str, tensors: list[Tensor]) -> tuple[list[str], str]:
     return inputs.split(","), output.replace("...", spare)
 
 
+def _is_one(size: int) -> bool:
+    """Whether it is 1 at every size of the inputs."""
+    return not is_symbolic(size) and size == 1
+
+
 def _lone_letters(terms: list[str], output: str) -> set[str]:
     """Those that one operand alone has, and that the result lacks."""
     return {letter for letter in "".join(terms) if sum(letter in term for term in terms) == 1} - set(output)
@@ -48,7 +53,7 @@ def _widens(equation: str, tensors: list[Tensor]) -> bool:
         letter
         for term, x in zip(terms, tensors, strict=True)
         for letter, size in dict(zip(term, x.shape, strict=True)).items()
-        if letter not in output and (len(tensors) == 1 or is_symbolic(size) or size != 1)
+        if letter not in output and (len(tensors) == 1 or not _is_one(size))
     )
     return 1 in holders.values()
 
@@ -59,11 +64,8 @@ def _broadcast_axes(equation: str, tensors: list[Tensor]) -> list[list[int]]:
         return [[] for _ in tensors]
     terms, _ = _spelt_out(equation, tensors)
     axes = [list(zip(term, x.shape, strict=True)) for term, x in zip(terms, tensors, strict=True)]
-    longer = {letter for own in axes for letter, size in own if is_symbolic(size) or size != 1}
-    return [
-        [k for k, (letter, size) in enumerate(own) if letter in longer and not is_symbolic(size) and size == 1]
-        for own in axes
-    ]
+    longer = {letter for own in axes for letter, size in own if not _is_one(size)}
+    return [[k for k, (letter, size) in enumerate(own) if letter in longer and _is_one(size)] for own in axes]
 
 
 def _is_beyond_einsum(call: Call) -> bool:

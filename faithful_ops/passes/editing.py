@@ -113,11 +113,11 @@ class Inserter:
         graph = self.subgraph(name, body, *own, *(ir.val(f"{name}_state", dtype) for _ in state))
         return self("Loop", self("Squeeze", count), self("Cast", 1, to=ir.DataType.BOOL), *state, body=graph)
 
-    def replace(self, result: ir.Value) -> None:
-        """Make `result` stand for the anchor's output, and remove the anchor."""
+    def replace(self, *results: ir.Value) -> None:
+        """Make `results` stand for the anchor's outputs, and remove the anchor."""
         graph = self.anchor.graph
         assert graph is not None
-        ir.convenience.replace_nodes_and_values(graph, self.anchor, [self.anchor], [], self.anchor.outputs, [result])
+        ir.convenience.replace_nodes_and_values(graph, self.anchor, [self.anchor], [], self.anchor.outputs, results)
 
     def forward(self, value: ir.Value) -> None:
         """Like `replace`, for a value that may have other readers, and so must keep its own name."""

@@ -31,7 +31,7 @@ def separate_draws(node: ir.Node) -> None:
 @at_each("AveragePool", "MaxPool")
 def drop_empty_windows(node: ir.Node) -> None:
     """Cut a pool's results down to the windows that start before the end of the input."""
-    if is_template(node) or _IS_CUT in node.meta or not node.attributes.get_int("ceil_mode", 0) or node.graph is None:
+    if is_template(node) or _IS_CUT in node.meta or not node.attributes.get_int("ceil_mode", 0):
         return
     window = np.array(node.attributes.get_ints("kernel_shape"))
     steps, gaps = (np.array(node.attributes.get_ints(name, [1] * len(window))) for name in ("strides", "dilations"))
@@ -46,4 +46,4 @@ def drop_empty_windows(node: ir.Node) -> None:
     for old, new in zip(node.outputs, pool.outputs, strict=True):
         new.name = f"{old.name}_uncut"  # An optional output with no name counts as left out.
     results = [add("Slice", y, [0] * len(window), ends, range(2, 2 + len(window))) for y in pool.outputs]
-    ir.convenience.replace_nodes_and_values(node.graph, node, [node], [], node.outputs, results)
+    add.replace(*results)

@@ -88,7 +88,7 @@ class _Adder:
 
     def of_few_long(self, bags: Bags, width: ir.Value) -> ir.Value:
         """`in_stages` in half the nodes, for bags that _MANY runs can hold."""
-        run = op.Div(op.Add(width, const([_MANY - 1])), const([_MANY]))
+        run = shares(width, const([_MANY]))
         slots = op.Reshape(arange(op.Mul(run, const([_MANY]))), [_MANY, 1, -1])
         return reduced(op.ReduceSum, self._sums(_positions(bags.shaped(const([-1, 1])), slots), 2), 0)
 

@@ -32,7 +32,8 @@ _LANES = 8  # A narrower product still fills whole vector registers.
 
 # In float32 numbers: a first-level cache, and the distance after which its sets repeat.
 _CACHE, _CACHE_WAY = 8192, 1024
-_SHORTEST_PIECE = 32
+SHORTEST_PIECE = 32
+"""Gathering fewer numbers at a time costs more than it saves. An STFT then gathers whole hops and trims them."""
 
 Radices = tuple[int, ...]
 Stack = tuple[int, int, int]
@@ -56,7 +57,7 @@ def piece_for(width: int, block: int) -> int:
     """
     if block * math.gcd(width, _CACHE_WAY) <= _CACHE:
         return width
-    return math.gcd(width, 1 << max(_CACHE // block, _SHORTEST_PIECE).bit_length() - 1)
+    return math.gcd(width, 1 << max(_CACHE // block, SHORTEST_PIECE).bit_length() - 1)
 
 
 def factorisations(n: int, stages: int = MOST_STAGES) -> Iterator[Radices]:
@@ -94,14 +95,14 @@ def _stage_times(radices: Radices, real: bool) -> list[float]:
     return [sum(map(math.prod, zip(NANOSECONDS, x, strict=True))) for x in work(radices, real, batch)]
 
 
-def _entries(radices: Radices, real: bool) -> int:
+def entry_count(radices: Radices, real: bool) -> int:
     return sum(map(math.prod, stacks(radices, real)))
 
 
 def _complex_bytes(n: int, itemsize: int) -> int:
     """About how much a complex transform stores."""
     if radices := radices_for(n, False, itemsize):
-        return _entries(radices, False) * itemsize + 16 * n
+        return entry_count(radices, False) * itemsize + 16 * n
     if halves := halves_for(n):
         return sum(_complex_bytes(half, itemsize) for half in halves) + 2 * n * itemsize
     return COMPLEX_BUDGET
@@ -116,7 +117,7 @@ def radices_for(n: int, real: bool, itemsize: int) -> Radices | None:
         budget = min(REAL_BUDGET, LENGTH_BUDGET - others) // itemsize
     if n > budget:
         return None
-    fitting = (radices for radices in factorisations(n) if _entries(radices, real) <= budget)
+    fitting = (radices for radices in factorisations(n) if entry_count(radices, real) <= budget)
     return min(fitting, key=lambda radices: sum(_stage_times(radices, real)), default=None)
 
 

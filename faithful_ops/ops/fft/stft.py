@@ -32,11 +32,8 @@ from faithful_ops.ops.fft.columns import complex_columns, real_columns
 from faithful_ops.ops.fft.frames import centred_window, multiplied, result_type_of
 from faithful_ops.ops.fft.lines import Line, columns_of_pieces
 from faithful_ops.ops.fft.ops import FFT_BOUND
-from faithful_ops.ops.fft.plan import block_size, piece_for
+from faithful_ops.ops.fft.plan import SHORTEST_PIECE, block_size, piece_for
 from faithful_ops.ops.fft.stages import Spectrum
-
-_SHORTEST_PIECE = 32
-"""Gathering fewer samples at a time costs more than gathering whole hops and trimming the frames."""
 
 
 def _frame_count(samples: Size, n: int, hop: int) -> Size:
@@ -93,7 +90,7 @@ def aten_stft(
         samples = size_plus(samples, (n - length) // 2 * 2)
     count, block = _frame_count(samples, n, hop), block_size(n)
     # Frames are copied in pieces. A frame has `span` of them, and starts `stride` after the frame before it.
-    piece = math.gcd(n, hop) if math.gcd(n, hop) >= _SHORTEST_PIECE else hop
+    piece = math.gcd(n, hop) if math.gcd(n, hop) >= SHORTEST_PIECE else hop
     in_pieces = n % piece == 0 and piece_for(n, block) < n
     piece = math.gcd(piece, piece_for(n, block)) if in_pieces else piece
     span, stride = -(-n // piece), hop // piece
