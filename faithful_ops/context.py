@@ -77,6 +77,16 @@ def target_suffers(fault: Fault) -> bool:
     return fault in context().target.faults
 
 
+def target_may_meet(fault: Fault) -> bool:
+    """Whether the runtime that the file is tuned for is free of this fault, though another that may run it is not."""
+    return fault in context().target.borrowed_faults
+
+
+def branches_are_cheap() -> bool:
+    """Whether a rare case is best found by a test of the data, and mended inside an If or a Loop."""
+    return context().target.branches_on_data
+
+
 class RefusedError(ValueError):
     """A call that cannot be exported faithfully. The exporter fills in the op and the user's line."""
 

@@ -3,12 +3,14 @@
 import contextlib
 import copy
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
 import onnx.reference
+import pytest
 import torch
 from onnx.reference.ops.op_gemm import Gemm_7
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -16,6 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
 from faithful_ops.exporter.patching import Patch, patched
+from faithful_ops.probes import PROBE
 from tests.placement import behind_a_layer, misplaced
 from tests.targets.drafts import keeping_draft
 from tests.versions import old_evaluator_may_fail
@@ -58,6 +61,11 @@ class Call(torch.nn.Module):
 
     def forward(self, *args):
         return self.fn(*args)
+
+
+def absent(name, reason):
+    """Skip the test, unless the environment says that this runtime must be there."""
+    (pytest.fail if name in os.environ.get("FAITHFUL_OPS_REQUIRE", "").split(",") else pytest.skip)(reason)
 
 
 def _converted(dtype, tree):
@@ -151,6 +159,16 @@ def nodes(graph):
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from nodes(attribute.g)
+
+
+def usual_nodes(graph):
+    """Those that the CPU provider can reach on good input: all but the probes, and what they or bad data lead to."""
+    for node in graph.node:
+        bodies = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+        bodies = [body for body in bodies if not body.name.startswith(("redone", "rounds_then", "bag_spoiled"))]
+        if PROBE not in metadata(node) and (bodies or node.op_type != "Loop"):
+            yield node
+            yield from (inner for body in bodies for inner in usual_nodes(body))
 
 
 def op_types(model):

@@ -19,6 +19,7 @@ from tools.cuda_stubs import build_stubs
 # The only ops on the data path that may run on the CPU, and in which cases.
 EXCEPTIONS = {
     "DFT": "*",  # CUDA has none, and only a transform of dynamic length uses it.
+    "Unique": "edges/unique-slices",
     "Det": "linalg/determinant*",  # Only the default file has it.
     # CUDA has no integer product, in PyTorch either.
     "MatMul": "*integer*",

@@ -21,7 +21,7 @@ ROOMS = [
     {"diagnose"},
     {"exporter"},
     {"ops", "decompositions", "passes"},
-    {"catalogue", "context", "scans", "symbolic"},
+    {"catalogue", "context", "probes", "scans", "symbolic"},
     {"targets", "private", "_version"},
 ]
 LEVEL = {room: level for level, row in enumerate(ROOMS) for room in row}

@@ -41,7 +41,8 @@ def _lone_letters(terms: list[str], output: str) -> set[str]:
 
 
 def _adds_up_inexactly(tensors: list[Tensor]) -> bool:
-    return tensors[0].dtype == torch.int64 and target_suffers(Fault.INTEGERS_THROUGH_FLOAT64)
+    through_floats = target_suffers(Fault.INTEGERS_THROUGH_FLOAT64) or target_suffers(Fault.INT64_HAS_32_BITS)
+    return tensors[0].dtype == torch.int64 and through_floats
 
 
 def _widens(equation: str, tensors: list[Tensor]) -> bool:

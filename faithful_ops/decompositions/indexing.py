@@ -129,6 +129,10 @@ def segment_reduce(
     if offsets is None:
         assert lengths is not None
         offsets = torch.cat([lengths.new_zeros((*lengths.shape[:-1], 1)), lengths], -1).cumsum(-1)
+        if not unsafe:
+            fit = (lengths >= 0) & (offsets[..., -1:] == data.shape[lengths.ndim - 1])
+            rule = "segment_reduce: lengths must not be negative, and must add up to the length of the data"
+            offsets = torch.ops.faithful_ops.provided(offsets, fit, rule)
     axis, edges = offsets.ndim - 1, offsets.long()
     # These would pass for a broadcast, which the guards try in eager. Eager then reads out of bounds.
     for own, given in zip(data.shape, edges.shape[:axis], strict=False):

@@ -8,6 +8,7 @@ from torch import Tensor
 from faithful_ops import private
 from faithful_ops.catalogue import Call, decomposition
 from faithful_ops.context import context
+from faithful_ops.decompositions.pieces import comparable
 
 _SHORT = (torch.uint8, torch.int8, torch.int16)
 _FIXES = "the file does not load for some integer types"
@@ -116,3 +117,29 @@ def clamp_within_type(*args: Any, **kwargs: Any) -> Any:
 
     args, kwargs = private.tree_map_only(int, fitted, (args, kwargs))
     return context().op(*args, **kwargs)
+
+
+@decomposition(
+    "aten::isclose",
+    family="arguments",
+    fixes="the tolerances are cut to whole numbers, and the difference can wrap around",
+    bound="exact",
+    when=_is_whole,
+)
+def whole_numbers_are_close(
+    self: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Eager measures the distance in the default floating type."""
+    is_equal = comparable(self) == comparable(other)
+    if rtol == atol == 0:
+        return is_equal
+    a, b = (x.to(torch.get_default_dtype()) for x in (self, other))
+    return is_equal | ((a - b).abs() <= atol + (rtol * b).abs())
+
+
+@decomposition(
+    "aten::__lshift__.Tensor", "aten::__rshift__.Tensor", family="missing", fixes="it does not export", bound="exact"
+)
+def shift_by_tensor(self: Tensor, other: Tensor) -> Tensor:
+    shift = torch.bitwise_left_shift if "lshift" in context().op.name() else torch.bitwise_right_shift
+    return shift(self.to(context().result_dtype), other.to(context().result_dtype))

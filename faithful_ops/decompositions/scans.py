@@ -30,7 +30,7 @@ def running_totals(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: 
     family="math",
     fixes="a float32 total, such as a phase, drifts from eager's, which on the CPU is added up in float64",
     bound="one rounding of the exact sum",
-    when=lambda call: (call.dtype or call.self.dtype) == torch.float32 and has_float64(),
+    when=lambda call: (call.dtype or call.self.dtype) == torch.float32,
 )
 def cumsum(self: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
     return self.float().double().cumsum(dim).float()

@@ -101,7 +101,10 @@ class _OpenVino:
         self._openvino = _optional("openvino", "openvino")
         core = self._openvino.Core()
         model = core.read_model(source)
-        self._compiled = core.compile_model(model, "CPU", {**settings, "INFERENCE_NUM_THREADS": threads})
+        # A stream of one thread drops a run's errors. With no stream, the run is in the caller's thread.
+        is_alone = (threads or os.cpu_count()) == 1
+        threading = {"NUM_STREAMS": 0} if is_alone else {"INFERENCE_NUM_THREADS": threads}
+        self._compiled = core.compile_model(model, "CPU", {**settings, **threading})
         # It drops an input that nothing reads, so the others are fed by name.
         proto = (
             onnx.load_from_string(source) if isinstance(source, bytes) else onnx.load(source, load_external_data=False)

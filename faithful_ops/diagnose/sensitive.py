@@ -16,6 +16,7 @@ from faithful_ops.catalogue import catalogue
 from faithful_ops.diagnose import files, places
 from faithful_ops.exporter.lowering.recorder import ORIGIN
 from faithful_ops.passes.editing import bodies_of
+from faithful_ops.probes import PROBE
 
 # A float32 formula of these families has constants and steps that are chosen for float32's range and precision.
 _FORMULAS = ("math", "missing")
@@ -128,6 +129,7 @@ def sensitive_nodes(model: "str | os.PathLike[str] | onnx.ModelProto | torch.onn
     lowered = {node for node in graph.from_ops(on_complex.__contains__) if ORIGIN in node.metadata_props}
     computing = {node for node in lowered | graph.from_ops(formulas.__contains__) if node.op_type not in _LAYERS}
     found = transforms | graph.from_ops(precise.__contains__) | computing
+    found |= {node for node in graph.nodes if PROBE in node.metadata_props}
     found |= _reached(forward, _readers, graph.keeps_a_spectrum)
     # Padding, framing and the window come before a transform. A Gather there may read an embedding's table.
     found |= _reached(transforms, _sources, lambda node: node.op_type in (_MOVES | {"Mul"}) - {"Gather"})

@@ -11,7 +11,7 @@ import torch
 
 from faithful_ops import private
 from faithful_ops._version import __version__
-from faithful_ops.context import holding
+from faithful_ops.context import holding, using
 from faithful_ops.exporter import state
 from faithful_ops.exporter.fitting import Traced
 from faithful_ops.exporter.guards.assumptions import noting
@@ -56,12 +56,13 @@ def _export(original: Original, *args: Any, **kwargs: Any) -> Any:
 
 def _export_program(original: Original, model: Any, *args: Any, **kwargs: Any) -> Any:
     """Guards are written last, when the inputs have their final names."""
-    if (watch := _watch.get()) is None:
+    if (watch := _watch.get()) is None or (options := state.active()) is None:
         return original(model, *args, **kwargs)
     watch.model = model
     with noting(watch.notes):
         program = original(model, *args, **kwargs)
-    watch.write(program.model)
+    with using(options.context):
+        watch.write(program.model)
     return program
 
 
@@ -104,7 +105,7 @@ def _number_type(original: Original, dtype: torch.dtype) -> Any:
 
 def _prepare(original: Original, exported_program: Any, *, registry: Any) -> Any:
     if translator := _translator(registry):
-        translator.traced = Traced.of(exported_program)
+        translator.traced = Traced(exported_program, translator.context.target)
     with holding(_preparing, translator):
         return original(exported_program, registry=registry)
 
@@ -177,7 +178,7 @@ def _to_onnx_program(original: Original, exported_program: Any, *, registry: Any
             store_weights_as_pairs(program.model)
             run_passes(program.model, Stage.TRANSLATED, options.families, options.context)
             if translator.traced:
-                translator.traced.hand_over(program.model, options.context.target)
+                translator.traced.hand_over(program.model)
             if not _will_optimize.get():
                 run_passes(program.model, Stage.FINAL, options.families, options.context)
             # The program stays ours after the export is over, and after `unregister`.

@@ -1,5 +1,6 @@
 """Wrappers that make any op's translation, ours or the stock one, keep eager's precision."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,6 +38,24 @@ class _ExactScalars:
             return x.meta.get("exact", x) if literal is None else const(literal.value, DOUBLE)
         items = x if isinstance(x, list | tuple) else [x]
         return const(x, DOUBLE) if items and all(isinstance(item, float) for item in items) else x
+
+
+class _NegativeZero(float):
+    """torch keeps the constants that it makes in a dict, in which a plain -0.0 would be taken for 0.0."""
+
+    def __hash__(self) -> int:
+        return 1
+
+
+def with_signed_zeros(translate: Translation, scalars: Sequence[Any]) -> Translation:
+    def is_negative_zero(x: Any) -> bool:
+        return isinstance(x, float) and x == 0 and math.copysign(1, x) < 0
+
+    def signed(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = private.tree_map(lambda x: _NegativeZero(x) if is_negative_zero(x) else x, (args, kwargs))
+        return translate(*args, **kwargs)
+
+    return signed if any(map(is_negative_zero, scalars)) else translate
 
 
 def _python_body(translate: Translation) -> Translation:

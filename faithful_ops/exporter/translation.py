@@ -18,7 +18,13 @@ from faithful_ops.context import Context, RefusedError, using
 from faithful_ops.exporter.fitting import Traced
 from faithful_ops.exporter.nodes import has_complex, source_line, tensors_in, traced
 from faithful_ops.exporter.options import Options
-from faithful_ops.exporter.precision import Translation, in_float32, with_exact_scalars, with_one_rounding
+from faithful_ops.exporter.precision import (
+    Translation,
+    in_float32,
+    with_exact_scalars,
+    with_one_rounding,
+    with_signed_zeros,
+)
 from faithful_ops.ops.building.graph import op
 
 _CASTS = (torch.ops.aten._to_copy.default, torch.ops.prims.convert_element_type.default)
@@ -148,7 +154,8 @@ class Translator:
     def _exact(self, function: Translation, node: Node) -> Translation:
         if "arithmetic" not in self.options:
             return function
-        return with_exact_scalars(function, tensors_in((node, node.args, node.kwargs)))
+        function = with_exact_scalars(function, tensors_in((node, node.args, node.kwargs)))
+        return with_signed_zeros(function, (*node.args, *node.kwargs.values()))
 
     def _precise_stock(self, function: Translation, node: Node) -> Translation:
         function = self._exact(function, node)

@@ -31,7 +31,7 @@ def _numbers(node: ir.Node, index: int) -> list[int] | None:
     return None if (array := constant_of(node.inputs[index], most=64)) is None else array.ravel().tolist()
 
 
-def _reduced_axes(node: ir.Node) -> list[int] | None:
+def reduced_axes(node: ir.Node) -> list[int] | None:
     """Empty for all of them, and None if they are not known, or there are none."""
     if "axis" in node.attributes or node.op_type.startswith("Arg"):
         return [node.attributes.get_int("axis", 0)]
@@ -52,7 +52,7 @@ def keep_reduced_axes(node: ir.Node) -> None:
     """Write a reduction whose axis may be empty with `keepdims`, and a Squeeze after it."""
     if is_template(node) or NEVER_EMPTY in node.meta or node.attributes.get_int("keepdims") != 0:
         return
-    x, axes = node.inputs[0], _reduced_axes(node)
+    x, axes = node.inputs[0], reduced_axes(node)
     if x is None or axes is None or x.shape == ir.Shape([]):
         return
     lengths = [None] if x.shape is None else [x.shape[axis] for axis in axes or range(len(x.shape))]
@@ -140,7 +140,7 @@ def _transpose(node: ir.Node, add: Inserter, x: ir.Value, sizes: list[Size]) -> 
 
 
 def _reduce(node: ir.Node, add: Inserter, x: ir.Value, sizes: list[Size]) -> ir.Value | None:
-    if (given := _reduced_axes(node)) is None:
+    if (given := reduced_axes(node)) is None:
         return None
     axes = [axis % len(sizes) for axis in given] or list(range(len(sizes)))
     merging = _Merging(add, [axis in axes for axis in range(len(sizes))])

@@ -2,6 +2,7 @@
 
 import hashlib
 
+import numpy as np
 import onnx_ir as ir
 
 from faithful_ops import private
@@ -9,7 +10,7 @@ from faithful_ops.passes.editing import constant_of, is_weight
 
 # onnxscript's optimiser merges constants up to this size itself.
 SMALL = 1024
-_FEW = 16
+_FEW, _MOST_COPIED = 16, 2**18
 
 
 def share_constants(model: ir.Model) -> None:
@@ -48,6 +49,11 @@ def share_folded_constants(model: ir.Model) -> None:
                 del model.graph.initializers[name]
 
 
+def _copy_of(value: ir.Value, items: np.ndarray, suffix: str) -> ir.Value:
+    tensor = ir.tensor(items, value.dtype, name := f"{value.name}_{suffix}")
+    return ir.val(name, tensor.dtype, items.shape, const_value=tensor)
+
+
 def sink_small_constants(model: ir.Model) -> None:
     """Give each branch and Loop body its own copy of the small constants that it reads from the main graph."""
     for value in list(model.graph.initializers.values()):
@@ -58,8 +64,19 @@ def sink_small_constants(model: ir.Model) -> None:
             if (graph := node.graph) is None or graph is model.graph:
                 continue
             if graph not in copies:
-                name = f"{value.name}_copy_{len(copies)}"
-                tensor = ir.tensor(items, value.dtype, name)
-                copies[graph] = ir.val(name, tensor.dtype, items.shape, const_value=tensor)
+                copies[graph] = _copy_of(value, items, f"copy_{len(copies)}")
                 graph.register_initializer(copies[graph])
             node.replace_input_with(index, copies[graph])
+
+
+def copy_loop_starts(model: ir.Model) -> None:
+    """A runtime may keep a constant where the Loop that it starts wants it, and not copy it for readers in a body."""
+    for value in list(model.graph.initializers.values()):
+        uses = list(value.uses())
+        starts = [(node, index) for node, index in uses if node.op_type == "Loop" and index > 1]
+        is_read_inside = any(node.graph is not model.graph and (node, index) not in starts for node, index in uses)
+        items = constant_of(value, _MOST_COPIED) if starts and is_read_inside and not is_weight(value) else None
+        if items is not None:
+            model.graph.register_initializer(copy := _copy_of(value, items, "start"))
+            for node, index in starts:
+                node.replace_input_with(index, copy)

@@ -1,6 +1,7 @@
 """Reading and editing nodes, for all the passes."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,12 @@ def constant_of(value: ir.Value | None, most: int) -> np.ndarray | None:
     return None if tensor is None or tensor.size > most else tensor.numpy()
 
 
+def static_size(value: ir.Value | None) -> int | None:
+    """The number of items, if the shape is fixed."""
+    shape = None if value is None else value.shape
+    return math.prod(shape.numpy()) if shape is not None and shape.is_static() else None
+
+
 def constant_sides(node: ir.Node) -> tuple[int, ...]:
     """The inputs of an op in IDENTITIES at which its identity does nothing."""
     return (1, 0) if node.op_type in ("Add", "Mul") else (1,)
@@ -55,8 +62,32 @@ def is_weight(value: ir.Value | None) -> bool:
     return value is not None and "pkg.torch.onnx.original_node_name" in value.metadata_props
 
 
+def called_op(node: ir.Node) -> str:
+    """The op that the node was translated from, such as "aten.add.Tensor", or "" if it does not say."""
+    return node.metadata_props.get("namespace", "").rpartition(": ")[2]
+
+
 def is_random(node: ir.Node) -> bool:
     return node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Dropout", "Multinomial")
+
+
+def varying_values(graph: ir.Graph, by_size: bool = True) -> set[ir.Value]:
+    """The values that depend on the inputs. Without `by_size`, a value that depends only on their shapes does not."""
+    varying = {value for value in graph.inputs if not value.is_initializer()}
+
+    def visit(graph: ir.Graph) -> None:
+        for node in graph:
+            # A body's own inputs count as varying.
+            for body in (bodies := bodies_of(node)):
+                varying.update(body.inputs)
+                visit(body)
+            read = [*node.inputs, *(x for body in bodies for x in body.outputs)]
+            is_size = not by_size and node.op_type in ("Shape", "Size")
+            if is_random(node) or (not is_size and not varying.isdisjoint(read)):
+                varying.update(node.outputs)
+
+    visit(graph)
+    return varying
 
 
 class Inserter:

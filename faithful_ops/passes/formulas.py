@@ -105,20 +105,17 @@ def cube(x: Term, exponent: Term) -> Term | None:
     return x * x * x
 
 
+def nan_for_no_weight(x: Term, axis: int = -1) -> Term:
+    """The weights add up to 1, or to 0 if all the items are -inf."""
+    weights = as_it_stands(x, axis=axis)
+    return weights / weights.along("ReduceSum", [axis])
+
+
 def log_softmax(x: Term, axis: int = -1) -> Term | None:
     if x.add.anchor.graph.opset_imports.get("", 18) < 18:  # type: ignore[union-attr]
         return None
     shifted = x - x.along("ReduceMax", [axis])
     return shifted - shifted.apply("Exp").along("ReduceSum", [axis]).apply("Log")
-
-
-def shifted_log_sum(x: Term, *axes: Term, **attributes: Any) -> Term | None:
-    """A ReduceLogSumExp of the items less their largest, whose exponentials stay in range."""
-    if x.value.shape is not None and 0 in x.value.shape:
-        return None
-    peak = x.apply("ReduceMax", *axes, **attributes | {"keepdims": 1})
-    peak = x.like(0).unless(_is_finite(peak), peak)
-    return as_it_stands(x - peak, *axes, **attributes) + peak.apply("ReduceMax", *axes, **attributes)
 
 
 def slice_by_gather(x: Term, *bounds: Term) -> Term | None:
@@ -209,6 +206,18 @@ def cropped(x: Term, indices: Term, axis: int = 0) -> Term | None:
         length = indices.along("Shape").along("Gather", other).value
         x = x.along("Gather", x.add("Range", 0, length, 1), axis=other)
     return as_it_stands(x, indices, axis=axis)
+
+
+def from_the_front(x: Term, indices: Term, batch_dims: int = 0) -> Term:
+    """A GatherND whose negative indices have their axis's length added."""
+    ends = indices.along("Shape", start=-1) + batch_dims
+    lengths = x.along("Shape").along("Slice", [batch_dims], ends.value)
+    return as_it_stands(x, indices + (indices < 0).to(indices.dtype) * lengths, batch_dims=batch_dims)
+
+
+def kept_from_factors(*inputs: Term, **attributes: Any) -> Term:
+    """As in `kept_apart`, but after the node."""
+    return as_it_stands(*inputs, **attributes).apply("LeakyRelu", alpha=1.0)
 
 
 def integer_quotient(a: Term, b: Term) -> Term:

@@ -9,9 +9,11 @@ from pathlib import PurePath
 import onnx_ir as ir
 import sympy
 
+from faithful_ops.context import target_suffers
 from faithful_ops.passes.editing import Inserter
 from faithful_ops.passes.names import name_values
 from faithful_ops.passes.size_formulas import text_of, value_of
+from faithful_ops.targets import Fault
 
 MARK = "faithful_ops.guard"
 """The key, in a node's metadata, of the condition that the node helps to check."""
@@ -74,12 +76,18 @@ def _check(graph: ir.Graph, formula: sympy.Basic, axes: Mapping[sympy.Symbol, Ax
         return value if number is None else add("Gather", add("Shape", value), number)
 
     broken = add("Cast", add("Not", value_of(formula, size, add)), to=ir.DataType.INT64)
-    tensor = source if source.shape else add("Unsqueeze", source, [0])
-    checked = add("Reshape", tensor, add("Add", add("Shape", tensor), broken), allowzero=1)
+    if len(source.shape or ()) == 1 and target_suffers(Fault.RESHAPE_TO_A_VECTOR_NEVER_FAILS):
+        # A scatter out of range fails too. Its zero starts a Slice of the whole vector.
+        check = add("ScatterElements", [0], add("Unsqueeze", broken, [0]), [0])
+        checked = add("Slice", source, check, add("Shape", source))
+    else:
+        tensor = source if source.shape else add("Unsqueeze", source, [0])
+        check = add("Reshape", tensor, add("Add", add("Shape", tensor), broken), allowzero=1)
+        checked = check if source.shape else add("Squeeze", check, [0])
     where = f" ({PurePath(guard.line).name})" if guard.line else ""
     # The name is the one text of ours that a runtime's message quotes.
-    checked.producer().name = f"This file needs {guard.condition}{where}"  # type: ignore[union-attr]
-    anchor.replace_input_with(0, checked if source.shape else add("Squeeze", checked, [0]))
+    check.producer().name = f"This file needs {guard.condition}{where}"  # type: ignore[union-attr]
+    anchor.replace_input_with(0, checked)
 
 
 def add_guards(

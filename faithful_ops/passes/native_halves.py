@@ -12,6 +12,7 @@ from faithful_ops.context import context
 from faithful_ops.passes.editing import HALF_TYPES, Inserter, all_nodes, constant_of
 from faithful_ops.passes.rounding import FLOAT, MOVES, is_models_cast, widened_from
 from faithful_ops.passes.terms import infer_types
+from faithful_ops.symbolic import fits_type
 
 # These only choose among their operands or change a sign, so a rounding may come before them or after.
 _CHOICES = MOVES | {"Abs", "Clip", "Max", "MaxPool", "Min", "Neg", "Pad", "ReduceMax", "ReduceMin", "Relu"}
@@ -38,11 +39,22 @@ class _Narrowing:
         self._exact: dict[ir.Value, bool] = {}
         self._twins: dict[ir.Value, ir.Value] = {}
 
+    def _is_coarse_softmax(self, node: ir.Node) -> bool:
+        """Only attention weights are left to such a kernel, since eager rounds those on their way too.
+
+        ONNX defines a softmax step by step in the tensor's type, which in bfloat16 may be off by 1%. And the kernel
+        for many rows of 1,025 to 2,048 items rounds each item's distance from the largest.
+        """
+        shape = None if node.inputs[0] is None else node.inputs[0].shape
+        length = shape[node.attributes.get_int("axis", -1)] if shape else None
+        return self.dtype == ir.DataType.BFLOAT16 or not isinstance(length, int) or 1024 < length <= 2048
+
     def _runs(self, node: ir.Node) -> bool:
-        # ONNX defines a softmax step by step in the tensor's type, which in bfloat16 may be off by 1%. So only
-        # attention weights are left to the runtime's kernel.
-        is_coarse_softmax = self.dtype == ir.DataType.BFLOAT16 and node.op_type in ("LogSoftmax", "Softmax")
-        if is_coarse_softmax and not _leads_to_a_product(node):
+        if node.op_type == "Softmax" and self._is_coarse_softmax(node) and not _leads_to_a_product(node):
+            return False
+        # A Gemm rounds its factors to the tensors' type.
+        factors = (node.attributes.get_float(name, 1.0) for name in ("alpha", "beta") if node.op_type == "Gemm")
+        if not all(fits_type(factor, self.dtype) for factor in factors):
             return False
         # This form of Gelu has a kernel of its own, which works in the half type.
         if node.op_type == "Gelu" and node.attributes.get_string("approximate") == "tanh":

@@ -25,6 +25,7 @@ from faithful_ops.passes.editing import (
     is_weight,
 )
 from faithful_ops.passes.guards import MARK
+from faithful_ops.symbolic import CHECK_MARK, PRODUCT_MARK
 
 
 class _RemoveExactNoOps(ir.passes.InPlacePass):
@@ -43,6 +44,16 @@ class _RemoveExactNoOps(ir.passes.InPlacePass):
                     node.resize_inputs(1)
                     break
         return ir.passes.PassResult(model, modified)
+
+
+def _remove_idle_reshapes(model: ir.Model) -> None:
+    """Merging two Reshapes can leave one that changes nothing."""
+    for node in all_nodes(model):
+        x = node.inputs[0] if node.op_type == "Reshape" and MARK not in node.metadata_props else None
+        sizes = None if x is None else constant_of(node.inputs[1], most=64)
+        is_idle = x is not None and sizes is not None and x.shape == sizes.tolist()
+        if x is not None and is_idle and not node.outputs[0].is_graph_output():
+            node.outputs[0].replace_all_uses_with(x)
 
 
 def _only_where(rule: Any, is_wanted: Callable[[ir.Node], bool]) -> Any:
@@ -65,7 +76,7 @@ def _guarded(rule: Any, is_safe: Callable[[ir.Node], bool]) -> Any:
     """A stock rule that first asks `is_safe` of the node that it starts from, and leaves a guard's nodes alone."""
 
     def check(self: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
-        is_guard = any(MARK in node.metadata_props for node in context.nodes)
+        is_guard = any({MARK, CHECK_MARK} & node.metadata_props.keys() for node in context.nodes)
         return not is_guard and rule.check(self, context, *args, **kwargs)
 
     guarded: Any = type(rule.__name__, (rule,), {"check": check})
@@ -134,7 +145,8 @@ _EXACT_IN_NUMPY = frozenset({
 def _should_fold(node: ir.Node) -> bool | None:
     """False to leave a node on constants to the runtime, None for onnxscript's own size limits."""
     types = [x.const_value.dtype for x in node.inputs if x is not None and x.const_value is not None]
-    if is_random(node):
+    # A factor's float64 copy is made when the file is loaded, so that it is stored once.
+    if is_random(node) or (node.op_type == "Cast" and PRODUCT_MARK in node.metadata_props):
         return False
     # A half-precision weight stays stored in its own type.
     if node.op_type == "Cast" and types[0] in HALF_TYPES and is_weight(node.inputs[0]):
@@ -187,6 +199,7 @@ def optimize(model: ir.Model) -> None:
         ir_passes.OutputFixPass(),
         ir_passes.NameFixPass(),
     )(model)
+    _remove_idle_reshapes(model)
     # The opset 23 fusions swallow the casts between ops, and with them the roundings.
     if not any(value.dtype in HALF_TYPES for node in all_nodes(model) for value in node.outputs):
         onnx_fusions.fuse(model)

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.context import context, target_suffers
+from faithful_ops.context import context, target_may_meet, target_suffers
 from faithful_ops.passes import formulas
-from faithful_ops.passes.editing import HALF_TYPES, Inserter, all_nodes, constant_of, is_template
+from faithful_ops.passes.editing import HALF_TYPES, Inserter, all_nodes, called_op, constant_of, is_template
 from faithful_ops.passes.terms import Term, infer_types
 from faithful_ops.targets import Fault
 
 _FLOAT, _BOOL = (ir.DataType.FLOAT,), (ir.DataType.BOOL,)
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 _SHORT = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16)
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
 _SUMS = ("Add", "Sub")
 _LINEAR = (*_SUMS, "Div", "Mul")
 _DONE = "faithful_ops.respelled"
@@ -40,7 +41,8 @@ class _Rule:
         pairs = {(op, dtype) for op in self.ops for dtype in self.types}
         if self.fault is None:
             return {(op, dtype) for op, dtype in pairs if dtype in missing.get(op, ())}
-        return pairs if target_suffers(self.fault) else set()
+        has_a_detour = self.fault is Fault.BOUNDS_DROP_NAN and target_may_meet(self.fault)
+        return pairs if target_suffers(self.fault) and not has_a_detour else set()
 
 
 def _is_rounded(node: ir.Node) -> bool:
@@ -55,6 +57,11 @@ def _is_no_activation(node: ir.Node) -> bool:
     return not node.metadata_props.get("namespace", "").endswith(("hardtanh.default", "relu6.default"))
 
 
+def _last_bits_matter(node: ir.Node) -> bool:
+    """They decide a rounding to a half type. Otherwise the cube stays for the CPU's fusion of GELU."""
+    return not target_may_meet(Fault.POW_THROUGH_LOGARITHMS) or _is_rounded(node)
+
+
 def _has_a_number(node: ir.Node | None) -> bool:
     return node is not None and node.op_type in _LINEAR and any(constant_of(x, 1) is not None for x in node.inputs)
 
@@ -63,6 +70,11 @@ def _follows_another_constant(node: ir.Node) -> bool:
     """A product and then a sum is the one order that stays as it is."""
     before = [x.op_type for x in node.predecessors() if _has_a_number(x)] if _has_a_number(node) else []
     return any(op in _SUMS or node.op_type in ("Div", "Mul") for op in before)
+
+
+def _is_no_attention(node: ir.Node) -> bool:
+    """There, 0 is what a query with no key must get."""
+    return "attention" not in called_op(node)
 
 
 def _goes_backward(node: ir.Node) -> bool:
@@ -75,6 +87,17 @@ def _goes_backward(node: ir.Node) -> bool:
 
 def _gives_short_integers(node: ir.Node) -> bool:
     return node.outputs[0].dtype in _SHORT
+
+
+def _narrows(node: ir.Node) -> bool:
+    source, result = None if node.inputs[0] is None else node.inputs[0].dtype, node.outputs[0].dtype
+    return source is not None and result in (*_SHORT, ir.DataType.INT32) and result.itemsize < source.itemsize
+
+
+def _has_given_groups(node: ir.Node) -> bool:
+    """Whether a grouped convolution's weights are computed, or are an input."""
+    weights = node.inputs[1]
+    return node.attributes.get_int("group", 1) > 1 and weights is not None and weights.const_value is None
 
 
 def _gives_booleans(node: ir.Node) -> bool:
@@ -93,6 +116,9 @@ _RULES = (
     _Rule(("BitShift",), (ir.DataType.UINT8,), formulas.shifted_byte, Fault.SHORT_INTEGERS_SATURATE),
     _Rule((*_SUMS, "Mul"), _SHORT, formulas.wrapping_around, Fault.SHORT_INTEGERS_SATURATE),
     _Rule(("Cast",), _INTEGERS, formulas.wrapped, Fault.SHORT_INTEGERS_SATURATE, _gives_short_integers),
+    _Rule(("Cast",), _INTEGERS, formulas.wrapped, Fault.NARROWING_CASTS_SATURATE, _narrows),
+    _Rule(("GatherND",), tuple(ir.DataType), formulas.from_the_front, Fault.GATHER_ND_TAKES_NO_NEGATIVES),
+    _Rule(_CONVOLUTIONS, _FLOAT, formulas.kept_from_factors, Fault.SCALES_SHARED_FILTERS, _has_given_groups),
     _Rule(("GatherElements",), tuple(ir.DataType), formulas.cropped, Fault.GATHER_ELEMENTS_NEEDS_EQUAL_SIZES),
     _Rule(("Clip",), _FLOAT, formulas.keeping_nan, Fault.BOUNDS_DROP_NAN, _is_no_activation),
     _Rule(("Exp", "Max", "Min"), _FLOAT, formulas.keeping_nan, Fault.LOSES_NAN),
@@ -101,8 +127,8 @@ _RULES = (
     _Rule(("Cast",), _FLOAT, lambda x, **_: ~x.equals(0), Fault.LOSES_NAN, _gives_booleans),
     _Rule(("ReduceMax", "ReduceMin"), _FLOAT, formulas.reaching_infinity, Fault.REDUCTIONS_START_FINITE),
     _Rule(("Pad",), tuple(ir.DataType), formulas.circular_pad, Fault.PAD_CANNOT_WRAP),
-    _Rule(("ReduceLogSumExp",), _FLOAT, formulas.shifted_log_sum, Fault.LOG_SUM_EXP_OVERFLOWS),
-    _Rule(("Pow",), _FLOAT, formulas.cube, Fault.POW_THROUGH_LOGARITHMS),
+    _Rule(("Pow",), _FLOAT, formulas.cube, Fault.POW_THROUGH_LOGARITHMS, _last_bits_matter),
+    _Rule(("Softmax",), _FLOAT, formulas.nan_for_no_weight, Fault.SOFTMAX_OF_NOTHING_IS_ZERO, _is_no_attention),
     _Rule(("LogSoftmax",), _FLOAT, formulas.log_softmax),
     _Rule(("Round",), _FLOAT, formulas.nearest_whole),
     _Rule(("Sum",), _FLOAT, formulas.total),

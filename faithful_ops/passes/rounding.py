@@ -1,8 +1,4 @@
-"""Which half-precision nodes may stay as they are, and how those keep their roundings.
-
-A target with few half kernels wraps each float16 node in casts of its own. It then cancels them against the
-casts next to them, so roundings vanish.
-"""
+"""Which half-precision nodes may stay as they are, without casts around them."""
 
 from collections.abc import Sequence
 
@@ -11,14 +7,14 @@ import onnx_ir as ir
 from faithful_ops.passes.editing import HALF_TYPES, Inserter, all_nodes
 from faithful_ops.targets import Target
 
-FLOAT, FLOAT16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
+FLOAT = ir.DataType.FLOAT
 
 # These only move data, so they round nothing.
 MOVES = frozenset({
     "Compress", "Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape",
     "ScatterElements", "ScatterND", "Slice", "Split", "SplitToSequence", "Squeeze", "Transpose", "Unsqueeze",
 })  # fmt: skip
-# These stay float16, so that a GPU can use its tensor cores. Each rounds once.
+# On a target that adds them up in float32, these stay in their half type, and round once.
 _PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 
 
@@ -40,65 +36,6 @@ def needs_no_widening(inputs: Sequence[ir.Value], results: Sequence[ir.Value], t
             todo.extend(value for value in node.outputs if value not in reached)
             reached.update(node.outputs)
     return len(products) <= 1 and reached.issuperset(results)
-
-
-def _may_follow_a_cast(value: ir.Value | None) -> bool:
-    """The runtime may take moves out from between two casts, so they are looked through."""
-    while value is not None and (node := value.producer()) is not None:
-        if node.op_type not in MOVES or node.op_type == "Concat":
-            return node.op_type != "Constant"
-        value = node.inputs[0]
-    return False
-
-
-def guard_products(model: ir.Model) -> None:
-    """Give each float16 product spare casts, for the runtime to cancel in place of the real ones.
-
-    A one-input Max, which no optimiser removes, keeps the spare cast after it apart from the real one.
-    """
-    for node in all_nodes(model):
-        if node.op_type not in _PRODUCTS or node.domain != "":
-            continue
-        if not any(x is not None and x.dtype == FLOAT16 for x in (*node.inputs, *node.outputs)):
-            continue
-        add = Inserter(node)
-        inputs = [
-            add("Cast", add("Cast", x, to=FLOAT), to=FLOAT16) if _wants_spare_casts(x) else x for x in node.inputs
-        ]
-        if _is_guarded(node):
-            for index, x in enumerate(inputs):
-                node.replace_input_with(index, x)
-            continue
-        product = add(node.op_type, *inputs, **node.attributes)
-        product.dtype, product.shape = FLOAT16, node.outputs[0].shape
-        add.replace(add("Cast", add("Max", add("Cast", product, to=FLOAT)), to=FLOAT16))
-
-
-def _wants_spare_casts(x: ir.Value | None) -> bool:
-    """If an input of the model is widened for another op anyway, the runtime then widens it once and not twice."""
-    if x is not None and x.is_graph_input():
-        return any(user.op_type == "Cast" and user.outputs[0].dtype == FLOAT for user in x.consumers())
-    return _may_follow_a_cast(x) and not _is_spare(x)
-
-
-def _is_spare(value: ir.Value | None) -> bool:
-    node = None if value is None else value.producer()
-    return node is not None and node.op_type == "Cast" and widened_from(node.inputs[0], FLOAT16) is not None
-
-
-def _is_guarded(product: ir.Node) -> bool:
-    """A Relu does as well as a Max, if it is all that reads the result: it may come before the rounding or after."""
-    casts = list(product.outputs[0].consumers())
-    readers = [last for cast in casts for last in cast.successors()]
-    if any(last.op_type == "Max" and len(last.inputs) == 1 for last in readers):
-        return True
-    chain = [product, *casts, *readers, *(last for reader in readers for last in reader.successors())]
-    is_inside = not any(node.outputs[0].is_graph_output() for node in chain[:-1])
-    return is_inside and [node.op_type for node in chain[1:]] == ["Cast", "Relu", "Cast"] and _is_rounding(chain[-1])
-
-
-def _is_rounding(cast: ir.Node) -> bool:
-    return cast.attributes.get_int("to") == FLOAT16
 
 
 def widened_from(value: ir.Value | None, dtype: ir.DataType) -> ir.Value | None:

@@ -3,8 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.passes.editing import Inserter, at_each, is_template
+from faithful_ops.passes.editing import Inserter, at_each, is_template, static_size
+from faithful_ops.passes.patterns import made_by
+from faithful_ops.passes.terms import Term
 
+FLOAT = ir.DataType.FLOAT
 _IS_CUT = "faithful_ops.is_cut"
 """Marks a pool in its `meta`, since the passes run again if the user optimises later."""
 
@@ -19,6 +22,42 @@ def infinite_clip_bounds(node: ir.Node) -> None:
     for index, bound in ((1, -np.inf), (2, np.inf)):
         if node.inputs[index] is None:
             node.replace_input_with(index, Inserter(node).constant(np.array(bound, types[0].numpy())))
+
+
+@at_each("Reciprocal")
+def divide_for_reciprocals(node: ir.Node) -> None:
+    """A square root is never subnormal, and the fusions of a norm look for its Reciprocal."""
+    (x,), add = node.inputs, Inserter(node)
+    if x is not None and made_by(x, "Sqrt", past=("Identity",)) is None and x.dtype not in (ir.DataType.DOUBLE, None):
+        one = add.constant(np.array(1, x.dtype.numpy()))
+        one.dtype = x.dtype
+        add.replace(add("Div", one, x))
+
+
+@at_each("RandomNormal", "RandomNormalLike")
+def normal_from_uniform(node: ir.Node) -> None:
+    """By the method of Box and Muller. A uniform draw can be 0, and is never 1."""
+    add, given = Inserter(node), node.attributes
+    kept = {name: given[name] for name in ("shape",) if name in given}
+    uniform = node.op_type.replace("Normal", "Uniform")
+    first, second = (Term(add(uniform, *node.inputs, **kept, dtype=FLOAT), add) for _ in range(2))
+    first.value.dtype = second.value.dtype = FLOAT
+    normal = ((first.like(1) - first).apply("Log") * -2).apply("Sqrt") * (second * (2 * np.pi)).apply("Cos")
+    result = normal * given.get_float("scale", 1.0) + given.get_float("mean", 0.0)
+    add.replace(result.to(node.outputs[0].dtype or FLOAT).value)
+
+
+def build_empty_results(model: ir.Model) -> None:
+    """A result of a fixed, empty shape is made from that shape."""
+    graph = model.graph
+    for index, result in enumerate(graph.outputs):
+        is_made = made_by(result, "ConstantOfShape", past=()) is not None
+        if static_size(result) == 0 and result.shape is not None and result.dtype is not None and not is_made:
+            zero = ir.tensor(np.zeros(1, result.dtype.numpy()))
+            graph.append(shape := ir.node("Constant", [], {"value_ints": list(result.shape.numpy())}))
+            graph.append(made := ir.node("ConstantOfShape", shape.outputs, {"value": zero}))
+            graph.outputs[index], name, result.name = made.outputs[0], result.name, f"{result.name}_constant"
+            made.outputs[0].name, made.outputs[0].type, made.outputs[0].shape = name, result.type, result.shape
 
 
 @at_each("Bernoulli")

@@ -9,10 +9,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.context import target_suffers
-from faithful_ops.passes.editing import Inserter, all_nodes, at_each
+from faithful_ops.context import RefusedError, target_suffers
+from faithful_ops.passes.editing import Inserter, all_nodes, at_each, called_op, constant_of, static_size
 from faithful_ops.targets import Fault
 
 FLOAT, INT64 = ir.DataType.FLOAT, ir.DataType.INT64
@@ -21,6 +22,10 @@ SERIAL_ITEMS = 3 * 2**16
 """The runtime's cost model brings in a second thread at 210,000 updated items."""
 BAND_ITEMS = 2**18
 """A ScatterND copies its table, so a large table is taken in bands of rows that stay in cache."""
+_ONE_STRIPE = 2**10
+"""Under Fault.ALL_SCATTERS_RACE, a second thread comes in at about twice so many items."""
+_MOST_SUMMED = 2**8
+"""There, a Loop fails if it has more results to stack."""
 _IS_SAFE = "faithful_ops.serial"
 _Step = Callable[..., ir.Value]
 
@@ -129,13 +134,17 @@ def _shares(add: Inserter, count: ir.Value, parts: ir.Value) -> ir.Value:
     return add("Div", add("Add", count, add("Sub", parts, [1])), parts)
 
 
-def _has_few_rows(node: ir.Node) -> bool:
-    """Whether a search of the places for each row of the table is known to cost no more than a scatter."""
+def _adds_to_few_rows(node: ir.Node) -> bool:
+    """Whether a search of the places for each row of the table is known to cost no more than a scatter.
+
+    Where every scatter races, it is the only way, whatever it costs.
+    """
     table, indices = (None if x is None else x.shape for x in node.inputs[:2])
     if table is None or indices is None or not table.is_static() or not isinstance(depth := indices[-1], int):
         return False
     sizes = table.numpy()
-    return 0 < math.prod(sizes[:depth]) <= min(16, math.prod(sizes[depth:]) // 8)
+    most = _MOST_SUMMED if target_suffers(Fault.ALL_SCATTERS_RACE) else min(16, math.prod(sizes[depth:]) // 8)
+    return node.attributes.get_string("reduction") == "add" and 0 < math.prod(sizes[:depth]) <= most
 
 
 def _without_races(node: ir.Node, name: str, may_be_small: bool) -> ir.Value:
@@ -155,7 +164,7 @@ def _without_races(node: ir.Node, name: str, may_be_small: bool) -> ir.Value:
             banded = functools.partial(rows.by_bands, name=name, band=band, bands=bands)
             return shaped(add, add.choose(f"{name}_bands", pays, banded, rows.by_columns, FLOAT))
 
-        if rows.reduction == "add" and _has_few_rows(node):
+        if _adds_to_few_rows(node):
             return shaped(add, rows.by_sums(add, name))
         return add.choose(f"{name}_distinct", rows.are_distinct(add), plain, repeated, FLOAT)
 
@@ -164,11 +173,6 @@ def _without_races(node: ir.Node, name: str, may_be_small: bool) -> ir.Value:
         return large(add)
     is_small = add("LessOrEqual", add("Size", node.inputs[2]), SERIAL_ITEMS)
     return add.choose(f"{name}_small", is_small, plain, large, FLOAT)
-
-
-def _static_size(value: ir.Value | None) -> int | None:
-    shape = None if value is None else value.shape
-    return math.prod(shape.numpy()) if shape is not None and shape.is_static() else None
 
 
 def _reducing_scatters(model: ir.Model) -> list[ir.Node]:
@@ -220,7 +224,31 @@ def scatter_by_items(model: ir.Model) -> None:
 
 def scatter_in_pieces(model: ir.Model) -> None:
     """Make the ScatterNDs that are left safe at any size. Each row still takes its updates in their order."""
+    all_race = target_suffers(Fault.ALL_SCATTERS_RACE)
     for number, node in enumerate(_reducing_scatters(model)):
-        items = _static_size(node.inputs[2])
-        if _IS_SAFE not in node.meta and (items is None or items > SERIAL_ITEMS):
-            Inserter(node).replace(_without_races(node, f"scatter_{number}", may_be_small=items is None))
+        items = static_size(node.inputs[2])
+        if all_race:
+            is_wanted = _adds_to_few_rows(node) and not _never_meets_itself(node)
+        else:
+            is_wanted = _IS_SAFE not in node.meta and (items is None or items > SERIAL_ITEMS)
+        if is_wanted:
+            may_be_small = items is None and not all_race
+            Inserter(node).replace(_without_races(node, f"scatter_{number}", may_be_small))
+
+
+def _never_meets_itself(node: ir.Node) -> bool:
+    """Whether a scatter stays on one thread, or its indices are constants that do not repeat."""
+    if (items := static_size(node.inputs[2])) is not None and items <= _ONE_STRIPE:
+        return True
+    indices = constant_of(node.inputs[1], most=2**24) if node.op_type == "ScatterND" else None
+    rows = None if indices is None else indices.reshape(-1, indices.shape[-1])
+    return rows is not None and bool((rows >= 0).all()) and len(np.unique(rows, axis=0)) == len(rows)
+
+
+def refuse_racing_scatters(model: ir.Model) -> None:
+    for node in all_nodes(model):
+        is_scatter = node.domain == "" and node.op_type in ("ScatterElements", "ScatterND")
+        if is_scatter and node.attributes.get_string("reduction", "none") != "none" and not _never_meets_itself(node):
+            cause = f"this target can lose updates in a reducing scatter, unless it has at most {_ONE_STRIPE} items"
+            way_out = "fix its size at so few, use `index_add` on at most 256 rows, or use another runtime"
+            raise RefusedError(cause, way_out).at(called_op(node), None)

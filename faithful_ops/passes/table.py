@@ -12,10 +12,23 @@ from faithful_ops.context import Context, using
 from faithful_ops.passes.attention import mask_with_infinity
 from faithful_ops.passes.axes import count_axes_from_the_front, keep_reduced_axes, merge_axes
 from faithful_ops.passes.branches import keep_inner_branches
-from faithful_ops.passes.captures import pin_inner_captures
-from faithful_ops.passes.constants import share_constants, share_folded_constants, sink_small_constants
+from faithful_ops.passes.captures import (
+    cast_what_comes_in,
+    order_after_captures,
+    pin_inner_captures,
+    read_rows_outside_too,
+    steady_loop_values,
+)
+from faithful_ops.passes.constants import (
+    copy_loop_starts,
+    share_constants,
+    share_folded_constants,
+    sink_small_constants,
+)
+from faithful_ops.passes.detours import take_detours
 from faithful_ops.passes.flat_layers import keep_layers_flat
 from faithful_ops.passes.float64 import demote_float64
+from faithful_ops.passes.foreign import refuse_other_runtimes
 from faithful_ops.passes.fused_factors import shield_factors, shield_scales
 from faithful_ops.passes.fused_norms import shield_false_norms
 from faithful_ops.passes.fusions import (
@@ -33,16 +46,27 @@ from faithful_ops.passes.fusions import (
     shield_roundings,
     vectors_as_columns,
 )
+from faithful_ops.passes.long_sums import widen_long_sums
 from faithful_ops.passes.names import name_values, steady_metadata
+from faithful_ops.passes.narrow_integers import check_narrow_integers
 from faithful_ops.passes.native_halves import keep_halves_native
 from faithful_ops.passes.optimizer import optimize
+from faithful_ops.passes.probes import merge_second_tries, share_probes
 from faithful_ops.passes.registers import widen_operands
 from faithful_ops.passes.respelling import respell, round_by_arithmetic
-from faithful_ops.passes.rounding import guard_products, lean_arithmetic
-from faithful_ops.passes.runtime_faults import drop_empty_windows, infinite_clip_bounds, separate_draws
-from faithful_ops.passes.scatters import scatter_by_items, scatter_in_pieces, scatter_whole_rows
-from faithful_ops.passes.ties import settle_ties
+from faithful_ops.passes.rounding import lean_arithmetic
+from faithful_ops.passes.runtime_faults import (
+    build_empty_results,
+    divide_for_reciprocals,
+    drop_empty_windows,
+    infinite_clip_bounds,
+    normal_from_uniform,
+    separate_draws,
+)
+from faithful_ops.passes.scatters import refuse_racing_scatters, scatter_by_items, scatter_in_pieces, scatter_whole_rows
+from faithful_ops.passes.terms import infer_types
 from faithful_ops.passes.transforms import fit_transforms
+from faithful_ops.passes.zeros import keep_negative_zeros
 from faithful_ops.targets import Fault, Target
 
 
@@ -81,6 +105,12 @@ PASSES = (
          "Kernels build results that the model never reads, and later passes count a value's readers."),
     Pass(fit_transforms, Stage.TRANSLATED, ("fft",),
          "Ops on a whole spectrum would leave the cache, and a transform of weights would run every time."),
+    Pass(share_probes, Stage.TRANSLATED, FAMILIES,
+         "Each kernel would ask the runtime anew, in every pass of a Loop too."),
+    Pass(merge_second_tries, Stage.TRANSLATED, FAMILIES,
+         "One frame through a transform and back would pay twice for a choice."),
+    Pass(_remove_dead_nodes, Stage.TRANSLATED, FAMILIES,
+         "The kernels' own probes are left over."),
     Pass(lean_arithmetic, Stage.TRANSLATED, ("arithmetic",),
          "Without the rounding family, an op on two half tensors needs no casts.", unless="rounding"),
     Pass(scatter_whole_rows, Stage.TRANSLATED, _FAULTS,
@@ -105,14 +135,26 @@ PASSES = (
     Pass(share_folded_constants, Stage.OPTIMIZE, ("fft",),
          "Two inverse transforms of one length would store the same matrices twice."),
 
+    Pass(check_narrow_integers, Stage.FINAL, FAMILIES,
+         "An int64 past 32 bits would be cut without a word.", Fault.INT64_HAS_32_BITS),
     Pass(scatter_in_pieces, Stage.FINAL, _FAULTS,
          "A large accumulating index_put in float32 would lose updates too.", Fault.SCATTER_ND_RACES),
+    Pass(widen_long_sums, Stage.FINAL, ("math",),
+         "A variance or a norm of a million items would drift by 1e-4."),
+    Pass(keep_negative_zeros, Stage.FINAL, _FAULTS,
+         "Dividing by what a `where` chose could give the wrong infinity.", Fault.WHERE_DROPS_ZERO_SIGN),
+    Pass(refuse_racing_scatters, Stage.FINAL, _FAULTS,
+         "The runtime's threads would lose updates to a repeated index.", Fault.ALL_SCATTERS_RACE),
     Pass(demote_float64, Stage.FINAL, FAMILIES,
          "On a target without float64, our kernels' use of it would leave the device, or not load."),
     Pass(keep_halves_native, Stage.FINAL, ("rounding",),
          "A target that rounds each half-precision op by itself needs no casts around it."),
     Pass(vectors_as_columns, Stage.FINAL, _FAULTS,
          "A transposed matrix times a vector would lose the transpose."),
+    Pass(infer_types, Stage.FINAL, FAMILIES,
+         "The passes below go by element types, which only the optimiser would have given to a kernel's values."),
+    Pass(divide_for_reciprocals, Stage.FINAL, _FAULTS,
+         "The reciprocal of a tiny number would have the wrong sign.", Fault.RECIPROCAL_IS_ESTIMATED),
     Pass(shield_reciprocals, Stage.FINAL, _FAULTS,
          "An integer 1 / x, times y, would become y / x.", Fault.FUSES_RECIPROCAL),
     Pass(shield_false_norms, Stage.FINAL, _FAULTS,
@@ -141,6 +183,12 @@ PASSES = (
          "There, a linear layer would have one node more than the stock exporter gives it."),
     Pass(merge_axes, Stage.FINAL, _FAULTS,
          "A node on more than 8 axes would fail, or give memory that was never written.", Fault.EIGHT_AXES_AT_MOST),
+    Pass(normal_from_uniform, Stage.FINAL, _FAULTS,
+         "Normal draws would have another mean and spread.", Fault.NORMAL_DRAWS_ARE_BIASED),
+    Pass(build_empty_results, Stage.FINAL, _FAULTS,
+         "An empty result would come back as one number.", Fault.EMPTY_RESULTS_LOSE_THEIR_SHAPE),
+    Pass(take_detours, Stage.FINAL, _FAULTS,
+         "A GPU would lose a NaN in a clamp, or digits in a norm or a sum of exponentials."),
     Pass(respell, Stage.FINAL, _FAULTS,
          "Some simple ops would leave the device, or give another result than eager."),
     Pass(round_by_arithmetic, Stage.FINAL, ("rounding",),
@@ -153,22 +201,30 @@ PASSES = (
          "A reduction of an empty tensor would keep an axis that is counted from the end."),
     Pass(keep_reduced_axes, Stage.FINAL, _FAULTS,
          "A sum of nothing would fail.", Fault.EMPTY_REDUCTIONS_THROW),
-    Pass(guard_products, Stage.FINAL, ("rounding",),
-         "The roundings before and after a float16 product would vanish.", Fault.CANCELS_HALF_CASTS),
     Pass(cast_before_transpose, Stage.FINAL, _FAULTS,
          "Loading the file would crash the runtime.", Fault.TRANSPOSE_CAST_MATMUL_CRASHES),
     Pass(shield_constants, Stage.FINAL, _FAULTS,
          "Folding can make more constants that are nearly 0 or 1.", Fault.DROPS_NEAR_IDENTITIES),
     Pass(shield_results, Stage.FINAL, _FAULTS,
          "A result that later nodes read too would be fused away, and the file would not load."),
-    Pass(settle_ties, Stage.FINAL, ("rounding",),
-         "Many bfloat16 sums would be one step from eager's.", Fault.BFLOAT16_TIES_GO_AWAY),
     Pass(keep_inner_branches, Stage.FINAL, FAMILIES,
          "With constant indices or offsets, loading a scatter or a bag would crash.", Fault.INLINING_TWICE_CRASHES),
+    Pass(refuse_other_runtimes, Stage.FINAL, FAMILIES,
+         "They would load the file, and get its Loops wrong.", Fault.OTHER_RUNTIMES_MISRUN_LOOPS),
     Pass(sink_small_constants, Stage.FINAL, ("optimizer",),
          "Each If, and each pass of a Loop, pays for every value that is read from the graph around it."),
+    Pass(order_after_captures, Stage.FINAL, FAMILIES,
+         "After a conversion to float16, an If would stand before the values that it reads.", Fault.PRODUCTS_IN_TF32),
+    Pass(cast_what_comes_in, Stage.FINAL, FAMILIES,
+         "After a conversion to float16 that spares a transform, the file would not load.", Fault.PRODUCTS_IN_TF32),
+    Pass(read_rows_outside_too, Stage.FINAL, FAMILIES,
+         "Dynamic quantisation would fail on a table whose rows only a branch reads."),
+    Pass(copy_loop_starts, Stage.FINAL, ("optimizer",),
+         "On a GPU, a Loop's body could be handed a constant that lies on the host."),
     Pass(_remove_dead_nodes, Stage.FINAL, FAMILIES,
          "The passes above leave behind the nodes that they replaced."),
+    Pass(steady_loop_values, Stage.FINAL, FAMILIES,
+         "A series would gain an axis, and a recurrence would overwrite its last term.", Fault.MUDDLES_LOOP_VALUES),
     Pass(pin_inner_captures, Stage.FINAL, FAMILIES,
          "A bag that takes more than one tile would read overwritten rows.", Fault.FREES_INNER_CAPTURES),
     Pass(name_values, Stage.FINAL, FAMILIES,

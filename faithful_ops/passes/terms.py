@@ -30,8 +30,8 @@ def _result_type(node: ir.Node, index: int) -> ir.DataType | None:
         return attributes[name].value.dtype if name == "value" else ir.DataType["FLOAT" if "float" in name else "INT64"]
     if node.op_type == "If":
         return attributes["then_branch"].value.outputs[index].dtype
-    if node.op_type == "Loop":
-        return attributes["body"].value.outputs[index + 1].dtype
+    if node.op_type in ("Loop", "Scan"):
+        return attributes["body"].value.outputs[index + (node.op_type == "Loop")].dtype
     if named := next((attributes[name].value for name in _TYPE_ATTRIBUTES if name in attributes), None):
         return ir.DataType(named)
     inputs, outputs, fixed = _formal_types(node.op_type)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from faithful_ops.targets import cuda_kernels
-from faithful_ops.targets.cpu import CPU, SHARED_FAULTS
+from faithful_ops.targets.cpu import CPU, ON_CUDA, SHARED_FAULTS
 from faithful_ops.targets.record import Fault, Target
 
 Constraints: TypeAlias = dict[str, list[str]]
@@ -24,16 +24,20 @@ def _read_kernels() -> dict[str, list[tuple[int, int, Constraints]]]:
 KERNELS = _read_kernels()
 """For each op, its kernels: the first and last version, and the types of each type parameter that is limited."""
 
-# Their half kernels are exact, or work in float32 inside. Elu, HardSwish, CumSum and others round at each step.
-# So does ReduceSum over a leading axis, whose blocks add their shares to the half result.
+# By the provider's source, their half kernels are exact, or work in float32 inside. These are left out:
+# - Elu, HardSwish, CumSum and others round at each step.
+# - ReduceSum over a leading axis adds its blocks' shares to the half result.
+# - ReduceMean rounds the sum and the count, and InstanceNormalization the mean and the variance. They overflow.
+# - LogSoftmax can round its logarithm away, as Fault.LOG_SOFTMAX_ADDS_THE_PEAK says.
+# Gemm and Softmax hold only for some calls, which `passes/native_halves.py` tells apart. Two round twice, as eager's
+# may: a convolution before it adds its bias, and a bfloat16 Gelu before its last product.
 _ROUND_ONCE = (
     "Abs", "Add", "ArgMax", "ArgMin", "Attention", "AveragePool", "BatchNormalization", "Ceil", "Clip", "Concat",
     "Conv", "ConvTranspose", "Cos", "Div", "Equal", "Erf", "Exp", "Expand", "Flatten", "Floor", "Gather",
-    "GatherElements", "GatherND", "Gelu", "Gemm", "GlobalAveragePool", "Greater", "GreaterOrEqual", "Identity",
-    "InstanceNormalization", "IsNaN", "LayerNormalization", "Less", "LessOrEqual", "Log", "LogSoftmax", "MatMul",
-    "Max", "MaxPool", "Min", "Mul", "Neg", "Pad", "Pow", "Reciprocal", "ReduceMax", "ReduceMean", "ReduceMin",
-    "Relu", "Reshape", "RMSNormalization", "Round", "Sigmoid", "Sin", "Slice", "Softmax", "Split", "Sqrt", "Squeeze",
-    "Sub", "Tanh", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
+    "GatherElements", "GatherND", "Gelu", "Gemm", "Greater", "GreaterOrEqual", "Identity", "IsNaN",
+    "LayerNormalization", "Less", "LessOrEqual", "Log", "MatMul", "Max", "MaxPool", "Min", "Mul", "Neg", "Pad", "Pow",
+    "Reciprocal", "ReduceMax", "ReduceMin", "Relu", "Reshape", "RMSNormalization", "Round", "Sigmoid", "Sin", "Slice",
+    "Softmax", "Split", "Sqrt", "Squeeze", "Sub", "Tanh", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
 )  # fmt: skip
 
 
@@ -44,16 +48,21 @@ def _half_ops() -> dict[tuple[str, ir.DataType], int]:
             for first, _, types in KERNELS[op]:
                 if dtype.short_name() in types.get("T", types.get("T1", [dtype.short_name()])):
                     found.setdefault((op, dtype), first)
-    # Only the float16 kernel was given a float32 inside.
+    # The bfloat16 kernel still rounded at each step in version 1.28.
     del found["Sigmoid", ir.DataType.BFLOAT16]
     return found
 
 
 CUDA = Target(
     name="cuda",
-    missing={**CPU.missing, **dict.fromkeys(("Expand", "Gemm", "MatMul"), ()), "Det": tuple(ir.DataType)},
-    faults={*SHARED_FAULTS, Fault.GATHER_NEVER_FAILS, Fault.PRODUCTS_IN_TF32, Fault.READING_BACK_WAITS}
-    - {Fault.CANCELS_HALF_CASTS},
+    missing={
+        **CPU.missing,
+        **dict.fromkeys(("Expand", "Gemm", "MatMul"), ()),
+        **dict.fromkeys(("Conv", "ConvTranspose"), (ir.DataType.DOUBLE, ir.DataType.BFLOAT16)),
+        "Det": tuple(ir.DataType),
+    },
+    faults={*SHARED_FAULTS, *ON_CUDA, Fault.READING_BACK_WAITS}
+    - {Fault.CANCELS_HALF_CASTS, Fault.RECIPROCAL_IS_ESTIMATED},
     half_ops=_half_ops(),
     eager_on_gpu=True,
 )

@@ -10,8 +10,6 @@ OPENVINO = Target(
     missing_types={ir.DataType.DOUBLE},
     missing={
         **CPU.missing,
-        # Their results would not be rounded.
-        **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "MatMul"), (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)),
         # It is `a - trunc(a / b) * b`, with every rounding.
         "Mod": (*CPU.missing["Mod"], ir.DataType.FLOAT),
         # Without AVX-512 they overwrite their input, so the ops that are fused with them read the answer.
@@ -29,17 +27,24 @@ OPENVINO = Target(
         Fault.CEIL_POOL_KEEPS_EMPTY_WINDOW,
         Fault.DIVIDES_BY_RECIPROCAL,
         Fault.DROPS_HALF_ROUNDINGS,
+        Fault.EMPTY_RESULTS_LOSE_THEIR_SHAPE,
         Fault.GATHER_ELEMENTS_NEEDS_EQUAL_SIZES,
         Fault.GATHER_NEVER_FAILS,
         Fault.GRID_SAMPLE_TAKES_NO_VOLUME,
+        Fault.INT64_HAS_32_BITS,
         Fault.INTEGERS_THROUGH_FLOAT32,
         Fault.LOOP_STATES_NEED_ONE_SHAPE,
         Fault.LOSES_NAN,
+        Fault.NORMAL_DRAWS_ARE_BIASED,
         Fault.PAD_CANNOT_WRAP,
         Fault.REDUCTIONS_START_FINITE,
         Fault.REGROUPS_CONSTANTS,
+        Fault.RESHAPE_TO_A_VECTOR_NEVER_FAILS,
         Fault.RESIZE_CANNOT_ANTIALIAS,
         Fault.RUNS_OUT_OF_REGISTERS,
+        Fault.SCALES_SHARED_FILTERS,
         Fault.SHORT_INTEGERS_SATURATE,
-    },
+    }
+    # No integer that gets past its checks is too large for float64.
+    - {Fault.INTEGERS_THROUGH_FLOAT64},
 )

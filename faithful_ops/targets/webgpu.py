@@ -2,18 +2,17 @@
 
 import onnx_ir as ir
 
-from faithful_ops.targets.cpu import CPU, SHARED_FAULTS
+from faithful_ops.targets.cpu import CPU, ON_WEBGPU, SHARED_FAULTS
 from faithful_ops.targets.record import Fault, Target
 
-_FLOAT, _FLOAT16, _INT32, _BOOL = ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.INT32, ir.DataType.BOOL
+_FLOAT, _INT32, _BOOL = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.BOOL
 
 WEBGPU = Target(
     name="webgpu",
     missing_types={ir.DataType.DOUBLE, ir.DataType.BFLOAT16},
+    runs_missing_types_elsewhere=True,
     missing={
         **CPU.missing,
-        # These add up in float16.
-        **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "MatMul"), (_FLOAT16,)),
         # A shader's own versions of these may be wrong from the fifth digit on.
         **dict.fromkeys(("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh"), (_FLOAT,)),
         # It has no kernels for the rest.
@@ -29,16 +28,11 @@ WEBGPU = Target(
     },
     faults={
         *SHARED_FAULTS,
-        Fault.BACKWARD_SLICES_GO_WRONG,
-        Fault.BOUNDS_DROP_NAN,
-        Fault.EINSUM_CANNOT_BROADCAST,
+        *ON_WEBGPU,
         Fault.FLUSHES_SUBNORMALS,
-        Fault.GATHER_NEVER_FAILS,
-        Fault.LOG_NEAR_ONE_IS_INEXACT,
-        Fault.LOG_SUM_EXP_OVERFLOWS,
-        Fault.POW_THROUGH_LOGARITHMS,
         Fault.READING_BACK_WAITS,
         Fault.RESIZE_CANNOT_ANTIALIAS,
+        Fault.SOFTMAX_OF_NOTHING_IS_ZERO,
     }
     - {Fault.FLOAT32_DFT_IS_INEXACT},
 )

@@ -231,7 +231,7 @@ CASES = [
     ),
     resized(accurate, "ctc", "ctc_losses", ctc, ctc_inputs([9, 7], [3, 2]), ctc_inputs([30, 2, 12], [6, 4, 0])),
     accurate(
-        "missing/gaussian-nll", "not_negative", lambda x, y, v: F.gaussian_nll_loss(x, y, v, full=True),
+        "missing/gaussian-nll", "provided", lambda x, y, v: F.gaussian_nll_loss(x, y, v, full=True),
         randn(4, 3), randn(4, 3), torch.tensor([0.0, 0.5, 1, 9]),
     ),
     accurate("missing/unbatched-cross-entropy", "aten_cross_entropy_loss", F.cross_entropy, randn(5), torch.tensor(2)),

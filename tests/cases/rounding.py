@@ -102,7 +102,7 @@ def per_type(dtype):
     yield exact(f"{name}/products", None, products, sixteenths(8, 32, dtype=dtype), sixteenths(32, 32, dtype=dtype))
     yield exact(
         f"{name}/linear",
-        "aten_linear" if dtype == torch.float16 else None,
+        None,
         lambda x, w, b: F.linear(x, w, b).float(),
         sixteenths(2, 8, 32, dtype=dtype),
         sixteenths(16, 32, dtype=dtype),

@@ -15,8 +15,10 @@ from torch import nn
 import faithful_ops
 from faithful_ops import sensitive_nodes
 from faithful_ops.cli.main import main
+from faithful_ops.diagnose.runtime import Runner
 from tests.diagnose import models
 from tests.diagnose.models import Apply
+from tests.harness import assert_matches
 
 UNSIGNED = QuantType.QUInt8
 """Products with signed weights saturate on x86 processors that lack VNNI."""
@@ -143,6 +145,35 @@ def test_float16_conversion():
     assert {x.data_type for x in half.graph.initializer if x.name.startswith("head")} == {onnx.TensorProto.FLOAT16}
     (report := verified(half, atol=0.05)).raise_on_failure()
     assert mel_error(report) <= own_error() + 2.0**-9  # half a float16 step below 8
+
+
+@pytest.mark.parametrize(("rows", "is_dynamic"), [(2, False), (600, False), (600, True)])
+def test_a_spared_transform_between_layers_survives_float16_conversion(rows, is_dynamic):
+    class Net(nn.Linear):
+        def forward(self, x):
+            return torch.fft.rfft(super().forward(x)).abs().square().log1p()
+
+    net, x = Net(8, 256).eval(), 100 * torch.randn(rows, 8)  # The power is past float16's range.
+    free = ({0: torch.export.Dim.DYNAMIC},) if is_dynamic else None
+    file = faithful_ops.export(net, (x,), dynamic_shapes=free).model_proto
+    assert_matches(Runner(in_float16(file, sensitive_nodes(file)))([x]), net(x), 2.0**-10)
+
+
+def test_ordinary_layers_take_every_step_with_nothing_excluded(tmp_path):
+    class Net(nn.Sequential):
+        def forward(self, tokens):
+            return super().forward(tokens).clamp(-1, 1).log_softmax(-1)
+
+    net, tokens = Net(nn.Embedding(50, 64), nn.LayerNorm(64), nn.Linear(64, 64)).eval(), torch.randint(50, (300,))
+    file = faithful_ops.export(net, (tokens,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)).model_proto
+    onnx.save(file, wide := tmp_path / "wide.onnx")
+    quantize_dynamic(wide, dynamic := tmp_path / "dynamic.onnx")
+    feeds = iter([{"tokens": tokens.numpy()}])
+    reader = type("Reader", (CalibrationDataReader,), {"get_next": lambda _: next(feeds, None)})()
+    quantize_static(wide, static := tmp_path / "static.onnx", reader)
+    # The results are near -4, and 255 steps span each layer's range.
+    for program in (dynamic, static, in_float16(file, [])):
+        assert_matches(Runner(program)([tokens]), net(tokens), 0.05)
 
 
 def test_formulas_and_linalg_survive_float16_conversion():

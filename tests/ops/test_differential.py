@@ -101,19 +101,19 @@ def block(dtype):
     return torch.nn.Sequential(*layers).to(dtype).eval(), (torch.randn(2, 4, 8).to(dtype),)
 
 
-def test_float32_graphs_are_untouched():
+def test_float32_graphs_get_no_casts():
     ours, stock = ([node.op_type for node in export(*block(torch.float32), stock=s).graph.node] for s in (False, True))
-    assert ours == stock
+    assert ours == [*stock[:-1], "Constant", "ReduceMean", "Sub", stock[-1]]  # The norm's input is centred first.
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_weights_keep_their_type_and_float16_products_do_too(dtype):
+def test_weights_keep_their_type_and_products_are_in_float32(dtype):
     program = faithful_ops.export(*block(dtype), verbose=False)
     graph = program.model.graph
     half = {torch.float16: "FLOAT16", torch.bfloat16: "BFLOAT16"}[dtype]
     assert {graph.initializers[name].dtype.name for name in ("0.weight", "1.weight", "1.bias", "3.weight")} == {half}
     products = {node.inputs[1].dtype.name for node in graph if node.op_type in ("Conv", "Gemm", "MatMul")}
-    assert products == {"FLOAT16" if dtype == torch.float16 else "FLOAT"}
+    assert products == {"FLOAT"}
 
 
 def test_skipping_rounding_gives_the_lean_graph():

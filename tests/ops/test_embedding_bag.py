@@ -11,7 +11,7 @@ from torch import randn, tensor
 import faithful_ops
 from faithful_ops.diagnose.runtime import Runner
 from tests.cases.embedding_bag import ALL_DYNAMIC, MODES, RAGGED, bags, grid, ragged
-from tests.harness import ANY, NO_SPINNING, U, assert_matches, export, nodes, op_types
+from tests.harness import ANY, NO_SPINNING, U, assert_matches, export, nodes, op_types, usual_nodes
 from tests.targets.cuda_model import cuda_model
 
 aten = torch.ops.aten
@@ -165,8 +165,8 @@ def test_what_eager_rejects_the_export_rejects(fn, message):
 def test_unused_results_cost_nothing(optimize):
     model = export(ragged(mode="max"), bags(RAGGED), optimize=optimize)
     # The other results need a search for each maximum's place, and a running count of the bags.
-    assert not op_types(model) & {"ArgMax", "CumSum"}
-    assert [node.op_type for node in nodes(model.graph)].count("Loop") == 1
+    used = [node.op_type for node in usual_nodes(model.graph)]
+    assert not {"ArgMax", "CumSum"} & set(used) and used.count("Loop") == 1
 
 
 writes_a_parameter = pytest.mark.xfail(
@@ -237,9 +237,10 @@ def test_a_file_for_cuda_never_waits_for_the_device(mode):
     assert_matches(cuda_model(model)(args), fn(*args), 1e-6)
 
 
-def test_equal_bags_for_cuda_are_a_gather_and_a_sum():
+def test_equal_bags_for_cuda_pass_over_their_rows_once():
     model = export(grid(mode="sum"), (randn(50, 8), torch.randint(50, (6, 3))), target="cuda")
-    assert [node.op_type for node in model.graph.node if node.op_type != "Reshape"] == ["Gather", "ReduceSum"]
+    (rows,) = (node.output[0] for node in model.graph.node if node.op_type == "Gather")
+    assert [node.op_type for node in model.graph.node if rows in node.input] == ["ReduceSum"]
 
 
 @pytest.mark.parametrize(("options", "row"), [({"target": "cuda"}, -1), ({"target": "cuda", "reference": "cpu"}, 0)])

@@ -16,7 +16,7 @@ from faithful_ops.ops.fft.plan import LARGEST_LENGTH, MOST_STAGES, block_size, p
 from faithful_ops.ops.fft.stages import Spectrum
 from faithful_ops.passes.constants import share_constants
 from tests.cases.fft import CPU_ONLY, NORMS, crandn, three_ways
-from tests.harness import ANY, accurate, assert_matches, check, export, nodes
+from tests.harness import ANY, accurate, assert_matches, check, export, nodes, usual_nodes
 
 ONE_AXIS = (fft.fft, fft.ifft, fft.rfft, fft.irfft, fft.hfft, fft.ihfft)
 MANY_AXES = (fft.fftn, fft.ifftn, fft.rfftn, fft.irfftn, fft.hfftn, fft.ihfftn)
@@ -105,7 +105,7 @@ def round_trip(n, hop):
 
 def test_the_graph_does_not_grow_with_n_fft():
     """A longer transform may have more stages. Each takes two nodes, and a third to turn it round for the inverse."""
-    small, large = (len(list(nodes(export(round_trip(n, 64), (randn(2, 2100),)).graph))) for n in (256, 4096))
+    small, large = (len(list(usual_nodes(export(round_trip(n, 64), (randn(2, 2100),)).graph))) for n in (256, 4096))
     assert large <= small + 5 * MOST_STAGES < 100
 
 

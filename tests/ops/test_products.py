@@ -3,11 +3,12 @@ import pytest
 import torch
 
 from faithful_ops.context import Context, using
+from faithful_ops.diagnose.runtime import Runner
 from faithful_ops.ops.building.control_flow import subgraph
 from faithful_ops.ops.building.graph import FLOAT
-from faithful_ops.ops.building.products import PRODUCT_MARK, UNSPLIT, product
+from faithful_ops.ops.building.products import product
 from faithful_ops.targets import TARGETS
-from tests.harness import metadata, relative_error
+from tests.harness import relative_error
 from tests.targets.cuda_model import cuda_model
 
 
@@ -19,12 +20,13 @@ def product_for(target):
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1, 1e36])
-def test_a_split_product_keeps_float32s_accuracy_in_a_model_of_tf32(scale):
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_our_product_keeps_float32s_accuracy_in_a_model_of_tf32(scale, target):
     a, b = torch.randn(30, 50) * scale, torch.randn(50, 20)
-    plain, split = (
-        relative_error(cuda_model(product_for(t))([a, b])[0], a.double() @ b.double()) for t in ("cpu", "cuda")
+    plain, ours = (
+        relative_error(cuda_model(product_for(t))([a, b])[0], a.double() @ b.double()) for t in ("webgpu", target)
     )
-    assert split < 2**-21 and plain > 2**-13
+    assert ours < 2**-21 and plain > 2**-13
 
 
 def test_a_split_product_keeps_infinities_and_nan():
@@ -33,7 +35,7 @@ def test_a_split_product_keeps_infinities_and_nan():
     torch.testing.assert_close(got, x[:, None] * x, rtol=2**-21, atol=0, equal_nan=True)
 
 
-def test_only_a_plain_product_is_marked_as_unsplit():
-    plain, split = ([metadata(node).get(PRODUCT_MARK) for node in product_for(t).graph.node] for t in ("cpu", "cuda"))
-    assert plain == [UNSPLIT]
-    assert [mark for mark in split if mark] == ["safe"] * 3
+def test_the_cpu_takes_the_plain_product():
+    a, b = torch.randn(30, 500), torch.randn(500, 20)
+    plain, ours = (Runner(product_for(target))([a, b])[0] for target in ("webgpu", "cpu"))
+    assert torch.equal(ours, plain) and not torch.equal(ours, (a.double() @ b.double()).float())

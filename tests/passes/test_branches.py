@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import randint, randn
 
 from faithful_ops.diagnose.runtime import Runner
-from tests.harness import ANY, assert_matches, export, nodes
+from tests.harness import ANY, assert_matches, export, usual_nodes
 
 EDGES = torch.arange(9000) * 7 % 500
 TABLE = torch.arange(6400.0).reshape(100, 64) % 9
@@ -57,4 +57,4 @@ def test_conditions_on_the_data_are_left_as_they_are():
 
     model = export(bags, (randint(100, (20,)), torch.tensor([0, 5, 9])), ({0: ANY}, {0: ANY}))
     # One for even bags and one for sorted ones. The pass would add a third.
-    assert sum(node.op_type == "Loop" for node in nodes(model.graph)) == 2
+    assert sum(node.op_type == "Loop" for node in usual_nodes(model.graph)) == 2

@@ -1,13 +1,17 @@
+import onnx
 import torch
 from torch import fft, randn
 
-from tests.harness import accurate, check, exported, nodes
+from faithful_ops.probes import PROBE
+from tests.harness import accurate, check, exported, metadata, nodes, usual_nodes
 
 
 def test_pointwise_ops_run_inside_the_blocks_and_padding_is_not_made():
     case = accurate("", None, lambda x: (fft.rfft(x, 2048).abs() + 1).log(), randn(192, 1024))
     check(case)
-    assert {node.op_type for node in exported(case).graph.node} == {"Reshape", "Scan"}
+    (choice,) = (node for node in usual_nodes(exported(case).graph) if node.op_type == "If")
+    outside = [*exported(case).graph.node, *onnx.helper.get_node_attr_value(choice, "else_branch").node]
+    assert {node.op_type for node in outside if PROBE not in metadata(node)} == {"If", "Reshape", "Scan"}
 
 
 def test_what_is_not_pointwise_on_one_spectrum_keeps_its_meaning():

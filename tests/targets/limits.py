@@ -15,19 +15,15 @@ class Limit:
     reason: str
     inputs: Callable | None = None
     """Brings an input inside the limit. The row must then hold."""
-    tol: float = 0.0
-    """The bound that holds in place of the row's own. With neither, the row is expected to raise."""
-    raises: type[Exception] = AssertionError
+    fails_beyond: str = ""
+    """What the error says for the row's own inputs. With no `inputs`, the row is expected to give any error."""
 
     @property
     def what_is_tested(self):
-        if self.inputs:
-            return f"It holds for {self.inputs.__doc__[0].lower()}{self.inputs.__doc__[1:]}"
-        if self.tol:
-            return f"It holds to {self.tol:.0e}."
-        if self.targets == _MODEL:
-            return "It is placed."
-        return "It is still wrong." if self.raises is AssertionError else "It fails with an error."
+        if not self.inputs:
+            return "It is refused, or fails with an error."
+        inside = f"It holds for {self.inputs.__doc__[0].lower()}{self.inputs.__doc__[1:]}"
+        return f"{inside} Larger ones fail the run." if self.fails_beyond else inside
 
 
 def moderate(x):
@@ -42,68 +38,49 @@ def small(x):
     return x.fmod(6) + (x.fmod(6) == 0) * x.sign() if x.dtype == torch.int64 else x
 
 
-OWN_FLOAT64 = ()
-"""Rows that use float64 inside only."""
-
-_WEBGPU, _OPENVINO, _BOTH, _MODEL = ("webgpu",), ("openvino",), ("webgpu", "openvino"), ("cuda-model",)
+_ON_WEBGPU, _OPENVINO, _OPENCV = ("webgpu", "default-webgpu"), ("openvino",), ("opencv",)
 
 LIMITS = (
     Limit(
-        _OPENVINO, "sizes/*-follows-the-filter", "A convolution's weights must have a fixed shape.", raises=RuntimeError
-    ),
-    Limit(
-        _BOTH,
+        (*_ON_WEBGPU, *_OPENVINO, *_OPENCV),
         "opmath/*bfloat16 cpu/scalars*bfloat16 cpu/alpha*bfloat16 trunc*bfloat16 remainders*bfloat16 "
         "special/frexp-float32",
         "At the ends of float32's range, subnormals are flushed, and reciprocals and split factors overflow.",
         moderate,
     ),
     Limit(
-        _WEBGPU,
+        (*_ON_WEBGPU, *_OPENCV),
         "math/aten_sign math/aten_logit math/heaviside divisions/by-zero",
         "A subnormal counts as zero.",
         moderate,
     ),
+    Limit(_OPENCV, "math/powers-of-2 half/torch.bfloat16/from-float64", "A subnormal counts as zero.", moderate),
     Limit(
         _OPENVINO,
-        "divisions/int64 clamp/mixed-bounds integers/sum* integers/trace missing/einsum-int64*",
+        "divisions/int64 clamp/mixed-bounds integers/sum* integers/trace integers/prod* missing/einsum-int64* "
+        "device/int64-* edges/isclose edges/wrapping-powers index/runs pow/integers",
         "An int64 has 32 bits, and integers are added up in float32.",
         small,
+        fails_beyond="must stay under 2",
     ),
+    Limit(_OPENVINO, "missing/cumprod-integers", "The results need more than 32 bits."),
     Limit(
-        _BOTH,
+        ("webgpu", *_OPENVINO, *_OPENCV),
         "interpolate/bytes",
-        "Eager finds the weights of a uint8 resize in float64. In float32, one result in 1,000 can be off by one.",
+        "Eager finds the weights of a uint8 resize in float64, so the image must have a fixed size.",
     ),
+    Limit(_ON_WEBGPU, "edges/pool-indices", "Its MaxPool has no indices."),
+    Limit(_OPENVINO, "sizes/*-follows-the-filter", "A convolution's weights must have a fixed shape."),
+    Limit(_OPENVINO, "attention/ranks", "Its compiler fails on attention with 3 or 5 axes."),
     Limit(
-        _BOTH, "complex/accumulated-phase", "Eager adds up a float32 `cumsum` in float64. In float32 a phase drifts."
-    ),
-    Limit(
-        _OPENVINO,
-        "complex/convolutions",
-        "It gets a sum of grouped convolutions wrong if they share their inputs with others, with real tensors too.",
-    ),
-    Limit(_OPENVINO, "pow/integers integers/prod* missing/cumprod-integers", "The results need more than 32 bits."),
-    Limit(
-        _OPENVINO,
-        "batch_norm/native missing/empty complex/gather",
-        "An output that is an empty constant comes back with no axis.",
-    ),
-    Limit(_OPENVINO, "complex/random", "Its RandomNormalLike does not give standard normal values."),
-    Limit(_OPENVINO, "attention/ranks", "Its compiler fails on attention with 3 or 5 axes.", raises=RuntimeError),
-    Limit(
-        _OPENVINO,
-        "linalg/cholesky-inverse",
-        "Its compiler runs out of registers for this chain of elementwise ops.",
-        raises=RuntimeError,
+        _OPENVINO, "linalg/cholesky-inverse", "Its compiler runs out of registers for this chain of elementwise ops."
     ),
     Limit(
         _OPENVINO,
         "linalg/solve-any-size linalg/qr-panels linalg/cholesky-panels math/logdet",
         "Its Loop cannot carry a shrinking matrix, so a matrix of dynamic size is refused at export.",
-        raises=torch.onnx.OnnxExporterError,
     ),
-    Limit(_OPENVINO, "rewrite/dynamic-split", "It has no split into chunks of dynamic size.", raises=RuntimeError),
+    Limit(_OPENVINO, "rewrite/dynamic-split", "It has no split into chunks of dynamic size."),
 )
 
 

@@ -18,6 +18,7 @@ from faithful_ops.targets import TARGETS
 from tests.harness import (
     CUDA,
     NO_SPINNING,
+    absent,
     as_outputs,
     assert_matches,
     assert_stays_on_cuda,
@@ -28,12 +29,13 @@ from tests.harness import (
     right_value,
 )
 from tests.placement import Placer
-from tests.targets import limits
+from tests.targets import arm, limits, opencv
 from tests.targets.cuda_model import cuda_model, has_models_products
 from tests.targets.drafts import from_draft, keeping_draft
 
 OWN_FUNCTIONS = 1e-5
 """WebGPU's and OpenVINO's Exp, Sin, Erf and Div are their own. A shader's exp(x) may be off by 3 + 2|x| ULP."""
+_ONE_THREAD = {"threads": 1, "config": NO_SPINNING}
 _TINY = torch.finfo(torch.float32).tiny
 
 
@@ -54,11 +56,6 @@ def _why_absent(target):
     except Exception as error:
         return f"no {target} to run on: {error}"
     return None
-
-
-def absent(name, reason):
-    """Skip the test, unless the environment says that this runtime must be there."""
-    (pytest.fail if name in os.environ.get("FAITHFUL_OPS_REQUIRE", "").split(",") else pytest.skip)(reason)
 
 
 def need(target):
@@ -102,27 +99,44 @@ def assert_close_to_eager(got, want, tol):
         assert_matches([_flushed(x)], _flushed(right), own)
 
 
-def check_executed(case, target):
-    need(target)
-    if (case := without_float64(case)) is None:
-        pytest.skip(f"{target} has no float64")
-    limit = limits.of(case.name, target)
+def _within_its_limit(case, runtime_name, load):
+    """A row gives eager's values or an error, and never other values. It may give an error only if it has a limit."""
+    limit = limits.of(case.name, runtime_name)
 
-    def holds(inputs):
-        model = exported_for(case, target)
-        assert case.name in limits.OWN_FLOAT64 or not float64_in(model)
-        run = runtime.Runner(model, target, threads=1, config=NO_SPINNING)
+    def holds(run, inputs=lambda x: x):
         for args in (case.args, *case.more):
             args = tree_map_only(torch.Tensor, inputs, args)
-            assert_close_to_eager(run(tree_leaves(args)), right_value(case, args), (limit and limit.tol) or case.tol)
+            assert_close_to_eager(run(tree_leaves(args)), right_value(case, args), case.tol)
 
-    if limit is None or limit.inputs or limit.tol:
-        return holds(limit.inputs if limit and limit.inputs else lambda x: x)
-    # Not strictly, since what OpenVINO does depends on the processor.
+    if limit is None:
+        return holds(load())
+    if limit.inputs:
+        holds(run := load(), limit.inputs)
+        if limit.fails_beyond:
+            with pytest.raises(RuntimeError, match=limit.fails_beyond):
+                holds(run)
+        return None
+    # Not strictly, since what a runtime compiles depends on the processor.
     try:
-        holds(lambda x: x)
-    except limit.raises:
+        return holds(load())
+    except AssertionError:
+        raise
+    except Exception:
         pytest.xfail(limit.reason)
+
+
+def check_executed(case, target):
+    if target != "opencv":
+        need(target)
+    if (case := without_float64(case)) is None:
+        pytest.skip(f"{target} has no float64")
+
+    def load():
+        model = exported_for(case, target)
+        assert not float64_in(model)
+        return opencv.runner(model) if target == "opencv" else runtime.Runner(model, target, **_ONE_THREAD)
+
+    _within_its_limit(case, target, load)
 
 
 def _for_cuda_but_cpu_eager(case):
@@ -131,12 +145,34 @@ def _for_cuda_but_cpu_eager(case):
         return exported_for(case, "modelled")
 
 
-def check_in_model(case):
-    if limit := limits.of(case.name, "cuda-model"):
-        pytest.skip(limit.reason)
-    run = cuda_model(_for_cuda_but_cpu_eager(case), spare_models_products=True)
+def _default_file(case):
+    return exported_for(case, "cpu") if "target" in case.options else exported(case)
+
+
+def _holds(run, case):
     for args in (case.args, *case.more):
         assert_matches(run(tree_leaves(args)), right_value(case, args), case.tol)
+
+
+def check_in_model(case):
+    _holds(cuda_model(_for_cuda_but_cpu_eager(case), spare_models_products=True), case)
+
+
+def check_default_in_model(case):
+    _holds(cuda_model(_default_file(case), spare_models_products=True), case)
+
+
+def check_default_on_webgpu(case):
+    """What WebGPU lacks, float64 too, runs on the CPU provider."""
+    need("webgpu")
+    model = _default_file(case)
+    _within_its_limit(case, "default-webgpu", lambda: runtime.Runner(model, "webgpu", **_ONE_THREAD))
+
+
+def check_on_arm(case):
+    if not arm.is_chosen(case):
+        pytest.skip("it is not in the seeded slice; `python -m tests.commands.arm` runs every row")
+    _holds(arm.runner(_default_file(case)), case)
 
 
 def check_on_cuda(case):
@@ -150,6 +186,13 @@ def check_on_cuda(case):
         run = runtime.Runner(model, CUDA, optimize=optimize, default_settings=not has_models_products(model))
         for args in (case.args, *case.more):
             assert_matches(run(tree_leaves(args)), right_value(case, args, CUDA), case.tol)
+
+
+def check_default_on_cuda(case):
+    """The default file follows CPU eager, on the provider's default settings too."""
+    need("cuda")
+    model = _default_file(case)
+    _holds(runtime.Runner(model, CUDA, default_settings=not has_models_products(model)), case)
 
 
 @functools.cache
@@ -168,8 +211,13 @@ def check_placement(case):
 
 CHECKS = {
     "cuda": check_on_cuda,
+    "default-cuda": check_default_on_cuda,
     "cuda-model": check_in_model,
+    "default-cuda-model": check_default_in_model,
     "cuda-placement": check_placement,
     "webgpu": functools.partial(check_executed, target="webgpu"),
+    "opencv": functools.partial(check_executed, target="opencv"),
+    "default-webgpu": check_default_on_webgpu,
+    "default-arm": check_on_arm,
     "openvino": functools.partial(check_executed, target="openvino"),
 }

@@ -1,14 +1,12 @@
 """`target="cuda"`: native half types, and the rules of PyTorch's CUDA kernels. Values come from the model of CUDA."""
 
 import collections
-import warnings
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn, randn
 
-from faithful_ops.exporter import fitting
 from faithful_ops.targets import TARGETS
 from tests.cases.arithmetic import HALVES, every_value
 from tests.harness import ANY, U, assert_matches, export, metadata, op_types
@@ -99,22 +97,6 @@ def test_the_models_own_products_stay_as_they_are():
     assert op_types(model) == {"MatMul"}
     rounded = torch.tensor(in_tf32(x.numpy()))
     assert_matches(cuda_model(model)([x]), rounded @ rounded, 1e-6)
-
-
-def test_an_export_from_cuda_tensors_warns_once_of_products_that_tf32_would_round(monkeypatch):
-    def warnings_of(fn, **options):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            export(fn, (randn(2, 400),), **options)
-        return [str(warning.message) for warning in caught if "TF32" in str(warning.message)]
-
-    fitting.warn_of_tf32_once.cache_clear()
-    assert not warnings_of(torch.fft.rfft)
-    # This build of torch may be unable to make a CUDA tensor.
-    monkeypatch.setattr(fitting.Traced, "of", lambda program: fitting.Traced(frozenset({"cuda"}), False))
-    assert not warnings_of(torch.fft.rfft, target="cuda") and not warnings_of(lambda x: x @ x.T)
-    (message,) = warnings_of(torch.fft.rfft)
-    assert 'target="cuda"' in message and not warnings_of(torch.fft.rfft)
 
 
 def but_for_names(model):

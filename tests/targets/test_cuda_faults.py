@@ -1,6 +1,5 @@
 """The CUDA provider's faults, which every target avoids. They are modelled, or read from the graph's form."""
 
-import numpy as np
 import onnx.reference
 import onnx_ir as ir
 import pytest
@@ -12,22 +11,18 @@ from tests.cases import CASES
 from tests.cases.ordering import TIES
 from tests.harness import ANY, assert_matches, export, exported, reference_runner
 from tests.placement import data_nodes
+from tests.targets.cuda_model import faulty_top_k
 
 ROWS = {case.name: case for case in CASES}
 
 
 class TopK(OpRun):
-    """Pads with the last finite value, leaves a NaN where it lies, and puts equal items in reverse."""
+    """With every fault at every length."""
 
     op_domain = ""
 
     def _run(self, x, k, axis=-1, largest=1, sorted=1):
-        x = np.moveaxis(x, axis, -1)
-        limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
-        x = np.concatenate([x, np.full_like(x, limits.min if largest else limits.max)], -1)
-        keys = np.where(x != x, 0, -x if largest and x.dtype.kind == "f" else ~x if largest else x)
-        order = (x.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable"))[..., : k.item()]
-        return tuple(np.moveaxis(y, -1, axis) for y in (np.take_along_axis(x, order, -1), order))
+        return faulty_top_k(x, k, axis, largest)
 
 
 def with_faulty_top_k(model, x):

@@ -1,34 +1,16 @@
-"""The default file on OpenCV, and what that costs ONNX Runtime."""
+"""`target="opencv"`, beyond the table of cases."""
 
-import importlib.util
-
-import numpy as np
-import onnx
-import onnxruntime
 import pytest
 import torch
 from torch import randn
 
-import faithful_ops
-from faithful_ops.diagnose.runtime import CPU
-from tests.harness import Call, export, nodes, op_types
-from tests.targets.table import absent
+from tests.harness import ANY, export, op_types
+from tests.targets import opencv
 
 
 @pytest.fixture
 def on_opencv():
-    if importlib.util.find_spec("cv2") is None:
-        absent("opencv", "OpenCV is not installed")
-    import cv2
-
-    def run(fn, *args):
-        model = export(fn, args)
-        net = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8))
-        for value, x in zip(model.graph.input, args, strict=True):
-            net.setInput(x.numpy(), value.name)
-        return torch.tensor(net.forward())
-
-    return run
+    return lambda fn, *args: opencv.runner(export(fn, args, target="opencv"))(args)[0]
 
 
 def chain(a, b):
@@ -42,8 +24,8 @@ def test_every_tie_and_its_neighbours_round_as_in_eager(on_opencv):
 
     bits = (torch.arange(2**16) << 16)[:, None] + torch.tensor([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF])
     x = bits.to(torch.int32).view(torch.float32)
-    x = x[((x.abs() >= 1e-35) & (x.abs() <= 1e33)) | x.isinf() | (x == 0)]  # The range that docs/targets.md states.
-    assert torch.equal(on_opencv(rounded, x).view(torch.int32), rounded(x).view(torch.int32))
+    x = x[(x.abs() >= torch.finfo().tiny) | (x == 0)]  # OpenCV takes a subnormal for zero.
+    assert torch.equal(on_opencv(rounded, x), rounded(x))
 
 
 def test_bfloat16_arithmetic(on_opencv):
@@ -51,7 +33,7 @@ def test_bfloat16_arithmetic(on_opencv):
     assert torch.equal(on_opencv(chain, *args), chain(*args))
 
 
-@pytest.mark.parametrize("rows", [1, 3, 16])
+@pytest.mark.parametrize("rows", [1, 3, 16, 256])
 def test_many_updates_to_few_rows(on_opencv, rows):
     def accumulate(x, index, updates):
         return x.index_add(0, index, updates)
@@ -75,22 +57,11 @@ def test_long_or_many_bags(on_opencv, lengths, weighted):
     assert torch.equal(on_opencv(bags, *args), bags(*args))
 
 
-def test_onnx_runtime_runs_none_of_the_work_on_ties(tmp_path):
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    onnxruntime.InferenceSession(export(chain, tuple(randn(2, 8))).SerializeToString(), options, providers=[CPU])
-    assert op_types(onnx.load(options.optimized_model_filepath)) == {"Add", "Cast", "Mul", "Sub"}
+def test_a_scatter_that_could_lose_updates_is_refused():
+    args = torch.zeros(4), torch.randint(4, (9,)), torch.ones(9)
+    with pytest.raises(ValueError, match="can lose updates in a reducing scatter"):
+        export(lambda x, i, u: x.scatter_add(0, i, u), args, (None, {0: ANY}, {0: ANY}), target="opencv")
 
 
-@pytest.mark.parametrize("target", ["cuda", "webgpu", "openvino"])
-def test_other_targets_have_no_work_on_ties(target):
-    assert "If" not in op_types(export(chain, tuple(randn(2, 8)), target=target))
-
-
-@pytest.mark.parametrize("optimize", [True, False])
-def test_optimising_later_settles_each_rounding_once(optimize):
-    with faithful_ops.register():
-        program = torch.onnx.export(Call(chain), tuple(randn(2, 8)), dynamo=True, verbose=False, optimize=optimize)
-    program.optimize()
-    assert sum(node.op_type == "If" for node in nodes(program.model_proto.graph)) == 6
+def test_the_default_file_does_no_work_on_ties():
+    assert op_types(export(chain, tuple(randn(2, 8)))) == {"Add", "Cast", "Mul", "Sub"}

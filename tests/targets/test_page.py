@@ -10,5 +10,5 @@ def test_the_page_is_current():
 
 
 def test_every_limit_names_a_row():
-    patterns = [*limits.OWN_FLOAT64, *(row for x in limits.LIMITS for row in x.rows.split())]
+    patterns = [row for x in limits.LIMITS for row in x.rows.split()]
     assert not [pattern for pattern in patterns if not fnmatch.filter([case.name for case in CASES], pattern)]

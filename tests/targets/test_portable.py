@@ -12,8 +12,10 @@ from faithful_ops.diagnose.runtime import CPU, Runner
 from tests.cases.arithmetic import HALVES, every_value
 from tests.harness import ANY, Call, assert_matches, export, op_types
 from tests.placement import data_nodes
+from tests.targets import opencv
 from tests.targets.table import assert_close_to_eager, float64_in, need
 
+AUTO = torch.export.Dim.AUTO
 SPECIAL = tensor([0, 0.5, -0.5, 1.5, 2.5, -7.3, 2.0**23 + 1, 3e38, math.inf, -math.inf, math.nan])
 
 
@@ -36,13 +38,71 @@ def test_no_float64_of_our_own(target, optimize):
     assert_matches(Runner(model)([x]), wants_float64(x), 1e-4)
 
 
-def test_the_models_own_float64_stays_with_a_warning(target):
-    def fn(x):
-        return ((x.double() + 1e9) - 1e9).float()
+def cancelling(x):
+    return ((x.double() + 1e9) - 1e9).float()
 
-    with pytest.warns(UserWarning, match=f'float64 tensors, which target="{target}" lacks'):
-        model = export(fn, (x := torch.arange(4.0),), target=target)
+
+def test_the_models_own_float64_stays_with_a_warning():
+    with pytest.warns(UserWarning, match='float64 tensors, which target="webgpu" lacks'):
+        model = export(cancelling, (x := torch.arange(4.0),), target="webgpu")
     assert_matches(Runner(model)([x]), x)
+
+
+@pytest.mark.parametrize("target", ["openvino", "opencv"])
+def test_float64_that_would_lose_its_digits_is_refused(target):
+    for fn, x in ((cancelling, randn(4)), (torch.sin, randn(4).double())):
+        with pytest.raises(torch.onnx.OnnxExporterError, match="would do in float32"):
+            export(fn, (x,), target=target)
+    with pytest.warns(UserWarning, match="float64 tensors"):
+        export(lambda x: x.double().sin().float(), (randn(4),), target=target)
+
+
+@pytest.mark.parametrize("fn", [lambda x: x + 2**40, lambda x: x * tensor([2**40])], ids=["scalar", "tensor"])
+def test_a_constant_past_32_bits_is_refused(fn):
+    with pytest.raises(torch.onnx.OnnxExporterError, match="more than this target's 32 bits"):
+        export(fn, (tensor([1]),), target="openvino")
+
+
+@pytest.mark.parametrize(
+    ("fn", "large"),
+    [
+        (lambda x: x % 7, 2**32 + 1),
+        (lambda x: x * x, 2**16),
+        (lambda x: x + x, 2**30),
+        (lambda x: (x.float() * 4).long(), 2**30),
+        (lambda x: x.sum(), 2**24 + 1),
+        (lambda x: x.cumsum(0), 2**30),
+        (lambda x: x.prod(), 2**16),
+        (lambda x: x**3, 2**11),
+    ],
+)
+def test_an_integer_past_32_bits_fails_the_run(fn, large):
+    need("openvino")
+    run = Runner(export(fn, (x := tensor([1200, -7]),), target="openvino"), "openvino", threads=1)
+    assert_matches(run([x]), fn(x))
+    with pytest.raises(RuntimeError, match=r"must stay under 2\^31"):
+        run([tensor([large, large])])
+
+
+@pytest.mark.parametrize("shape", [(6,), (6, 2)], ids=str)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_guard_stops_the_run(shape, threads):
+    need("openvino")
+    model = export(lambda x: x * 2 if x.shape[0] > 4 else x, (x := randn(shape),), ({0: AUTO},), target="openvino")
+    run = Runner(model, "openvino", threads=threads)
+    assert_matches(run([x]), x * 2)
+    with pytest.raises(RuntimeError, match=r"This file needs|Reshape"):
+        run([x[:3]])
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "opencv"])
+def test_a_default_file_with_loops_does_not_load_elsewhere(runtime):
+    model = export(torch.linalg.eigvalsh, (x := torch.eye(6) + 1,))
+    assert_matches(Runner(model)([x]), torch.linalg.eigvalsh(x), 1e-5)
+    if runtime == "openvino":
+        need(runtime)
+    with pytest.raises(Exception, match="OptionalHasElement"):
+        (Runner(model, runtime) if runtime == "openvino" else opencv.runner(model))([x])
 
 
 def test_optimising_later_gives_no_more_nodes(target):

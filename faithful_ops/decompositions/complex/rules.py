@@ -84,7 +84,7 @@ def is_infinite(x: Tensor) -> Tensor:
 def scaled(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """A finite positive s, with a / s and b / s, whose squares neither overflow nor both vanish."""
     limits = torch.finfo(a.dtype)
-    s = torch.maximum(a.abs(), b.abs()).clamp(limits.tiny * limits.eps, limits.max)
+    s = torch.maximum(a.abs(), b.abs()).clamp(limits.tiny, limits.max)
     return s, a / s, b / s
 
 

@@ -48,7 +48,9 @@ def _exp(a: Tensor, b: Tensor) -> Parts:
 
 def _log_modulus(a: Tensor, b: Tensor) -> Tensor:
     _, p, q = scaled(a, b)
-    ratio = torch.minimum(p.abs(), q.abs()).clamp(max=1)
+    # The larger part is 1, unless it is 0, subnormal or infinite.
+    larger = torch.maximum(p.abs(), q.abs()).clamp(torch.finfo(a.dtype).eps, 1.0)
+    ratio = (torch.minimum(p.abs(), q.abs()) / larger).clamp(max=1)
     return torch.maximum(a.abs(), b.abs()).log() + 0.5 * (ratio * ratio).log1p()
 
 

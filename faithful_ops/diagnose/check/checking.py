@@ -23,7 +23,6 @@ from faithful_ops.exporter.inspection import Observation
 from faithful_ops.exporter.isolation import interruptible
 from faithful_ops.exporter.nodes import tensors_in
 from faithful_ops.exporter.options import Families, Options
-from faithful_ops.ops.building.products import PRODUCT_MARK, UNSPLIT
 from faithful_ops.passes.axes import has_too_many_axes
 from faithful_ops.passes.guards import guards_of
 from faithful_ops.targets import cuda_kernels
@@ -169,9 +168,7 @@ def _other_target(model: ir.Model, target: str) -> list[str]:
     nodes = list(ir.traversal.RecursiveGraphIterator(model.graph))
     halves = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
     counts = {
-        "products of ours that the provider's default, TF32, rounds to 11 bits": sum(
-            node.metadata_props.get(PRODUCT_MARK) == UNSPLIT for node in nodes
-        ),
+        "branches, each of which waits for the device": sum(node.op_type == "If" for node in nodes),
         "loops, each pass of which waits for the device": sum(node.op_type == "Loop" for node in nodes),
         "casts to half precision, each a launch": sum(
             node.op_type == "Cast" and node.outputs[0].dtype in halves for node in placement.on_data(model)
@@ -179,9 +176,7 @@ def _other_target(model: ir.Model, target: str) -> list[str]:
     }
     costs = "; ".join(f"{what}: {count}" for what, count in counts.items() if count)
     if not costs:
-        return [
-            f'The file is made for target="{target}". It has no TF32 product, loop or cast that costs CUDA anything.'
-        ]
+        return [f'The file is made for target="{target}". It has no branch, loop or cast that costs CUDA anything.']
     return [f'The file is made for target="{target}". Export with target="cuda" to be spared what it has of {costs}.']
 
 

@@ -17,13 +17,16 @@ def _for_real_and_complex(*originals: Callable[..., Tensor]) -> Callable[[Functi
 
 
 def _covariance_matrix(x: Tensor, correction: int, fweights: Tensor | None, aweights: Tensor | None) -> Tensor:
-    x = torch.atleast_2d(x)
+    x, provided = torch.atleast_2d(x), torch.ops.faithful_ops.provided
     has_float64_weights = aweights is not None and aweights.dtype == torch.float64
     x = x.to(torch.promote_types(x.dtype, torch.float64 if has_float64_weights else torch.float32))
     weights = x.real.new_ones(x.shape[1])
     for factor in (fweights, aweights):
-        weights = weights if factor is None else weights * factor.to(weights.dtype)
+        if factor is not None:
+            weights = provided(weights * factor.to(weights.dtype), ~(factor < 0), "cov: a weight must not be negative")
     total = weights.sum()
+    if fweights is not None or aweights is not None:
+        total = provided(total, (total != 0) | (weights.new_full((), x.shape[1]) == 0), "cov: the weights add up to 0")
     # Shares of the total, so that a single observation is exactly its own mean.
     centred = x - (x * (weights / total)).sum(1, keepdim=True)
     freedom = total - correction * (1 if aweights is None else (weights * aweights).sum() / total)

@@ -27,7 +27,7 @@ def _gaussian_nll_loss(
     input: Tensor, target: Tensor, var: Tensor, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
 ) -> Tensor:
     var = var.unsqueeze(-1) if var.ndim == input.ndim - 1 else var
-    var = torch.ops.faithful_ops.not_negative(var, "gaussian_nll_loss: var").clamp(min=eps)
+    var = torch.ops.faithful_ops.provided(var, ~(var < 0), "gaussian_nll_loss: var must not be negative").clamp(min=eps)
     losses = 0.5 * (var.log() + (input - target) ** 2 / var)
     return _reduced(losses + 0.5 * math.log(math.tau) if full else losses, reduction)
 

@@ -56,9 +56,11 @@ def padded(data: Tensor, batch_sizes: Tensor, batch: int, value: float = 0.0) ->
 @traced_as("pack_padded", family="arguments")
 def _pack(input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
     rows = input.transpose(0, 1) if batch_first else input
-    # Eager refuses lengths that are not in order, or not positive. Here they make an index that is out of range.
     following = torch.cat([lengths[1:], lengths.new_ones(1)])
-    lengths = lengths.index_select(0, torch.arange(rows.shape[1]) + (lengths < following) * rows.shape[1])
+    ok = (lengths >= following) & (lengths <= rows.shape[0])
+    rule = "pack_padded_sequence: the lengths must be positive, in order and within the input"
+    lengths = torch.ops.faithful_ops.provided(lengths, ok, rule)
+    lengths = lengths.index_select(0, torch.arange(rows.shape[1]))
     live = _live(_count(lengths.select(0, 0)), lengths)
     places, batch_sizes = live.flatten().nonzero().squeeze(1), live.sum(1)
     _BATCHES[batch_sizes] = rows.shape[1]
@@ -71,8 +73,9 @@ def _pad(
 ) -> tuple[Tensor, Tensor]:
     rows, lengths = padded(data, batch_sizes, _batch(batch_sizes), value)
     if not isinstance(total_length, int) or total_length > 0:
-        # A `total_length` that is too short makes an index that is out of range, as eager refuses it.
         steps = torch.arange(rows.shape[0], device=rows.device)
+        rule = "pad_packed_sequence: total_length must hold the longest sequence"
+        steps = torch.ops.faithful_ops.provided(steps, steps < total_length, rule)
         rows = rows.new_full((total_length, *rows.shape[1:]), value).index_copy(0, steps, rows)
     return rows.transpose(0, 1) if batch_first else rows, lengths
 

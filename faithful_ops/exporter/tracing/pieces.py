@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from faithful_ops.catalogue import Call
+from faithful_ops.context import RefusedError
 from faithful_ops.decompositions.adaptive_pooling import adaptive_maximum
 from faithful_ops.decompositions.broadcasting import broadcast
 from faithful_ops.exporter.guards.assumptions import assume_count
@@ -112,9 +113,10 @@ def _take_along_dim(input: Tensor, indices: Tensor, dim: int) -> Tensor:
 def _repeat_interleave(input: Tensor, repeats: Tensor, dim: int | None = None, *, output_size: Any = None) -> Tensor:
     """A single count stands for every item."""
     x, axis = (input.flatten(), 0) if dim is None else (input, dim)
-    # A broadcast would make tracing take the two lengths for one. Lengths that do not fit give places out of range.
+    # A broadcast would make tracing take the two lengths for one.
     given = repeats.new_full((), repeats.shape[0], dtype=torch.int64)
-    places = torch.arange(x.shape[axis], device=repeats.device) + (given - x.shape[axis]).abs() * given
+    fits, rule = (given == 1) | (given == x.shape[axis]), "repeat_interleave: repeats must have one count for each item"
+    places = torch.ops.faithful_ops.provided(torch.arange(x.shape[axis], device=repeats.device), fits, rule)
     counts = repeats.index_select(0, places * (given != 1))
     # Given the total, the indices come from our own decomposition, which also takes no items at all.
     total: Any = counts.sum().item() if output_size is None else output_size
@@ -192,3 +194,24 @@ def _enter_adaptive_maximum(axes: int, plain: Any, with_indices: Any) -> None:
 _enter_adaptive_maximum(1, F.adaptive_max_pool1d, F.adaptive_max_pool1d_with_indices)
 _enter_adaptive_maximum(2, F.adaptive_max_pool2d, F.adaptive_max_pool2d_with_indices)
 _enter_adaptive_maximum(3, F.adaptive_max_pool3d, F.adaptive_max_pool3d_with_indices)
+
+
+def _through_its_vec_form(packet: Any) -> None:
+    """While it traces, torch replaces the plain overload by a formula that rounds bytes otherwise than eager."""
+
+    @traced_as(packet, packet.default, family="arguments", when=lambda call: call.self.dtype == torch.uint8)
+    def resize(
+        self: Tensor, output_size: Any, align_corners: bool, scales_h: Any = None, scales_w: Any = None
+    ) -> Tensor:
+        scales = [scales_h, scales_w]
+        if scales == [None, None]:
+            return packet.vec(self, output_size, align_corners, None)
+        result = None if None in scales else packet.vec(self, None, align_corners, scales)
+        if result is None or list(result.shape[2:]) != [*output_size]:
+            cause = "the scales of a uint8 image do not give its `output_size`"
+            raise RefusedError(cause, "call `interpolate`, or convert the image to float").at(str(packet), None)
+        return result
+
+
+for _packet in (torch.ops.aten.upsample_bilinear2d, torch.ops.aten.upsample_bicubic2d):
+    _through_its_vec_form(_packet)

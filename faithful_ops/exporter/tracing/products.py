@@ -105,8 +105,10 @@ def _with_channels(original: Any, axis: int) -> Callable[..., Tensor]:
         """From no input channels eager makes no output channels, and ONNX makes zeros."""
         require_nonzero(channels := weight.shape[axis])
         if in_example(channels) is None:
-            # Guards see only the inputs' sizes. Taking the first of no ones fails the run too.
-            weight = weight * weight.new_ones(channels).index_select(0, weight.new_zeros(1, dtype=torch.int64))
+            # Guards see only the inputs' sizes.
+            has_channels = weight.new_full((), channels, dtype=torch.int64) > 0
+            one = torch.ops.faithful_ops.provided(weight.new_ones(()), has_channels, "convolution: there is no channel")
+            weight = weight * one
         return original(input, weight, *args, **kwargs)
 
     return convolve

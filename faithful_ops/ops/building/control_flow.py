@@ -8,7 +8,12 @@ import onnx
 import onnx_ir as ir
 from onnxscript import evaluator
 
+from faithful_ops.context import RefusedError, target_suffers
 from faithful_ops.ops.building.graph import BOOL, INT64, const, dtype_of, op, shape_of
+from faithful_ops.targets import Fault
+
+Way = Callable[[], Sequence[ir.Value]]
+"""Builds the nodes of a branch, and gives its results."""
 
 
 class _SubgraphRecorder:
@@ -43,32 +48,59 @@ def subgraph(name: str, body: Callable[..., Sequence[ir.Value]], *inputs: ir.Val
     return ir.Graph(inputs, outputs, nodes=recorder.nodes, name=name)
 
 
-def choose(
-    name: str, test: ir.Value, then: Callable[[], ir.Value], otherwise: Callable[[], ir.Value], dtype: ir.DataType
-) -> ir.Value:
-    """An If: only the branch that `test` selects is run."""
-    branches = {
-        "then_branch": subgraph(f"{name}_then", lambda: [then()]),
-        "else_branch": subgraph(f"{name}_else", lambda: [otherwise()]),
-    }
-    for branch in branches.values():
-        branch.outputs[0].dtype = dtype
-    return op.If(test, **branches)
-
-
-def loop(count: ir.Value, states: Sequence[ir.Value], body: ir.Graph) -> list[ir.Value]:
-    """A Loop of at most `count` passes. `body` maps (turn, go_on, *states) to (go_on, *states, *rows)."""
-    node = op.Loop(count, const(True, BOOL), *states, body=body).producer()
-    # torch's tracer repeats the first two inputs in front of the variadic ones, and makes one output only.
-    for index, state in enumerate(states, 2):
-        node.replace_input_with(index, state)
-    node.resize_inputs(2 + len(states))
-    node.resize_outputs(len(body.outputs) - 1)
+def with_results(first: ir.Value, count: int) -> list[ir.Value]:
+    """A node with a subgraph is made with one output, however many the subgraph has."""
+    node = first.producer()
+    assert node is not None
+    node.resize_outputs(count)
     return list(node.outputs)
 
 
+def choose_all(name: str, test: ir.Value, then: Way, otherwise: Way, dtype: ir.DataType) -> list[ir.Value]:
+    """An If: only the branch that `test` selects is run."""
+    first, second = subgraph(f"{name}_then", then), subgraph(f"{name}_else", otherwise)
+    for result in (*first.outputs, *second.outputs):
+        result.dtype = dtype
+    return with_results(op.If(test, then_branch=first, else_branch=second), len(first.outputs))
+
+
+def choose(
+    name: str, test: ir.Value, then: Callable[[], ir.Value], otherwise: Callable[[], ir.Value], dtype: ir.DataType
+) -> ir.Value:
+    """`choose_all`, for one result."""
+    return choose_all(name, test, lambda: [then()], lambda: [otherwise()], dtype)[0]
+
+
+def loop(count: ir.Value, states: Sequence[ir.Value], body: ir.Graph, starts: ir.Value | None = None) -> list[ir.Value]:
+    """A Loop of at most `count` passes, or of none if `starts` is false.
+
+    `body` maps (turn, go_on, *states) to (go_on, *states, *rows).
+    """
+    node = op.Loop(count, starts or const(True, BOOL), *states, body=body).producer()
+    # torch's tracer repeats the first two inputs in front of the variadic ones.
+    for index, state in enumerate(states, 2):
+        node.replace_input_with(index, state)
+    node.resize_inputs(2 + len(states))
+    return with_results(node.outputs[0], len(body.outputs) - 1)
+
+
+def replaced_if(
+    name: str, test: ir.Value, results: Sequence[ir.Value], others: Way, dtype: ir.DataType
+) -> list[ir.Value]:
+    """`others()` if the scalar `test` is true, and else `results`.
+
+    It is a Loop of one pass or none. With none it copies the results, and takes under a third of an If's fixed time.
+    """
+    states = ((x, dtype) for x in results)
+    return iterate(name, const(1), lambda *_: (None, *others()), *states, starts=test)
+
+
 def iterate(
-    name: str, most: ir.Value, step: Callable[..., Sequence[ir.Value | None]], *states: tuple[ir.Value, ir.DataType]
+    name: str,
+    most: ir.Value,
+    step: Callable[..., Sequence[ir.Value | None]],
+    *states: tuple[ir.Value, ir.DataType],
+    starts: ir.Value | None = None,
 ) -> list[ir.Value]:
     """`go_on, *states = step(turn, *states)`, at most `most` times. Each state comes with its type.
 
@@ -92,7 +124,7 @@ def iterate(
 
     carried = (ir.val(f"{name}_state_{index}", dtype) for index, dtype in enumerate(types[1:]))
     graph = subgraph(name, body, ir.val(f"{name}_turn", INT64, []), ir.val(f"{name}_go_on", BOOL, []), *carried)
-    return loop(most, [value for value, _ in states], graph)
+    return loop(most, [value for value, _ in states], graph, starts)
 
 
 def repeat(
@@ -100,3 +132,9 @@ def repeat(
 ) -> ir.Value:
     """`state = step(turn, state)`, `count` times."""
     return iterate(name, count, lambda turn, x: (None, step(turn, x)), (state, dtype))[0]
+
+
+def refuse_where_loops_go_wrong() -> None:
+    """For a kernel whose Loop has no form that such a target is known to get right."""
+    if target_suffers(Fault.MUDDLES_LOOP_VALUES):
+        raise RefusedError("this target gets its Loop wrong", "use another runtime")

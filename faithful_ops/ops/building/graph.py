@@ -132,23 +132,6 @@ def pad_end(x: ir.Value, axis: int, count: Size) -> ir.Value:
     return op.Pad(x, ints(0, count), None, [axis])
 
 
-def require(ok: ir.Value, rule: str) -> ir.Value:
-    """A scalar INT64 zero whose computation fails, naming `rule`, unless all of `ok` is true.
-
-    ONNX has no assertion, but it makes a Gather out of range an error, and most runtimes report that.
-    The check runs only if the result depends on the zero.
-    """
-    broken = op.Concat(op.Reshape(op.Cast(op.Not(ok), to=INT32), [-1]), const([0], INT32), axis=0)
-    return require_zero(op.ReduceMax(broken, keepdims=0), rule)
-
-
-def require_zero(count: ir.Value, rule: str, result: int = 0) -> ir.Value:
-    """The same check for integers that cannot be negative and must be 0. `result` comes back in their shape."""
-    checked = op.Gather(const([result]), count)
-    checked.producer().name = rule
-    return checked
-
-
 _ONNX_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}
 
 

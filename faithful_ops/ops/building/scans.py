@@ -5,8 +5,9 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
+from faithful_ops.ops.building.checks import within_32_bits
 from faithful_ops.ops.building.control_flow import repeat
-from faithful_ops.ops.building.graph import INT64, Size, const, cut, ints, op
+from faithful_ops.ops.building.graph import FLOAT, INT64, Size, const, cut, ints, op
 from faithful_ops.scans import Scan
 
 Binary: TypeAlias = Callable[[ir.Value, ir.Value], ir.Value]
@@ -37,3 +38,12 @@ def running_totals(name: str, combine: Binary, x: ir.Value, axis: int, length: S
     return repeat(
         name, doublings(length), lambda turn, totals: scan.take_in(totals, op.Gather(distances, turn)), x, dtype
     )
+
+
+def running_products(name: str, x: ir.Value, axis: int, length: Size, dtype: ir.DataType) -> ir.Value:
+    def estimate() -> ir.Value:
+        # A factor of 0 keeps all the later products at 0.
+        return op.Exp(op.CumSum(op.Max(op.Log(op.Abs(op.Cast(x, to=FLOAT))), const(-1e30, FLOAT)), const(axis)))
+
+    products = running_totals(name, op.Mul, x, axis, length, dtype)
+    return within_32_bits(products, estimate) if dtype == INT64 else products

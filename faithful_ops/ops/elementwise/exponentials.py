@@ -11,17 +11,31 @@ from faithful_ops.ops.building.real import Real, evaluate
 from faithful_ops.targets import Fault
 
 
-def stable_log1p(x: Real) -> Real:
-    """log(1 + x), plus the first-order effect of rounding that sum."""
-    if target_suffers(Fault.LOG_NEAR_ONE_IS_INEXACT):
-        # This is 2 atanh(x / (2 + x)), as a series.
-        ratio, terms = x / (x + 2), 17 if x.dtype == DOUBLE else 8
-        series = x - ratio * (x - (ratio * ratio).polynomial([0, *(2 / (2 * k + 1) for k in range(1, terms))]))
-        return x.unless(abs(x) > 0, series.unless(abs(x) > 0.5, (x + 1).apply("Log")))
-    # Outside these bounds the sum is exact or its rounding does not show, and the correction could be 0 / 0.
-    inner = x.apply("Clip", -0.5, 2.0**20)
+def _log1p_by_series(x: Real) -> Real:
+    """For x from -1/2 to 1, as 2 atanh(x / (2 + x)). It needs no Log, which a GPU gets wrong near 1."""
+    ratio = x / (x + 2)
+    return x - ratio * (x - (ratio * ratio).polynomial([0, *(2 / (2 * k + 1) for k in range(1, 7))]))
+
+
+def _log1p_by_log(x: Real, inner: Real) -> Real:
+    """log(1 + x), plus the first-order effect of rounding the sum 1 + inner."""
     rounded = inner + 1
-    return x.unless(abs(x) > 0, (x + 1).apply("Log") + (inner - (rounded - 1)) / rounded)
+    return (rounded if inner is x else x + 1).apply("Log") + (inner - (rounded - 1)) / rounded
+
+
+def _has_no_good_log(x: Real) -> bool:
+    is_float32 = x.dtype == FLOAT or not context().target.has_type(DOUBLE)
+    return is_float32 and target_suffers(Fault.LOG_NEAR_ONE_IS_INEXACT)
+
+
+def stable_log1p(x: Real) -> Real:
+    if _has_no_good_log(x):
+        # 1 + x = (1 + near) (1 + rest). Either the rest is 0, or the first factor is a power of 2.
+        near = x.apply("Clip", -0.5, 1)
+        # Subtracting 0 keeps the sign of a zero.
+        return _log1p_by_series(near) - (0 - ((x - near) / (near + 1) + 1).apply("Log"))
+    # Outside these bounds the sum is exact or its rounding does not show, and the correction could be 0 / 0.
+    return x.unless(abs(x) > 0, _log1p_by_log(x, x.apply("Clip", -0.5, 2.0**20)))
 
 
 def stable_expm1(x: Real) -> Real:
@@ -33,10 +47,7 @@ def stable_expm1(x: Real) -> Real:
 def stable_softplus(x: Real) -> Real:
     """log(1 + exp(x))."""
     small = (-abs(x)).apply("Exp")
-    if target_suffers(Fault.LOG_NEAR_ONE_IS_INEXACT):
-        return x.apply("Relu") + stable_log1p(small)
-    rounded = small + 1
-    return x.apply("Relu") + (rounded.apply("Log") + (small - (rounded - 1)) / rounded)
+    return x.apply("Relu") + (_log1p_by_series(small) if _has_no_good_log(x) else _log1p_by_log(small, small))
 
 
 def stable_logaddexp(a: Real, b: Real, log_of_base: float = 1.0) -> Real:

@@ -10,8 +10,11 @@ import torch
 
 from faithful_ops.catalogue import kernel
 from faithful_ops.context import context, target_has, target_suffers
-from faithful_ops.ops.building.graph import BOOL, DOUBLE, INT64, cast, const, op
+from faithful_ops.ops.building.checks import within_32_bits
+from faithful_ops.ops.building.control_flow import iterate
+from faithful_ops.ops.building.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, op
 from faithful_ops.ops.building.operands import Arithmetic, Operand, as_double, follows_gpu_eager, is_scalar
+from faithful_ops.ops.building.real import Real
 from faithful_ops.ops.elementwise.sums import OWN_TYPES, SCALARS
 from faithful_ops.targets import Fault
 
@@ -166,14 +169,31 @@ def _integer_power(base: ir.Value, exponent: Operand) -> ir.Value:
         for bit in bin(int(exponent))[3:]:
             result = op.Mul(op.Mul(result, result), base) if bit == "1" else op.Mul(result, result)
         return result
-    # Past 63 only bases 0, 1 and -1 do not overflow, and for those the parity is enough.
+    # A negative exponent gives 0, unless the base is 1 or -1. For those the parity of any exponent is enough.
     exponent = cast(exponent, INT64)
-    bits = op.Min(op.Abs(exponent), op.Add(const(62), op.Mod(exponent, two)))
-    result = cast(op.Or(op.GreaterOrEqual(exponent, const(0)), op.Equal(op.Abs(base), one)), INT64)
+    is_negative = op.Less(exponent, const(0))
+    parity, stays_small = op.Mod(exponent, two), op.LessOrEqual(op.Abs(base), one)
+    bits = op.Where(is_negative, parity, op.Where(stays_small, op.Min(exponent, op.Add(parity, two)), exponent))
+    result = cast(op.Or(op.Not(is_negative), op.Equal(op.Abs(base), one)), INT64)
+
+    def any_left(bits: ir.Value) -> ir.Value:
+        return op.Greater(op.ReduceSum(op.Cast(bits, to=FLOAT), keepdims=0), const(0, FLOAT))
+
+    def square(result: ir.Value, base: ir.Value, bits: ir.Value) -> tuple[ir.Value, ...]:
+        factor = op.Where(op.Equal(op.Mod(bits, two), one), base, one)
+        return op.Mul(result, factor), op.Mul(base, base), op.Div(bits, two)
+
+    def step(_: ir.Value, *state: ir.Value) -> tuple[ir.Value, ...]:
+        state = square(*state)
+        return any_left(state[2]), *state
+
+    state: tuple[ir.Value, ...] = result, base, bits
     for _ in range(6):
-        result = op.Mul(result, op.Where(op.Equal(op.Mod(bits, two), one), base, one))
-        base, bits = op.Mul(base, base), op.Div(bits, two)
-    return result
+        state = square(*state)
+    # Only a power that wraps around has more bits.
+    if target_suffers(Fault.INT64_HAS_32_BITS):
+        return state[0]
+    return iterate("power", const(57), step, *((x, INT64) for x in state), starts=any_left(state[2]))[0]
 
 
 @kernel(
@@ -181,7 +201,7 @@ def _integer_power(base: ir.Value, exponent: Operand) -> ir.Value:
     "aten::pow.Tensor_Scalar",
     "aten::pow.Scalar",
     fixes="mixed types are not promoted; large integers lose their low bits; a float64 base is rounded",
-    bound="integers are exact, unless a tensor's exponent past 63 overflows; floats are within 1 ULP of eager",
+    bound="integers are exact; floats are within 1 ULP of eager",
     **OWN_TYPES,
 )
 def aten_pow(self: Operand, exponent: Operand) -> ir.Value:
@@ -189,7 +209,11 @@ def aten_pow(self: Operand, exponent: Operand) -> ir.Value:
     types = Arithmetic.of(self, exponent)
     base = types.operand(self)
     if not types.wide.is_floating_point():
-        return op.Cast(_integer_power(cast(base, INT64), exponent), to=types.result)
+
+        def estimate() -> ir.Value:
+            return abs(Real.of(base, FLOAT)).apply("Pow", Real.of(exponent, FLOAT).apply("Max", 0)).value
+
+        return op.Cast(within_32_bits(_integer_power(cast(base, INT64), exponent), estimate), to=types.result)
     special = math.nan if isinstance(exponent, ir.Value) else exponent
     one, on_cpu = const(1, types.wide), types.result if context().reference == "cpu" else None
     # Eager's square root differs from pow at -0 and -inf. Its CPU float16 kernel has no such case.

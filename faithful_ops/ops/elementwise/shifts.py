@@ -1,13 +1,20 @@
-"""Bit shifts of uint8 tensors."""
+"""Bit shifts of uint8 tensors, and right shifts of negative numbers."""
 
 import onnx_ir as ir
 
 from faithful_ops.catalogue import Call, kernel
-from faithful_ops.ops.building.graph import const, op
+from faithful_ops.context import context, target_suffers
+from faithful_ops.ops.building.graph import const, dtype_of, op
+from faithful_ops.targets import Fault
 
 
 def _on_bytes(call: Call) -> bool:
     return all(x.dtype == ir.DataType.UINT8 for x in (call.self, call.other) if isinstance(x, ir.Value))
+
+
+def _needs_own_sign(call: Call) -> bool:
+    """The stock translation fills in the sign with an unsigned mask of all the type's bits."""
+    return isinstance(call.self, ir.Value) and target_suffers(Fault.INT64_HAS_32_BITS) and context().stock is not None
 
 
 def _shift_bytes(x: ir.Value | int, count: ir.Value | int, direction: str) -> ir.Value:
@@ -40,8 +47,19 @@ def aten_bitwise_left_shift(self: ir.Value | int, other: ir.Value | int) -> ir.V
     family="arguments",
     fixes=_SIGNED,
     bound="exact",
-    when=_on_bytes,
+    when=lambda call: _on_bytes(call) or _needs_own_sign(call),
 )
 def aten_bitwise_right_shift(self: ir.Value | int, other: ir.Value | int) -> ir.Value:
     """bitwise_right_shift.Tensor(Tensor self, Tensor other) -> Tensor"""
-    return _shift_bytes(self, other, "RIGHT")
+    stock = context().stock
+    if _on_bytes(Call(self=self, other=other)) or stock is None or not isinstance(self, ir.Value):
+        return _shift_bytes(self, other, "RIGHT")
+    # A negative number is the complement of one that is not.
+    dtype = dtype_of(self)
+    signs = op.Neg(op.Cast(op.Less(self, const(0, dtype)), to=dtype))
+    size = op.BitwiseXor(self, signs)
+    count = op.Min(other, const(31, dtype)) if isinstance(other, ir.Value) else min(other, 31)
+    size.dtype = dtype
+    if isinstance(count, ir.Value):
+        count.dtype = dtype
+    return op.BitwiseXor(stock(size, count), signs)

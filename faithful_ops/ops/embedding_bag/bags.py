@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.graph import INT64, Size, cast, const, cut, ints, op, require_zero, size
+from faithful_ops.ops.building.checks import require_zero
+from faithful_ops.ops.building.graph import INT64, Size, cast, const, cut, ints, op, size
 from faithful_ops.ops.embedding_bag.table import Table
 from faithful_ops.symbolic import NEVER_EMPTY
 
@@ -46,12 +47,16 @@ class Request:
     def dim(self) -> Size:
         return size(self.table.weight, 1)
 
-    def bags(self, first: int = 0) -> Bags:
-        """The bags, if the first index has the position `first`. Bad offsets fail a run before it has the starts."""
+    def lengths_and_disorder(self) -> tuple[ir.Value, ir.Value]:
+        """The length that each offset starts, and [1]: a number that is 0 unless the offsets break their rule."""
         offsets = cast(self.offsets, INT64)
         lengths = op.Sub(cut(op.Concat(offsets, ints(self.total), axis=0), 0, 1), offsets)
-        worst = op.ReduceMax(op.Concat(op.Neg(lengths), op.Abs(cut(offsets, 0, 0, 1)), const([0]), axis=0))
-        starts = op.Add(offsets, require_zero(worst, OFFSETS_RULE, first))
+        return lengths, op.ReduceMax(op.Concat(op.Neg(lengths), op.Abs(cut(offsets, 0, 0, 1)), const([0]), axis=0))
+
+    def bags(self, first: int = 0) -> Bags:
+        """The bags, if the first index has the position `first`. Bad offsets fail a run before it has the starts."""
+        lengths, disorder = self.lengths_and_disorder()
+        starts = op.Add(cast(self.offsets, INT64), require_zero(disorder, OFFSETS_RULE, first))
         return (
             Bags(cut(starts, 0, 0, -1), cut(lengths, 0, 0, -1)) if self.include_last_offset else Bags(starts, lengths)
         )

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from faithful_ops.context import target_suffers
 from faithful_ops.ops.building.control_flow import choose
 from faithful_ops.ops.building.graph import INT32, INT64, Size, cast, const, ints, op, reshape, shape_of, size
-from faithful_ops.ops.building.products import product
+from faithful_ops.ops.building.products import chosen_first, product
 from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, RUN, Request, divided
 from faithful_ops.ops.embedding_bag.maxima import any_nonfinite, dense_maxima
 from faithful_ops.targets import Fault
@@ -56,7 +56,8 @@ def _weighted_sums(rows: ir.Value, factors: ir.Value, slots: Size, dtype: ir.Dat
     """A Mul takes twice a MatMul's time on the CPU, but keeps its accuracy everywhere."""
     if target_suffers(Fault.READING_BACK_WAITS) or (isinstance(slots, int) and slots <= RUN):
         return op.ReduceSum(op.Mul(rows, op.Unsqueeze(factors, [2])), [1], keepdims=0)
-    return op.Squeeze(product(op.Unsqueeze(factors, [1]), rows, dtype), [1])
+    (sums,) = chosen_first(rows, lambda: [product(op.Unsqueeze(factors, [1]), rows, dtype)], dtype)
+    return op.Squeeze(sums, [1])
 
 
 def _sums_without_padding(request: Request, ids: ir.Value, used: ir.Value, weights: ir.Value | None) -> ir.Value:
@@ -80,7 +81,15 @@ def _sums_without_padding(request: Request, ids: ir.Value, used: ir.Value, weigh
 
 def reduce_equal_bags(request: Request, length: Size) -> ir.Value:
     """For max they must hold no padding."""
-    dtype, grid = request.table.compute_type, (size(request.offsets, 0), length)
+    grid = size(request.offsets, 0), length
+    results = _of_grid(request, grid)
+    if not target_suffers(Fault.GATHER_NEVER_FAILS):
+        return results
+    return op.Sub(results, op.ReduceSum(request.table.spoilers(reshape(request.ids, *grid)), [1]))
+
+
+def _of_grid(request: Request, grid: tuple[Size, Size]) -> ir.Value:
+    dtype = request.table.compute_type
     # Only a comparison needs int32, which every device has.
     narrow = target_suffers(Fault.READING_BACK_WAITS) and request.padding_idx != NO_PADDING
     index_type = INT32 if narrow else INT64
@@ -99,4 +108,4 @@ def reduce_equal_bags(request: Request, length: Size) -> ir.Value:
     sums = (
         op.ReduceSum(rows, [1], keepdims=0) if weights is None else _weighted_sums(rows, weights, request.total, dtype)
     )
-    return divided(sums, ints(length), dtype) if request.mode == MEAN else sums
+    return divided(sums, ints(grid[1]), dtype) if request.mode == MEAN else sums

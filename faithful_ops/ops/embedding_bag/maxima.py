@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from faithful_ops.context import target_suffers
 from faithful_ops.ops.building.control_flow import choose
-from faithful_ops.ops.building.graph import arange, const, op, size
+from faithful_ops.ops.building.graph import arange, const, cut, op, size
 from faithful_ops.ops.embedding_bag.bags import Bags, longest, reduced
 from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, by_length
 from faithful_ops.targets import Fault
@@ -49,5 +49,15 @@ def bag_maxima(gathered: Gathered) -> ir.Value:
         return dense_maxima(op.Gather(gathered.rows, positions), dtype, source)
 
     width = longest(bags.lengths, 1)
-    at_once, in_tiles = lambda: of_tile(bags, width, gathered.rows), lambda: by_length(gathered, bags, of_tile)
+
+    def at_once() -> ir.Value:
+        if isinstance(count := size(gathered.request.offsets, 0), int) and count > 1:
+            return of_tile(bags, width, gathered.rows)
+        # Not every runtime takes the maxima of no bags, so there is one more, which is empty.
+        more = Bags(*(op.Concat(x, const([0]), axis=0) for x in (bags.starts, bags.lengths)))
+        return cut(of_tile(more, width, gathered.rows), 0, 0, -1)
+
+    def in_tiles() -> ir.Value:
+        return by_length(gathered, bags, of_tile)
+
     return choose("bag_tiles", gathered.fits_in_cache(size(bags.lengths, 0), width), at_once, in_tiles, dtype)

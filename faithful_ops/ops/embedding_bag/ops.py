@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
 from faithful_ops.context import RefusedError, context, target_suffers
+from faithful_ops.ops.building.control_flow import replaced_if
 from faithful_ops.ops.building.graph import (
     INT32,
     INT64,
@@ -57,8 +58,13 @@ def _reduced(request: Request, indices: ir.Value, scattered: Scattered) -> ir.Va
     if target_suffers(Fault.READING_BACK_WAITS) or target_suffers(Fault.INTEGERS_THROUGH_FLOAT32):
         if request.total == 0:  # Not every runtime loads a scatter of nothing.
             return op.Expand(const(0, request.table.compute_type), ints(scattered.count, request.dim))
-        return scattered.maxima(0)[0] if request.mode == MAX else scattered.sums()
-    return (bag_maxima if request.mode == MAX else bag_sums)(gather(request, str(indices.name)))
+        return scattered.spoiled(scattered.maxima(0)[0] if request.mode == MAX else scattered.sums())
+    gathered = gather(request, str(indices.name))
+    results = (bag_maxima if request.mode == MAX else bag_sums)(gathered)
+    if not target_suffers(Fault.GATHER_NEVER_FAILS):
+        return results
+    is_bad, dtype = gathered.has_bad_index(), request.table.compute_type
+    return replaced_if("bag_spoiled", is_bad, [results], lambda: [Scattered(request).spoiled(results)], dtype)[0]
 
 
 def _other_results(request: Request, scattered: Scattered) -> tuple[ir.Value, ir.Value, ir.Value]:

@@ -1,6 +1,6 @@
 """Ragged bags for a device that is slow to answer the host: each row is scattered onto its bag.
 
-No size here depends on data, and there is no branch or Loop, so the device never has to report back. Integers are
+No size here depends on data, and there is no branch or Loop, so the device never has to report back. Positions are
 int32, which every such device has. One spare bag at the end takes the rows that belong to none.
 """
 
@@ -8,7 +8,8 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.graph import INT32, Size, cast, const, ints, op, scalar, size
+from faithful_ops.ops.building.checks import nan_unless
+from faithful_ops.ops.building.graph import INT32, INT64, Size, cast, const, cut, ints, op, scalar, size
 from faithful_ops.ops.embedding_bag.bags import MEAN, NO_PADDING, RUN, Request, divided
 from faithful_ops.ops.embedding_bag.maxima import without_nan
 
@@ -28,13 +29,15 @@ def _filled(value: ir.Value, *sizes: Size) -> ir.Value:
 class Scattered:
     def __init__(self, request: Request) -> None:
         self.request, self.dtype = request, request.table.compute_type
-        offsets, total = cast(request.offsets, INT32), request.total
+        total = request.total
         self.count = _plus(size(request.offsets, 0), -request.include_last_offset)
         self.ids, self.positions = cast(request.ids, INT32), op.Range(_int32(0), _int32(total), _int32(1))
         # An index's bag is the number of offsets up to its position, less one.
-        ones = _filled(_int32(1), size(request.offsets, 0))
-        marks = op.ScatterElements(_filled(_int32(0), _plus(total, 1)), offsets, ones, reduction="add")
-        self.offset2bag = op.Sub(op.Gather(op.CumSum(marks, const(0)), self.positions), _int32(1))
+        # In any other type than int64, a GPU's CumSum takes quadratic time.
+        offsets = op.Clip(cast(request.offsets, INT64), const(0), scalar(total))
+        ones = _filled(const(1), size(request.offsets, 0))
+        marks = op.ScatterElements(_filled(const(0), _plus(total, 1)), offsets, ones, reduction="add")
+        self.offset2bag = op.Cast(op.Sub(cut(op.CumSum(marks, const(0)), 0, 0, -1), const(1)), to=INT32)
         self.owners = self.offset2bag
         if request.padding_idx != NO_PADDING:
             self.owners = op.Where(op.Equal(self.ids, _int32(request.padding_idx)), _int32(self.count), self.owners)
@@ -52,6 +55,13 @@ class Scattered:
 
     def counts(self) -> ir.Value:
         return self._real_bags(self._per_bag(_int32(0), _filled(_int32(1), self.request.total), "add"))
+
+    def spoiled(self, results: ir.Value) -> ir.Value:
+        """The results, with NaN for a bag that has an index outside the table, and for all if the offsets are bad."""
+        request = self.request
+        start = nan_unless(op.Equal(request.lengths_and_disorder()[1], const(0)), self.dtype)
+        spoilers = self._real_bags(self._per_bag(start, request.table.spoilers(request.ids), "add"))
+        return op.Sub(results, op.Unsqueeze(spoilers, [1]))
 
     def sums(self) -> ir.Value:
         request, zero, owners = self.request, const(0, self.dtype), self.owners

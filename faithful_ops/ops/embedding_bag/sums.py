@@ -6,8 +6,9 @@ are padded to one length, and the others are summed tile by tile.
 
 import onnx_ir as ir
 
+from faithful_ops.ops.building.checks import named
 from faithful_ops.ops.building.control_flow import choose
-from faithful_ops.ops.building.graph import INT64, Size, arange, cast, const, ints, op, pad_end, reshape, size
+from faithful_ops.ops.building.graph import INT64, Size, arange, cast, const, cut, ints, op, pad_end, reshape, size
 from faithful_ops.ops.building.products import product
 from faithful_ops.ops.embedding_bag.bags import (
     MEAN,
@@ -49,10 +50,8 @@ def _only_bag(gathered: Gathered) -> ir.Value:
         total = choose("bag_short", is_short, lambda: op.ReduceSum(terms, [0]), in_runs, request.table.compute_type)
     if request.mode == MEAN:
         total = divided(total, ints(request.total), request.table.compute_type)
-    # There is one offset or none. Picking the row by it gives that many results, and fails unless it is 0.
-    result = op.Gather(total, op.Abs(cast(request.offsets, INT64)))
-    result.producer().name = OFFSETS_RULE
-    return result
+    # A size of 0 keeps the axis as it is, so this fails unless the one offset is 0.
+    return named(op.Reshape(total, op.Mul(cut(cast(request.offsets, INT64), 0, 0, 1), const([2, 0]))), OFFSETS_RULE)
 
 
 def _positions(bags: Bags, slots: ir.Value) -> ir.Value:
@@ -160,10 +159,10 @@ def bag_sums(gathered: Gathered) -> ir.Value:
     count, total = size(request.offsets, 0), request.total
     if request.padding_idx != NO_PADDING or request.include_last_offset:
         return _several_bags(gathered, count)
-    if isinstance(count, int) and (count > 1 or isinstance(total, int)):
+    if isinstance(count, int) and (count != 1 or isinstance(total, int)):
         fits = isinstance(total, int) and total <= _IN_RUNS
-        return _only_bag(gathered) if count <= 1 and fits else _several_bags(gathered, count)
-    # True for one bag of at most _IN_RUNS rows, and for no bag with few enough indices.
-    is_one = op.Less(op.Add(op.Mul(ints(count), const([_IN_RUNS + 1])), ints(total)), const([2 * _IN_RUNS + 2]))
+        return _only_bag(gathered) if count == 1 and fits else _several_bags(gathered, count)
+    # True for one bag of at most _IN_RUNS rows.
+    is_one = op.Equal(op.Where(op.Greater(ints(total), const([_IN_RUNS])), const([0]), ints(count)), const([1]))
     dtype = request.table.compute_type
     return choose("bag_one", is_one, lambda: _only_bag(gathered), lambda: _several_bags(gathered, count), dtype)

@@ -6,11 +6,19 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
-from faithful_ops.context import target_suffers
-from faithful_ops.ops.building.graph import END, INT64, cast, const, dtype_of, narrow_to, op, opmath
+from faithful_ops.context import target_may_meet, target_suffers
+from faithful_ops.ops.building.checks import nan_unless
+from faithful_ops.ops.building.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath, scalar, size
 from faithful_ops.targets import Fault
 
-_INDEX_RULE = "embedding_bag: indices must not be negative, nor past the end of the table"
+INDEX_RULE = "embedding_bag: indices must not be negative, nor past the end of the table"
+_PAST_ANY_TABLE = 2**62 + 2**31 - 1
+"""Its low 32 bits are past any table too, for a runtime that reads no others."""
+
+
+def without_negatives(ids: ir.Value) -> ir.Value:
+    ids = cast(ids, INT64)
+    return op.Where(op.Less(ids, const(0)), const(_PAST_ANY_TABLE), ids)
 
 
 @dataclass(frozen=True)
@@ -23,12 +31,20 @@ class Table:
     def compute_type(self) -> ir.DataType:
         return opmath(dtype_of(self.weight))
 
+    @property
+    def height(self) -> ir.Value:
+        return scalar(size(self.weight, 0))
+
+    def spoilers(self, ids: ir.Value) -> ir.Value:
+        """For each index, 0 if it is in the table and NaN if not. A GPU's Gather gives some row in either case."""
+        ids = cast(ids, INT64)
+        return nan_unless(op.And(op.GreaterOrEqual(ids, const(0)), op.Less(ids, self.height)), self.compute_type)
+
     def checked_rows(self, ids: ir.Value) -> ir.Value:
         """Gather refuses an index past the table, but would count a negative one from the end."""
-        if target_suffers(Fault.GATHER_NEVER_FAILS):
+        if target_suffers(Fault.GATHER_NEVER_FAILS) and not target_may_meet(Fault.GATHER_NEVER_FAILS):
             return self.rows(ids)
-        ids = cast(ids, INT64)
-        return self.rows(op.Where(op.Less(ids, const(0)), const(END), ids), _INDEX_RULE)
+        return self.rows(without_negatives(ids), INDEX_RULE)
 
     def rows(self, ids: ir.Value, rule: str | None = None) -> ir.Value:
         """The rows at `ids`, in `compute_type`. `rule` names the Gather, and so shows in the runtime's error."""

@@ -12,7 +12,8 @@ import onnx_ir as ir
 
 from faithful_ops.ops.building.control_flow import iterate
 from faithful_ops.ops.building.graph import BOOL, INT64, Size, arange, cast, const, cut, ints, op, reshape, scalar, size
-from faithful_ops.ops.embedding_bag.bags import NO_PADDING, Bags, Request, shares
+from faithful_ops.ops.embedding_bag.bags import NO_PADDING, Bags, Request, reduced, shares
+from faithful_ops.ops.embedding_bag.table import INDEX_RULE, without_negatives
 
 ZERO_ROW = 0
 """The position of the row of zeros. It comes first, so that a product with 0 or 1 can send a slot there."""
@@ -28,13 +29,17 @@ _WIDE = 32
 
 @dataclass(frozen=True)
 class Gathered:
-    """The rows of a request without its padding, their weights, and at the start of each a zero."""
+    """The indices of a request without its padding, their rows and weights, and at the start of each a zero."""
 
     request: Request
+    ids: ir.Value
     rows: ir.Value
     weights: Callable[[], ir.Value] | None
     bags: Callable[[], Bags]
     """These two are called inside branches, so that a small input pays only for what its own branch needs."""
+
+    def has_bad_index(self) -> ir.Value:
+        return op.GreaterOrEqual(reduced(op.ReduceMax, self.ids, 0), self.request.table.height)
 
     def tile_rows(self) -> Size:
         dim = self.request.dim
@@ -63,7 +68,7 @@ class Gathered:
 
 def _with_first_row_cleared(request: Request, ids: ir.Value, count: str | int) -> ir.Value:
     """Where a Concat would copy all the rows, a runtime can do this scatter in place, if it sees their number."""
-    rows, dtype = request.table.checked_rows(ids), request.table.compute_type
+    rows, dtype = request.table.rows(ids, INDEX_RULE), request.table.compute_type
     rows.dtype, rows.shape = dtype, ir.Shape([count, request.dim if isinstance(request.dim, int) else None])
     place, zeros = (op.Expand(x, ints(1, request.dim)) for x in (const(ZERO_ROW), const(0, dtype)))
     return op.ScatterElements(rows, place, zeros)
@@ -74,6 +79,7 @@ def gather(request: Request, name: str) -> Gathered:
     # One more index makes room for the row of zeros.
     ids = op.Concat(const([0]), cast(request.ids, INT64), axis=0)
     ids.dtype = INT64
+    ids = without_negatives(ids)
 
     def all_weights() -> ir.Value:
         return op.Concat(const([0], request.table.compute_type), request.weights, axis=0)
@@ -81,13 +87,12 @@ def gather(request: Request, name: str) -> Gathered:
     if request.padding_idx == NO_PADDING:
         count = request.total + 1 if isinstance(request.total, int) else f"rows_of_{name}"
         rows, weights = _with_first_row_cleared(request, ids, count), None if request.weights is None else all_weights
-        return Gathered(request, rows, weights, lambda: request.bags(first=1))
+        return Gathered(request, ids, rows, weights, lambda: request.bags(first=1))
 
     is_used = op.Not(op.Equal(cast(request.ids, INT64), const(request.padding_idx)))
     kept = op.Concat(const([True], BOOL), is_used, axis=0)
-    rows = _with_first_row_cleared(
-        request, op.Compress(ids, kept, axis=0), f"rows_of_{name}_without_{request.padding_idx}"
-    )
+    ids = op.Compress(ids, kept, axis=0)
+    rows = _with_first_row_cleared(request, ids, f"rows_of_{name}_without_{request.padding_idx}")
 
     def kept_bags() -> Bags:
         bags, kept_before = request.bags(), op.CumSum(cast(kept, INT64), const(0))
@@ -95,7 +100,7 @@ def gather(request: Request, name: str) -> Gathered:
         return Bags(starts, op.Sub(ends, starts))
 
     weights = None if request.weights is None else lambda: op.Compress(all_weights(), kept, axis=0)
-    return Gathered(request, rows, weights, kept_bags)
+    return Gathered(request, ids, rows, weights, kept_bags)
 
 
 def in_order(

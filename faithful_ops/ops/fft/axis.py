@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from faithful_ops.context import RefusedError
 from faithful_ops.ops.building.graph import INT64, Size, const, cut, ints, op, reshape
-from faithful_ops.ops.building.products import product
+from faithful_ops.ops.building.products import chosen_first, product, redone_if_rounded
 from faithful_ops.ops.fft.blocks import count_of, for_each, size_plus, steps_to, whole_or_in_blocks
 from faithful_ops.ops.fft.borders import Finish, Parts
 from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns, real_columns
@@ -74,8 +74,8 @@ def _gemm(a: ir.Value, b: ir.Value) -> ir.Value:
     return op.Gemm(a, b, beta=0.0)
 
 
-def _directly(held: Parts, transform: Transform, finish: Finish | None, dtype: ir.DataType) -> Parts:
-    """One product, along the last axis."""
+def _directly(held: Parts, count: Size, transform: Transform, finish: Finish | None, dtype: ir.DataType) -> Parts:
+    """One product, along the last axis, for `count` rows."""
     matrix, pieces, rows = transform.matrix(), [], []
     for part, x in enumerate(held):
         own = np.arange(part, len(matrix), len(held))
@@ -86,7 +86,13 @@ def _directly(held: Parts, transform: Transform, finish: Finish | None, dtype: i
             rows += own[start:end].tolist()
     flat = op.Concat(*pieces, axis=1) if len(pieces) > 1 else pieces[0]
     factors = [matrix[rows, ::2], matrix[rows, 1::2]] if finish else [matrix[rows]]
-    results = [product(flat, const(factor, dtype), dtype, _gemm, mind_infinities=False) for factor in factors]
+    matrices = [const(factor, dtype) for factor in factors]
+
+    def products() -> Parts:
+        return [product(flat, matrix, dtype, _gemm, mind_infinities=False) for matrix in matrices]
+
+    is_small = isinstance(count, int) and count <= block_size(transform.n)
+    results = redone_if_rounded(products, dtype) if is_small else chosen_first(flat, products, dtype)
     return finish(*results) if finish else results
 
 
@@ -103,9 +109,9 @@ def along_axis(
 
     is_complex = given.is_complex and transform.made.is_complex
     if axis == len(sizes) - 1 and transform.n * (1 + is_complex) <= DIRECT:
-        return [reshape(x, *sizes[:axis], *item) for x in _directly(held, transform, finish, dtype)]
+        return [reshape(x, *sizes[:axis], *item) for x in _directly(held, outer, transform, finish, dtype)]
     if not isinstance(inner, int) or not inner:
-        return [reshape(x, *sizes[:axis], *item) for x in run(held, outer)]
+        return [reshape(x, *sizes[:axis], *item) for x in chosen_first(held[0], lambda: run(held, outer), dtype)]
     block, width = -(-block_size(transform.n) // inner), given.numbers * inner // len(held)
     shape, piece = [block, made.numbers * inner], piece_for(width, block) if inner == 1 else width
     pieces, has_full_blocks = width // piece, isinstance(outer, int) and outer % block == 0
@@ -119,7 +125,7 @@ def along_axis(
 
     def in_blocks() -> Parts:
         if has_full_blocks and pieces == 1:
-            return as_items(for_each([op.Reshape(x, [-1, block, width]) for x in held], dtype, step, shape, dtype))
+            return for_each([op.Reshape(x, [-1, block, width]) for x in held], dtype, step, shape, dtype)
         items, total = [op.Reshape(x, [-1, piece]) for x in held], count_of([outer, pieces])
         order = np.arange(block * pieces).reshape(block, pieces).T if pieces > 1 else np.arange(block)
         last = ints(size_plus(total, -1))
@@ -128,10 +134,15 @@ def along_axis(
             index = op.Min(op.Add(start, const(order)), last)  # The last piece fills up the last block.
             return step(*(op.Gather(x, index) for x in items))
 
-        results = as_items(for_each([steps_to(total, block * pieces)], INT64, step_from, shape, dtype))
-        return results if has_full_blocks else [cut(x, 0, 0, outer) for x in results]
+        results = for_each([steps_to(total, block * pieces)], INT64, step_from, shape, dtype)
+        return results if has_full_blocks else [cut(x, 0, 0, outer) for x in as_items(results)]
+
+    def whole() -> Parts:
+        results = run(held, outer)
+        # A fixed number of rows gets its shape afterwards, since a Reshape at the end of a branch is a copy.
+        return results if isinstance(outer, int) else as_items(results)
 
     # One row needs no Transpose, and its bins can be picked as items and not as rows.
     single = (lambda: as_items(run(held, 1))) if inner == 1 else None
-    results = whole_or_in_blocks(outer, block, lambda: as_items(run(held, outer)), in_blocks, dtype, single)
-    return results if axis == 1 else [reshape(x, *sizes[:axis], *item) for x in results]
+    results = whole_or_in_blocks(held[0], outer, block, whole, in_blocks, dtype, single)
+    return results if axis == 1 and not isinstance(outer, int) else [reshape(x, *sizes[:axis], *item) for x in results]

@@ -7,12 +7,17 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from faithful_ops.context import target_has, target_suffers
-from faithful_ops.ops.building.control_flow import subgraph
+from faithful_ops.ops.building.control_flow import Way, choose_all, subgraph, with_results
 from faithful_ops.ops.building.graph import Size, as_size, const, ints, op, scalar
+from faithful_ops.ops.building.products import (
+    chosen_first,
+    may_round,
+    needs_a_probe,
+    redone_if_rounded,
+    with_products_in,
+)
 from faithful_ops.ops.fft.borders import Parts
 from faithful_ops.targets import Fault
-
-Way = Callable[[], Parts]
 
 
 def count_of(sizes: Sequence[Size]) -> Size:
@@ -33,37 +38,29 @@ def frames_to_block(batch: Size, count: Size) -> Size:
     return count_of([op.Min(batch, const([1])), count])
 
 
-def _results(first: ir.Value, count: int) -> Parts:
-    """A node with a subgraph is made with one output, however many the subgraph has."""
-    node = first.producer()
-    assert node is not None
-    node.resize_outputs(count)
-    return list(node.outputs)
-
-
-def _either(name: str, test: ir.Value, then: Way, otherwise: Way, dtype: ir.DataType) -> Parts:
-    first, second = subgraph(name, then), subgraph(f"not_{name}", otherwise)
-    for result in (*first.outputs, *second.outputs):
-        result.dtype = dtype
-    return _results(op.If(test, then_branch=first, else_branch=second), len(first.outputs))
-
-
 def whole_or_in_blocks(
-    count: Size, block: int, whole: Way, in_blocks: Way, dtype: ir.DataType, single: Way | None = None
+    x: ir.Value, count: Size, block: int, whole: Way, in_blocks: Way, dtype: ir.DataType, single: Way | None = None
 ) -> Parts:
-    """Blocks pay from three on. If `count` is dynamic, the file holds each way and picks one on each run.
+    """Blocks of the data x pay from three on. If `count` is dynamic, the file holds each way and picks one on each run.
 
-    `single` is a quicker way for a count of 1.
+    `single` is a quicker way for a count of 1. A runtime that rounds its products is a GPU, so it gets no blocks.
     """
+
+    def at_once() -> Parts:
+        return redone_if_rounded(whole, dtype)
+
     if target_suffers(Fault.READING_BACK_WAITS) or not target_has("Scan", dtype):
-        return whole()
+        return at_once()
     if isinstance(count, int):
-        return in_blocks() if count > 2 * block else whole()
+        return chosen_first(x, whole, dtype, in_blocks) if count > 2 * block else at_once()
+    if needs_a_probe(dtype):
+        count = op.Where(may_round(x), const([0]), count)
+        in_blocks, single = with_products_in(dtype, in_blocks), single and with_products_in(dtype, single)
 
     def several() -> Parts:
-        return _either("in_blocks", op.Greater(count, const([2 * block])), in_blocks, whole, dtype)
+        return choose_all("in_blocks", op.Greater(count, const([2 * block])), in_blocks, at_once, dtype)
 
-    return _either("single", op.Equal(count, const([1])), single, several, dtype) if single else several()
+    return choose_all("single", op.Equal(count, const([1])), single, several, dtype) if single else several()
 
 
 def steps_to(end: Size, step: Size) -> ir.Value:
@@ -80,4 +77,4 @@ def for_each(
     body = subgraph("block", step, *(ir.val(f"block_item_{k}", item_type) for k in range(len(items))))
     for result in body.outputs:
         result.dtype, result.shape = dtype, ir.Shape(shape)
-    return _results(op.Scan(*items, body=body, num_scan_inputs=len(items)), len(body.outputs))
+    return with_results(op.Scan(*items, body=body, num_scan_inputs=len(items)), len(body.outputs))

@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
+from faithful_ops.ops.building.checks import zero_or_nan
 from faithful_ops.ops.building.graph import (
-    INT32,
     INT64,
     Size,
     arange,
@@ -62,10 +62,8 @@ def _divided(signal: Parts, envelope: Parts, dtype: ir.DataType) -> Parts:
     if len(envelope) == 2:
         conjugate = [envelope[0], op.Neg(envelope[1])]
         signal, divisor, floor = multiplied(signal, conjugate), multiplied(envelope, conjugate)[0], floor**2
-    # As in `require`, a Gather out of range fails. This one gives a float, so that it stays with the data.
     has_gap = op.Less(op.ReduceMin(op.Abs(divisor)), const(floor, dtype))
-    zero = op.Gather(const([0], dtype), op.Cast(has_gap, to=INT32))
-    zero.producer().name = "istft: the overlapped windows must not add up to zero anywhere"
+    zero = zero_or_nan(has_gap, "istft: the overlapped windows must not add up to zero anywhere", dtype)
     return [op.Div(x, op.Add(divisor, zero)) for x in signal]
 
 
@@ -134,7 +132,7 @@ def aten_istft(
         results = for_each([arange(count_of([batch, per_signal]))], INT64, step, [block, hop], dtype)
         return [op.Reshape(x, ints(batch, -1)) for x in results]
 
-    signal = whole_or_in_blocks(frames_to_block(batch, count), block, whole, in_blocks, dtype)
+    signal = whole_or_in_blocks(z[0], frames_to_block(batch, count), block, whole, in_blocks, dtype)
     start, end = n // 2 if center else 0, size_plus(count_of([count, hop]), n - hop)
     stop = size_plus(end, -start) if length is None else op.Min(ints(end), ints(size_plus(length, start)))
     envelope = [cut(_envelope(w, count, n, hop, dtype), 1, start, stop) for w in multiplied(taps, taps)]

@@ -56,7 +56,8 @@ class Line:
             columns = finish(*z.parts())
         else:
             # Beside a scalar, a last axis of 1 would be worked through one item at a time.
-            columns = [op.Reshape(x, [self.length, -1]) for x in finish(*reshaped(z.parts(), -1))]
+            columns = finish(*reshaped(z.parts(), -1))
+            columns = columns if z.single else [op.Reshape(x, [self.length, -1]) for x in columns]
         return [self.finished(finish).from_columns(x, outer, inner) for x in columns]
 
     def to_columns(self, x: ir.Value, outer: Size, inner: Size) -> ir.Value:

@@ -82,9 +82,10 @@ class Spectrum:
 
     def pick(self, rows: np.ndarray) -> ir.Value:
         """These rows, as `index` numbers them."""
-        matrix = op.Concat(*self.held, axis=0) if len(self.held) == 2 else self.held[0]
+        held = [op.Reshape(x, [-1]) for x in self.held] if self.single else self.held
+        matrix = op.Concat(*held, axis=0) if len(held) == 2 else held[0]
         if self.single:
-            return op.Reshape(op.GatherElements(op.Reshape(matrix, [-1]), const(rows.ravel(), INT32)), [-1, 1])
+            return op.Reshape(op.GatherElements(matrix, const(rows.ravel(), INT32)), [-1, 1])
         return pick_rows(matrix, rows.ravel())
 
     def parts(self) -> Pair:

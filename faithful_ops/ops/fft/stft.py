@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
 from faithful_ops.context import context
+from faithful_ops.ops.building.checks import require_zero
 from faithful_ops.ops.building.graph import (
     INT64,
     Size,
@@ -21,7 +22,6 @@ from faithful_ops.ops.building.graph import (
     opmath,
     pad_end,
     rank_of,
-    require_zero,
     reshape,
     size,
 )
@@ -132,7 +132,7 @@ def aten_stft(
             results = for_each([op.Reshape(starts, [-1])], INT64, step, [made.length, block, *made.pair], dtype)
             return [_end_to_end(x, batch, count, made, block) for x in results]
 
-        results = whole_or_in_blocks(frames_to_block(batch, count), block, whole, in_blocks, dtype)
+        results = whole_or_in_blocks(pieces[0], frames_to_block(batch, count), block, whole, in_blocks, dtype)
         return results if batched else [op.Squeeze(x, [0]) for x in results]
 
     return narrow_to(rebuildable(build, [*pieces, *taps], True), result_type)

@@ -1,11 +1,29 @@
 """Distinct items, and runs of equal ones."""
 
+import math
+
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
 from faithful_ops.context import target_suffers
 from faithful_ops.ops.building.conditions import is_floating
-from faithful_ops.ops.building.graph import BOOL, END, INT64, cast, const, dtype_of, op, rank_of, reshape
+from faithful_ops.ops.building.graph import (
+    BOOL,
+    DOUBLE,
+    END,
+    INT64,
+    arange,
+    cast,
+    const,
+    dtype_of,
+    op,
+    rank_of,
+    reshape,
+    shape_of,
+    size,
+)
+from faithful_ops.ops.building.real import Real
+from faithful_ops.ops.fft.borders import packed
 from faithful_ops.ops.indexing.sorting import stable_order
 from faithful_ops.targets import Fault
 
@@ -61,3 +79,27 @@ def aten__unique2(
         reshape(op.ScatterElements(runs, order, runs), op.Shape(self)) if return_inverse else const([]),
         counts if return_counts else const([]),
     ]
+
+
+@kernel(
+    "aten::unique_dim",
+    family="arguments",
+    fixes="a NaN is taken to equal any number",
+    bound="exact; slices that differ first at a NaN have it last, where eager's order is an accident of its sort",
+    when=lambda call: is_floating(call) and 0 not in shape_of(call.self) and target_suffers(Fault.UNIQUE_MISREADS_NAN),
+)
+def aten_unique_dim(
+    self: ir.Value, dim: int, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> list[ir.Value]:
+    """unique_dim(Tensor self, int dim, bool sorted=True, bool return_inverse=False, bool return_counts=False)"""
+    axis = dim % rank_of(self)
+    slices = op.Transpose(self, perm=[axis, *(k for k in range(rank_of(self)) if k != axis)])
+    items = Real.of(op.Flatten(slices), DOUBLE)
+    nans = Real.of(op.IsNaN(items.value), DOUBLE)
+    # A NaN sorts as an infinity followed by a 1. A last key, its own number, keeps such a slice from all others.
+    keys = op.Flatten(packed([items.unless(nans > 0, math.inf).value, nans.value]))
+    numbers = Real.of(op.Unsqueeze(arange(size(self, axis)), [1]), DOUBLE)
+    own = numbers * Real(op.ReduceSum(nans.value, [1]), DOUBLE).apply("Min", 1)
+    _, first, inverse, counts = op.Unique(op.Concat(keys, own.value, axis=1), axis=0, sorted=True)
+    extras = (x if wanted else const([]) for x, wanted in ((inverse, return_inverse), (counts, return_counts)))
+    return [op.Gather(self, first, axis=axis), *extras]

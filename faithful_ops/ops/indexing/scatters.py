@@ -4,8 +4,11 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
+from faithful_ops.catalogue import Call, kernel
+from faithful_ops.context import branches_are_cheap, target_suffers
+from faithful_ops.ops.building.checks import require
 from faithful_ops.ops.building.conditions import is_floating
+from faithful_ops.ops.building.control_flow import choose
 from faithful_ops.ops.building.graph import (
     BOOL,
     DOUBLE,
@@ -20,9 +23,9 @@ from faithful_ops.ops.building.graph import (
     op,
     opmath,
     rank_of,
-    require,
 )
 from faithful_ops.ops.building.real import Real, evaluate
+from faithful_ops.targets import Fault
 
 
 def _scatter_into(base: ir.Value, dim: int, index: ir.Value, source: ir.Value, reduction: str) -> ir.Value:
@@ -50,16 +53,63 @@ def _scatter_extreme(
     if not include_self:
         # Any one of a place's own sources will do as its start.
         base = _scatter_into(base, dim, index, source, "none")
-    nans = _scatter_into(op.Cast(op.IsNaN(base), to=FLOAT), dim, index, op.Cast(op.IsNaN(source), to=FLOAT), "max")
-    return op.Where(op.Cast(nans, to=BOOL), const(math.nan, dtype), _scatter_into(base, dim, index, source, reduction))
+
+    def with_nan() -> ir.Value:
+        # No NaN may enter the scatter itself: see Fault.SCATTER_OF_NAN_HANGS.
+        tests = op.IsNaN(base), op.IsNaN(source)
+        nans = _scatter_into(op.Cast(tests[0], to=FLOAT), dim, index, op.Cast(tests[1], to=FLOAT), "max")
+        start, numbers = (op.Where(test, const(0, dtype), x) for test, x in zip(tests, (base, source), strict=True))
+        extremes = _scatter_into(start, dim, index, numbers, reduction)
+        return op.Where(op.Cast(nans, to=BOOL), const(math.nan, dtype), extremes)
+
+    def plainly() -> ir.Value:
+        return _scatter_into(base, dim, index, source, reduction)
+
+    if not branches_are_cheap():
+        return with_nan()
+    may_have_nan = op.IsNaN(op.Add(op.ReduceSum(base, keepdims=0), op.ReduceSum(source, keepdims=0)))
+    return choose("scatter_nan", may_have_nan, with_nan, plainly, dtype)
+
+
+def _scatter_product(
+    base: ir.Value, dim: int, index: ir.Value, source: ir.Value, include_self: bool, dtype: ir.DataType
+) -> ir.Value:
+    if not include_self:
+        base = _scatter_into(base, dim, index, _filled_like(index, 1, dtype), "none")
+
+    def taken_apart(x: Real) -> tuple[ir.Value, ir.Value]:
+        """A zero, an infinity or a NaN becomes its sign and the logarithm of its size. Other items stay as they are."""
+        is_plain = op.And(abs(x) > 0, abs(x) < math.inf)
+        sign = Real.of(1, dtype).unless(x + 1 / x < 0, -1)
+        return sign.unless(is_plain, x).value, abs(x).unless(is_plain, 1).apply("Log").value
+
+    def without_nan() -> ir.Value:
+        (start, start_logs), (factors, logs) = (taken_apart(Real(x, dtype)) for x in (base, source))
+        sizes = op.Exp(_scatter_into(start_logs, dim, index, logs, "add"))
+        return op.Mul(_scatter_into(start, dim, index, factors, "mul"), sizes)
+
+    def plainly() -> ir.Value:
+        return _scatter_into(base, dim, index, source, "mul")
+
+    if not branches_are_cheap():
+        return without_nan()
+    # Only a zero, an infinity or a NaN among the factors can make a NaN.
+    logs = (op.ReduceSum(op.Log(op.Abs(x)), keepdims=0) for x in (base, source))
+    return choose("scatter_nan", abs(Real(op.Add(*logs), dtype)) < math.inf, plainly, without_nan, dtype)
+
+
+def _stock_falls_short(call: Call) -> bool:
+    if call.reduce == "prod":
+        return is_floating(call) and target_suffers(Fault.SCATTER_OF_NAN_HANGS)
+    return call.reduce == "mean" or (call.reduce in ("amax", "amin") and is_floating(call))
 
 
 @kernel(
     "aten::scatter_reduce.two",
     family="arguments",
-    fixes='"mean" keeps the last item; "amax" and "amin" skip a NaN, and turn an infinity into the largest float',
+    fixes='"mean" keeps the last item; "amax" and "amin" skip a NaN and clip an infinity; on a GPU, NaN hangs the run',
     bound="that of the sum; the extremes are exact",
-    when=lambda call: call.reduce == "mean" or (call.reduce in ("amax", "amin") and is_floating(call)),
+    when=_stock_falls_short,
 )
 def aten_scatter_reduce(
     self: ir.Value, dim: int, index: ir.Value, src: ir.Value, reduce: str, include_self: bool = True
@@ -71,7 +121,8 @@ def aten_scatter_reduce(
     if tensors[1].shape != src.shape:
         source = op.Slice(source, [0] * max(rank_of(src), 1), op.Shape(index))
     arguments = base, dim, index, source, include_self, opmath(dtype)
-    result = _scatter_mean(*arguments) if reduce == "mean" else _scatter_extreme(*arguments, reduce[1:])
+    way = {"mean": _scatter_mean, "prod": _scatter_product}.get(reduce)
+    result = way(*arguments) if way else _scatter_extreme(*arguments, reduce[1:])
     return narrow_to(result if rank_of(self) else op.Squeeze(result), dtype)
 
 

@@ -1,17 +1,23 @@
 """`sort` and `topk`, from a TopK that may be unstable and may want finite items."""
 
+import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.catalogue import Call, kernel
-from faithful_ops.context import RefusedError, context, target_has, target_suffers
+from faithful_ops.context import RefusedError, branches_are_cheap, target_has, target_suffers
+from faithful_ops.ops.building.checks import require
+from faithful_ops.ops.building.control_flow import replaced_if
 from faithful_ops.ops.building.graph import (
+    DOUBLE,
     FLOAT,
     INT32,
     INT64,
     Size,
+    cast,
     const,
     cut,
     dtype_of,
@@ -19,7 +25,6 @@ from faithful_ops.ops.building.graph import (
     op,
     opmath,
     rank_of,
-    require,
     scalar,
     shape_of,
     size,
@@ -28,28 +33,69 @@ from faithful_ops.ops.building.real import Real
 from faithful_ops.targets import Fault
 
 _LONGEST_IN_INT32 = math.isqrt(2**31 - 1)
-_NOT_FINITE = "on a GPU, an infinity loses to the padding and a NaN lands anywhere"
-_BOUND = "exact, but the four largest finite magnitudes of float32, or of float64, count as equal"
+_NOT_FINITE = "a NaN lands anywhere; on a GPU, an infinity or an extreme integer loses to the padding"
+_BOUND = "exact"
+_SHORTEST_PADDED = 257
+"""On fewer items, an integer wins its tie with the padding."""
 
 
-def _sort_keys(x: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """Values in x's order, with NaN last. Floating ones are finite, and short of the end of their type's range."""
+def _keys(x: ir.Value, dtype: ir.DataType) -> tuple[ir.Value, Real | None]:
+    """Values in x's order, with NaN last, that stop short of the ends of their type's range.
+
+    Without a wider type that merges the few items at each end. The second result then numbers those by their distance
+    beyond the others, which have 0.
+    """
     if not dtype.is_floating_point():
         wide = INT64 if target_has("TopK", INT64) or dtype.bitwidth == 64 else INT32
-        return op.Cast(x, to=wide) if wide != dtype else x
-    items = Real.of(x, opmath(dtype))
-    if not target_suffers(Fault.TOP_K_NEEDS_FINITE_ITEMS):
-        return items.value
-    largest = items.limits.max
+        if dtype != INT64 or not target_has("TopK", INT64):
+            return cast(x, wide), None
+        lowest, highest = int(INT64.min), int(INT64.max)
+        beyond = op.Sub(x, op.Clip(x, const(lowest + 2), const(highest - 2)))
+        return op.Clip(x, const(lowest + 1), const(highest - 1)), Real.of(beyond, FLOAT)
+    items = Real.of(x, DOUBLE if dtype == FLOAT and target_has("TopK", DOUBLE) else opmath(dtype))
+    largest, is_nan = items.limits.max, op.IsNaN(x)
     # Beside a Python zero, NumPy 1 would take the step in float64.
     step = float(largest - np.nextafter(largest, np.zeros_like(largest)))
-    nan, infinity, finite = (float(largest) - steps * step for steps in (1, 2, 3))
-    # The second term is too small to change a finite item, and lifts an infinity past them all.
-    keys = items.apply("Clip", -finite, finite) + items * 2.0**-60
-    return keys.apply("Clip", -infinity, infinity).unless(op.IsNaN(items.value), nan).value
+    nan, top, plain = (float(largest) - steps * step for steps in (1, 2, 3))
+    keys = items.apply("Clip", -top, top).unless(is_nan, nan).value
+    if items.dtype != dtype:
+        return keys, None
+    return keys, ((items - items.apply("Clip", -plain, plain)) * (1 / step)).apply("Clip", -4, 4).unless(is_nan, 5)
 
 
-def _ties_in_order(keys: ir.Value, order: ir.Value, axis: int, length: Size) -> ir.Value:
+def _first_in_order(
+    keys: ir.Value, beyond: Real | None, k: Size, axis: int, largest: bool, in_order: bool = True
+) -> ir.Value:
+    """The indices of the first k. Items that `beyond` tells apart take the same places by either key."""
+    _, order = op.TopK(keys, ints(k), axis=axis, largest=largest, sorted=in_order or beyond is not None)
+    if beyond is None:
+        return order
+
+    def with_ends_in_order() -> ir.Value:
+        ends, places = op.TopK(beyond.value, ints(k), axis=axis, largest=largest)
+        return op.Where(Real(ends, beyond.dtype).equals(0), order, places)
+
+    if not branches_are_cheap():
+        return with_ends_in_order()
+    has_ends = Real(op.ReduceSum(abs(beyond).value, keepdims=0), beyond.dtype) > 0
+    return replaced_if("ends", has_ends, [order], lambda: [with_ends_in_order()], INT64)[0]
+
+
+def _first_few(x: ir.Value, k: Size, axis: int, largest: bool, in_order: bool) -> ir.Value:
+    """Keys take twice as long as picking a few items of many does. So they are made only if the pick is in doubt."""
+    dtype = opmath(dtype_of(x))
+    values, order = op.TopK(cast(x, dtype), ints(k), axis=axis, largest=largest, sorted=in_order)
+    # This is finite unless x holds a NaN, or an item near the end of the range was picked.
+    nan_or_zero = op.Min(op.Abs(op.ReduceSum(cast(x, dtype), keepdims=0)), const(0, dtype))
+    doubt = op.Not(Real(op.Add(op.ReduceSumSquare(values, keepdims=0), nan_or_zero), dtype) < math.inf)
+
+    def by_keys() -> list[ir.Value]:
+        return [_first_in_order(*_keys(x, dtype_of(x)), k, axis, largest, in_order)]
+
+    return replaced_if("doubt", doubt, [order], by_keys, INT64)[0]
+
+
+def _ties_in_order(keys: Sequence[ir.Value], order: ir.Value, axis: int, length: Size) -> ir.Value:
     """Sort again, by the number of each run of equal keys and then by position. No two of those are equal."""
     # In float32 they round past 4,096 items, where such a target's TopK is stable by itself.
     dtype = next(dtype for dtype in (INT64, INT32, FLOAT) if target_has("TopK", dtype))
@@ -60,8 +106,9 @@ def _ties_in_order(keys: ir.Value, order: ir.Value, axis: int, length: Size) -> 
             raise RefusedError(rule, "leave out `stable`, or export for another target")
         count = op.Add(count, require(op.LessOrEqual(count, const(_LONGEST_IN_INT32)), rule))
     count = op.Cast(count, to=dtype)
-    before = op.Concat(cut(keys, axis, 0, 1), cut(keys, axis, 0, -1), axis=axis)
-    runs = op.CumSum(op.Cast(op.Not(op.Equal(keys, before)), to=dtype), const(axis))
+    ordered = [op.GatherElements(x, order, axis=axis) for x in keys]
+    same = (op.Equal(x, op.Concat(cut(x, axis, 0, 1), cut(x, axis, 0, -1), axis=axis)) for x in ordered)
+    runs = op.CumSum(op.Cast(op.Not(functools.reduce(op.And, same)), to=dtype), const(axis))
     places = order if dtype == INT64 else op.Gather(op.Range(const(0, dtype), count, const(1, dtype)), order)
     _, within = op.TopK(op.Add(op.Mul(runs, count), places), ints(length), axis=axis, largest=0)
     return op.Cast(op.GatherElements(places, within, axis=axis), to=INT64)
@@ -69,46 +116,44 @@ def _ties_in_order(keys: ir.Value, order: ir.Value, axis: int, length: Size) -> 
 
 def stable_order(x: ir.Value, dtype: ir.DataType, axis: int, length: Size, descending: bool = False) -> ir.Value:
     """The indices that sort x, with equal items in the order that they had. A NaN counts as the largest."""
-    keys, order = op.TopK(_sort_keys(x, dtype), ints(length), axis=axis, largest=descending)
-    return _ties_in_order(keys, order, axis, length) if target_suffers(Fault.TOP_K_IS_UNSTABLE) else order
+    keys, beyond = _keys(x, dtype)
+    order = _first_in_order(keys, beyond, length, axis, descending)
+    if not target_suffers(Fault.TOP_K_IS_UNSTABLE):
+        return order
+    return _ties_in_order([keys] if beyond is None else [keys, beyond.value], order, axis, length)
 
 
 def _has_nothing_to_sort(call: Call) -> bool:
     return not rank_of(call.self) or 0 in shape_of(call.self)
 
 
-def _needs_finite_keys(call: Call) -> bool:
-    is_floating = dtype_of(call.self).is_floating_point()
-    return is_floating and not _has_nothing_to_sort(call) and target_suffers(Fault.TOP_K_NEEDS_FINITE_ITEMS)
-
-
-def _keys_are_worth_it(call: Call) -> bool:
-    """They take twice as long as picking a few items of many does. Beside a sort they cost little."""
-    if not _needs_finite_keys(call):
+def _needs_keys(call: Call) -> bool:
+    if _has_nothing_to_sort(call) or not target_suffers(Fault.TOP_K_NEEDS_FINITE_ITEMS):
         return False
-    length = shape_of(call.self)[call.dim]
-    is_most_of_a_sort = isinstance(call.k, int) and isinstance(length, int) and 8 * call.k >= length
-    return is_most_of_a_sort or Fault.TOP_K_NEEDS_FINITE_ITEMS not in context().target.borrowed_faults
+    is_long = not isinstance(length := shape_of(call.self)[call.dim], int) or length >= _SHORTEST_PADDED
+    may_tie = call.self.dtype in (INT32, INT64) and is_long and target_has("TopK", INT64)
+    return dtype_of(call.self).is_floating_point() or may_tie
 
 
 def _moves_halves(call: Call) -> bool:
     return _has_nothing_to_sort(call) or target_has("GatherElements", call.self.dtype)
 
 
-@kernel(
-    "aten::topk", family="arguments", fixes=_NOT_FINITE, bound=_BOUND, when=_keys_are_worth_it, takes_half=_moves_halves
-)
+@kernel("aten::topk", family="arguments", fixes=_NOT_FINITE, bound=_BOUND, when=_needs_keys, takes_half=_moves_halves)
 def aten_topk(
     self: ir.Value, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[ir.Value, ir.Value]:
     """topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor, Tensor)"""
-    _, order = op.TopK(_sort_keys(self, dtype_of(self)), ints(k), axis=dim, largest=largest, sorted=sorted)
+    length = shape_of(self)[dim]
+    are_few = isinstance(k, int) and (not isinstance(length, int) or 8 * k < length)
+    if are_few and dtype_of(self).is_floating_point() and branches_are_cheap():
+        order = _first_few(self, k, dim, largest, sorted)
+    else:
+        order = _first_in_order(*_keys(self, dtype_of(self)), k, dim, largest, sorted)
     return op.GatherElements(self, order, axis=dim), order
 
 
-@kernel(
-    "aten::sort", family="arguments", fixes=_NOT_FINITE, bound=_BOUND, when=_needs_finite_keys, takes_half=_moves_halves
-)
+@kernel("aten::sort", family="arguments", fixes=_NOT_FINITE, bound=_BOUND, when=_needs_keys, takes_half=_moves_halves)
 def aten_sort(self: ir.Value, dim: int = -1, descending: bool = False) -> tuple[ir.Value, ir.Value]:
     """sort(Tensor self, int dim=-1, bool descending=False) -> (Tensor values, Tensor indices)"""
     return aten_topk(self, size(self, dim % rank_of(self)), dim, descending)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from faithful_ops.catalogue import Call, kernel
 from faithful_ops.context import RefusedError, context, target_has
+from faithful_ops.ops.building.checks import require
 from faithful_ops.ops.building.graph import (
     BOOL,
     INT64,
@@ -20,7 +21,6 @@ from faithful_ops.ops.building.graph import (
     ints,
     op,
     rank_of,
-    require,
     reshape,
     scalar,
     shape_of,

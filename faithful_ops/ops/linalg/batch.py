@@ -81,10 +81,6 @@ class Batch:
         """A boolean tensor that has a true entry if the plane has."""
         return x
 
-    def tied_to(self, x: Plane, zero: ir.Value, dtype: ir.DataType) -> Plane:
-        """The same entries, which cannot be had without computing `zero`."""
-        return op.Sub(x, zero)
-
     def zeros_like(self, x: Plane, dtype: ir.DataType) -> Plane:
         return op.Expand(self.constant(0, dtype), op.Shape(x))
 

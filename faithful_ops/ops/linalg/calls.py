@@ -10,6 +10,7 @@ import torch
 
 from faithful_ops.catalogue import Function, kernel
 from faithful_ops.context import context
+from faithful_ops.ops.building.checks import require, zero_if_reported
 from faithful_ops.ops.building.graph import (
     DOUBLE,
     Size,
@@ -17,7 +18,6 @@ from faithful_ops.ops.building.graph import (
     dtype_of,
     op,
     opmath,
-    require,
     reshape,
     shape_of,
     size,
@@ -25,6 +25,7 @@ from faithful_ops.ops.building.graph import (
 from faithful_ops.ops.linalg.batch import Batch, InnermostBatch
 from faithful_ops.ops.linalg.entrywise import EntrywiseBatch
 from faithful_ops.ops.linalg.matrices import Matrices
+from faithful_ops.ops.linalg.pieces import any_true, filled, joined
 from faithful_ops.ops.linalg.sizes import at_most, broadcast_sizes, times
 
 BACKWARD_STABLE = "a residual within 4 n eps; see linalg.md"
@@ -131,9 +132,14 @@ def stored(x: Matrices, *sides: Size) -> ir.Value:
 
 
 def checked(x: Matrices, fails: Matrices, rule: str) -> Matrices:
-    """x, in a run that stops with an error that names `rule` if any entry of `fails` is true."""
-    zero = op.Cast(require(op.Not(fails.batch.flags(fails.re)), rule), to=x.dtype)
-    return replace(x, re=x.batch.tied_to(x.re, zero, x.dtype))
+    """x, unless an entry of the row `fails` is true. Then the run stops and names `rule`, or that matrix is NaN."""
+    if not x.dtype.is_floating_point():
+        return x - x.lifted(op.Cast(require(op.Not(any_true(fails)), rule), to=x.dtype))
+    failures = fails.to(x.dtype)
+    failures = joined(1, filled(failures, 0, 1, 1), failures).sum(1)
+    spoiler = (failures.lifted(0) - failures).sqrt() + failures.lifted(zero_if_reported(any_true(fails), rule, x.dtype))
+    spoiler = moved(spoiler, x.batch, 1, 1)
+    return x - x.holding(*[spoiler.re] * len(x.parts))
 
 
 def moved(x: Matrices, batch: Batch, *sides: Size) -> Matrices:

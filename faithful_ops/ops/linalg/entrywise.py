@@ -125,11 +125,6 @@ class EntrywiseBatch(Batch):
     def flags(self, x: Plane) -> ir.Value:
         return self._tensor(functools.reduce(functools.partial(self._on_items, "Or", BOOL), x.flat), BOOL)
 
-    def tied_to(self, x: Plane, zero: ir.Value, dtype: ir.DataType) -> Plane:
-        x = x.copy()
-        x[0, 0] = op.Sub(self._tensor(x[0, 0], dtype, True), zero)
-        return x
-
     def size(self, x: Plane, axis: int) -> Size:
         return x.shape[axis]
 

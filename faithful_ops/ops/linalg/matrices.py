@@ -11,7 +11,8 @@ import onnx_ir as ir
 from faithful_ops.ops.building.graph import BOOL, INT64, Size
 from faithful_ops.ops.linalg.batch import Batch, Plane
 
-Entries: TypeAlias = "Matrices | float"
+Entries: TypeAlias = "Matrices | float | ir.Value"
+"""A value of the graph is one number for all entries."""
 
 
 @dataclass(frozen=True, eq=False)

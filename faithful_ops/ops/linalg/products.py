@@ -18,6 +18,7 @@ from faithful_ops.ops.building.graph import (
     size,
 )
 from faithful_ops.ops.building.operands import Arithmetic, Operand, is_number, product_is_exact
+from faithful_ops.symbolic import fits_type
 
 
 def _adds_bias_after_rounding(call: Call) -> bool:
@@ -58,8 +59,10 @@ _PRODUCT_FIXES = "alpha and beta pass through float32; NaN in the input survives
 
 
 def _is_one_gemm(call: Call) -> bool:
-    """A single node rounds once, so it can stay in half precision."""
-    return target_has("Gemm", call.mat1.dtype) and not any(isinstance(x, ir.Value) for x in (call.alpha, call.beta))
+    """A single node rounds once, so it can stay in half precision. It rounds `alpha` and `beta` to that type."""
+    dtype = dtype_of(call.mat1)
+    factors = (not isinstance(x, ir.Value) and fits_type(x, dtype) for x in (call.alpha, call.beta))
+    return dtype in HALF_TYPES and target_has("Gemm", dtype) and all(factors)
 
 
 def _is_one_matmul(call: Call) -> bool:

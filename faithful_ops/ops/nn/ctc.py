@@ -6,8 +6,9 @@ import onnx_ir as ir
 import torch
 
 from faithful_ops.catalogue import kernel, own_op
-from faithful_ops.ops.building.control_flow import repeat
-from faithful_ops.ops.building.graph import arange, const, cut, dtype_of, ints, op, rank_of, require, size
+from faithful_ops.ops.building.checks import require
+from faithful_ops.ops.building.control_flow import refuse_where_loops_go_wrong, repeat
+from faithful_ops.ops.building.graph import arange, const, cut, dtype_of, ints, op, rank_of, size
 from faithful_ops.ops.building.real import Real
 from faithful_ops.ops.elementwise.exponentials import stable_logaddexp
 
@@ -38,6 +39,7 @@ def ctc_losses(
     log_probs: ir.Value, targets: ir.Value, input_lengths: ir.Value, target_lengths: ir.Value, blank: int
 ) -> ir.Value:
     """A Loop over the frames. Its state is the log-probability of having reached each blank and label."""
+    refuse_where_loops_go_wrong()
     dtype = dtype_of(log_probs)
     symbols = _labels_between_blanks(targets, target_lengths, blank)
 

@@ -1,10 +1,9 @@
 """Loss functions."""
 
 import onnx_ir as ir
-import torch
 
-from faithful_ops.catalogue import kernel, own_op
-from faithful_ops.ops.building.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of, require
+from faithful_ops.catalogue import kernel
+from faithful_ops.ops.building.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of
 from faithful_ops.ops.building.real import Real, evaluate
 from faithful_ops.ops.reductions.axes import may_reduce_nothing, sum_along
 
@@ -65,15 +64,3 @@ def aten_mse_loss(self: ir.Value, target: ir.Value, reduction: int = 1) -> ir.Va
         return sum_along(miss * miss, None, keepdim=False) / Real.of(op.Size(miss.value), x.dtype)
 
     return evaluate(formula, self, target)
-
-
-@own_op("not_negative(Tensor x, str what) -> Tensor", eager=lambda x, what: x.clone())
-def _traced_not_negative(x: torch.Tensor, what: str) -> torch.Tensor:
-    return x.new_empty(x.shape)
-
-
-@kernel("faithful_ops::not_negative", family="missing", fixes="a check on values cannot be traced", bound="exact")
-def not_negative(x: ir.Value, what: str) -> ir.Value:
-    """x itself. The run fails if an item is negative, as eager's does."""
-    zero = require(op.Not(Real(x, dtype_of(x)) < 0), f"{what} must not be negative")
-    return op.Add(x, op.Cast(zero, to=dtype_of(x)))

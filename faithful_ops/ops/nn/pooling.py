@@ -1,4 +1,4 @@
-"""Average pooling where the divisor is not the size of the window, and max pooling that keeps a NaN."""
+"""Average pooling where the divisor is not the size of the window, and max pooling that keeps a NaN and -inf."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from faithful_ops.catalogue import Call, Condition, kernel, per_axis
 from faithful_ops.context import context, target_has, target_suffers
 from faithful_ops.ops.building.conditions import is_floating
 from faithful_ops.ops.building.graph import INT64, arange, const, dtype_of, ints, op, rank_of, reshape, shape_of
+from faithful_ops.ops.building.real import Real
 from faithful_ops.targets import Fault
 
 _OVERHANG = "some runtimes count what `ceil_mode` adds as padding"
@@ -107,10 +108,17 @@ def _needs_only_values(dilation: Sequence[int]) -> bool:
     return per_axis(dilation, 6) == [1] * 6 and 1 not in context().results_read
 
 
+def _is_not_negative(x: ir.Value | None) -> bool:
+    node = None if x is None else x.producer()
+    if node is not None and node.op_type in ("Cast", "Identity"):
+        return _is_not_negative(node.inputs[0])
+    return node is not None and node.op_type in ("Abs", "Relu", "Sigmoid")
+
+
 def _pools_in_half(call: Call) -> bool:
     first_opsets = (
         context().target.half_ops.get((op_type, dtype_of(call.self)), math.inf)
-        for op_type in ("MaxPool", "AveragePool", "Mul", "Min", "Sub")
+        for op_type in ("MaxPool", "AveragePool", "Add", "Div", "Max", "Min", "Mul", "Sub")
     )
     return _needs_only_values(call.dilation) and max(first_opsets) <= context().opset
 
@@ -118,8 +126,8 @@ def _pools_in_half(call: Call) -> bool:
 @kernel(
     *(f"aten::max_pool{axes}d{suffix}" for axes in (1, 2, 3) for suffix in ("", "_with_indices")),
     family="math",
-    fixes="a NaN is skipped",
-    bound="exact, but a window of -inf gives the lowest finite number",
+    fixes="a NaN is skipped, and a window of -inf gives the lowest finite number",
+    bound="exact",
     when=lambda call: is_floating(call) and target_suffers(Fault.REDUCTIONS_SKIP_NAN) and context().stock is not None,
     takes_half=_pools_in_half,
 )
@@ -148,10 +156,26 @@ def aten_max_pool(
 
     has_indices = name.endswith("indices")
     values = result[0] if has_indices else result
+    halved = Real(self, dtype) * 0.5 if not _is_not_negative(self) else None
     if _needs_only_values(gaps) and target_has("AveragePool", dtype):
-        # The mean square is NaN only if the window has one. Unlike IsNaN, both ops suit a CNN's blocked layout.
-        values = op.Sub(values, op.Min(pooled("AveragePool", op.Mul(self, self), count_include_pad=1), const(0, dtype)))
+        if halved is None:
+            # Unlike IsNaN, these ops suit a CNN's blocked layout.
+            values = op.Sub(values, op.Min(pooled("AveragePool", self, count_include_pad=1), const(0, dtype)))
+        else:
+            # The mean of these is NaN for a window with a NaN, 0 for one of only -inf, and else over 1.
+            lifted = (halved + float(dtype.max)).apply("Max", 0).value
+            values = op.Div(values, op.Min(pooled("AveragePool", lifted, count_include_pad=1), const(1, dtype)))
         return [values, result[1]] if has_indices else values
+    indices = result[1] if has_indices else None
+    if halved is not None:
+        # A pool starts from the lowest finite number, and takes no item that is not above it. These all are.
+        raised = halved.apply("Max", -0.75 * float(dtype.max)).value
+        raised.dtype, raised.shape = dtype, self.shape
+        again = stock(raised, window, strides, before, gaps, ceil_mode)
+        halves = Real(again[0] if has_indices else again, dtype)
+        is_lowest = op.LessOrEqual(halves.value, const(-0.5 * float(dtype.max), dtype))
+        values = Real(values, dtype).unless(is_lowest, halves * 2).value
+        indices = op.Where(is_lowest, again[1], indices) if has_indices else None
     marks = op.Cast(op.IsNaN(self), to=dtype)
     if has_indices:
         # Eager gives the index of the window's last NaN. Marks count from 1, and are exact in a plane of 2^24 items.
@@ -161,4 +185,4 @@ def aten_max_pool(
     last = pooled("MaxPool", marks, dilations=gaps)
     has_nan = op.Greater(last, const(0, dtype))
     values = op.Where(has_nan, const(math.nan, dtype), values)
-    return [values, op.Where(has_nan, op.Sub(op.Cast(last, to=INT64), const(1)), result[1])] if has_indices else values
+    return [values, op.Where(has_nan, op.Sub(op.Cast(last, to=INT64), const(1)), indices)] if has_indices else values

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from faithful_ops.context import RefusedError, context
 from faithful_ops.ops.building.graph import DOUBLE, FLOAT, INT64, Size, arange, const, op, scalar
 from faithful_ops.ops.building.real import Real
 
@@ -107,6 +108,9 @@ def resample_bytes(
     x: ir.Value, rank: int, axis: ResizedAxis, align_corners: bool, cubic: bool, antialias: bool
 ) -> ir.Value:
     """Eager's fixed point: the weights are rounded to as many bits as int16 holds, and each pass to whole bytes."""
+    if not context().target.has_type(DOUBLE) and not (isinstance(axis.before, int) and isinstance(axis.after, int)):
+        cause = "the weights that resize a uint8 image need float64, which this target lacks"
+        raise RefusedError(cause, "give the image a fixed size, or resize `image.float()`")
     indices, weights = (antialiased_taps if antialias else plain_taps)(axis, align_corners, cubic, DOUBLE)
     weights = weights if antialias else _merge_repeats(indices, weights)
     units = Real(const([2.0**bits for bits in range(23)], DOUBLE), DOUBLE)

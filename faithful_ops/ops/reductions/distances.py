@@ -9,7 +9,7 @@ from faithful_ops.catalogue import kernel, own_op
 from faithful_ops.context import context
 from faithful_ops.ops.building.control_flow import choose, repeat
 from faithful_ops.ops.building.graph import Size, const, cut, dtype_of, ints, op, rank_of, scalar, size
-from faithful_ops.ops.building.products import product
+from faithful_ops.ops.building.products import chosen_first, product
 from faithful_ops.ops.building.real import Real
 
 _AT_ONCE = 2**18
@@ -43,7 +43,8 @@ def _by_product(x1: ir.Value, x2: ir.Value) -> ir.Value:
     columns = _swapped(x2)
     left = op.Concat(op.Mul(x1, const(-2, dtype)), *squares_and_ones(x1, -1), axis=-1)
     right = op.Concat(columns, *squares_and_ones(columns, -2)[::-1], axis=-2)
-    return op.Sqrt(op.Max(product(left, right, dtype), const(0, dtype)))
+    (squares,) = chosen_first(left, lambda: [product(left, right, dtype)], dtype)
+    return op.Sqrt(op.Max(squares, const(0, dtype)))
 
 
 def _total_of_powers(a: ir.Value, b: ir.Value, p: float, dtype: ir.DataType) -> Real:

@@ -7,19 +7,58 @@ from typing import Any
 import onnx_ir as ir
 
 from faithful_ops.catalogue import kernel
-from faithful_ops.context import target_suffers
+from faithful_ops.context import branches_are_cheap, target_suffers
 from faithful_ops.ops.building.conditions import is_floating
-from faithful_ops.ops.building.graph import FLOAT, cast, const, dtype_of, narrow_to, op, opmath, rank_of
+from faithful_ops.ops.building.control_flow import replaced_if
+from faithful_ops.ops.building.graph import (
+    FLOAT,
+    INT64,
+    cast,
+    const,
+    dtype_of,
+    narrow_to,
+    op,
+    opmath,
+    rank_of,
+    shape_of,
+)
 from faithful_ops.ops.reductions.axes import reduction_axes
+from faithful_ops.ops.reductions.integers import significant_bits
 from faithful_ops.targets import Fault
 
 _DROPS_NAN = "a NaN is skipped"
+_DROPS_BITS = f"{_DROPS_NAN}; on a GPU, an int64 loses its low bits"
+_BASE, _FEW_ITEMS = 2**12, 2**10
+
+
+def _exact_extreme(reduce: Any, x: ir.Value, axes: ir.Value | None, keepdim: bool) -> ir.Value:
+    """Of int64, in two steps that float64 holds: the high bits, then the low bits of the items that have those."""
+
+    def in_two_steps() -> ir.Value:
+        base, losing = const(_BASE), const(-_BASE if reduce == op.ReduceMax else _BASE)
+        high = op.Div(x, base)
+        best = reduce(high, axes, keepdims=1)
+        low = op.Where(op.Equal(high, best), op.Sub(x, op.Mul(high, base)), losing)
+        return op.Add(op.Mul(reduce(best, axes, keepdims=keepdim), base), reduce(low, axes, keepdims=keepdim))
+
+    is_small = shape_of(x).is_static() and math.prod(shape_of(x).numpy()) <= _FEW_ITEMS
+    if is_small or not branches_are_cheap():
+        return in_two_steps()
+    result = reduce(x, axes, keepdims=keepdim)
+    is_large = op.GreaterOrEqual(op.ReduceL1(op.Cast(result, to=FLOAT), keepdims=0), const(2.0**53, FLOAT))
+    return replaced_if("low_bits", is_large, [result], lambda: [in_two_steps()], INT64)[0]
+
+
+def _may_lose_bits(x: ir.Value) -> bool:
+    return x.dtype == INT64 and significant_bits(x) > 53 and target_suffers(Fault.INT64_EXTREMES_THROUGH_FLOAT64)
 
 
 def extreme_value(reduce: Any, x: ir.Value, dim: int | Sequence[int] | None, keepdim: bool) -> ir.Value:
     dtype, axes = dtype_of(x), reduction_axes(x, dim)
     if dtype == ir.DataType.BOOL:
         return op.Cast(reduce(op.Cast(x, to=ir.DataType.INT32), axes, keepdims=keepdim), to=dtype)
+    if _may_lose_bits(x) and rank_of(x):
+        return _exact_extreme(reduce, x, axes, keepdim)
     if not dtype.is_floating_point() or not target_suffers(Fault.REDUCTIONS_SKIP_NAN):
         return reduce(x, axes, keepdims=keepdim)
     x = cast(x, opmath(dtype))
@@ -42,13 +81,13 @@ def _extreme_index(find: Any, x: ir.Value, dim: int | None, keepdim: bool) -> ir
     return op.Reshape(index, [1] * rank) if whole and keepdim and rank else index
 
 
-@kernel("aten::amax", "aten::max", family="math", fixes=_DROPS_NAN, bound="exact")
+@kernel("aten::amax", "aten::max", family="math", fixes=_DROPS_BITS, bound="exact")
 def aten_amax(self: ir.Value, dim: Sequence[int] = (), keepdim: bool = False) -> ir.Value:
     """amax(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor"""
     return extreme_value(op.ReduceMax, self, dim, keepdim)
 
 
-@kernel("aten::amin", "aten::min", family="math", fixes=_DROPS_NAN, bound="exact")
+@kernel("aten::amin", "aten::min", family="math", fixes=_DROPS_BITS, bound="exact")
 def aten_amin(self: ir.Value, dim: Sequence[int] = (), keepdim: bool = False) -> ir.Value:
     """amin(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor"""
     return extreme_value(op.ReduceMin, self, dim, keepdim)
@@ -57,9 +96,9 @@ def aten_amin(self: ir.Value, dim: Sequence[int] = (), keepdim: bool = False) ->
 @kernel(
     "aten::max.dim",
     family="math",
-    fixes=_DROPS_NAN,
+    fixes=_DROPS_BITS,
     bound="exact",
-    when=lambda call: is_floating(call) and rank_of(call.self),
+    when=lambda call: (is_floating(call) or _may_lose_bits(call.self)) and rank_of(call.self),
 )
 def aten_max_dim(self: ir.Value, dim: int, keepdim: bool = False) -> tuple[ir.Value, ir.Value]:
     """max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
@@ -69,9 +108,9 @@ def aten_max_dim(self: ir.Value, dim: int, keepdim: bool = False) -> tuple[ir.Va
 @kernel(
     "aten::min.dim",
     family="math",
-    fixes=_DROPS_NAN,
+    fixes=_DROPS_BITS,
     bound="exact",
-    when=lambda call: is_floating(call) and rank_of(call.self),
+    when=lambda call: (is_floating(call) or _may_lose_bits(call.self)) and rank_of(call.self),
 )
 def aten_min_dim(self: ir.Value, dim: int, keepdim: bool = False) -> tuple[ir.Value, ir.Value]:
     """min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""

@@ -8,14 +8,14 @@ import onnx_ir as ir
 from faithful_ops.catalogue import Call, kernel
 from faithful_ops.context import target_suffers
 from faithful_ops.ops.building.graph import BOOL, INT64, cast, const, dtype_of, ints, op, rank_of, shape_of, size
-from faithful_ops.ops.building.scans import running_totals
+from faithful_ops.ops.building.scans import running_products
 from faithful_ops.targets import Fault
 
 _LONGEST = 2**31
 """Stands in for a dynamic number of terms."""
 
 
-def _significant_bits(x: ir.Value) -> int:
+def significant_bits(x: ir.Value) -> int:
     """Type promotion has made every term an int64. Most were narrower before."""
     node = x.producer()
     source = node.inputs[0] if node is not None and node.op_type == "Cast" else x
@@ -38,7 +38,7 @@ def _sum_may_be_inexact(call: Call) -> bool:
     x, result = call.self, _type_of_total(call.self, call.dtype)
     if not (rank_of(x) and dtype_of(x).is_integer() and result.is_integer()):
         return False
-    too_wide = _significant_bits(x) > _digit_width(x, call.dim) and target_suffers(Fault.INTEGERS_THROUGH_FLOAT64)
+    too_wide = significant_bits(x) > _digit_width(x, call.dim) and target_suffers(Fault.INTEGERS_THROUGH_FLOAT64)
     return too_wide or result != INT64
 
 
@@ -52,7 +52,7 @@ def _sum_may_be_inexact(call: Call) -> bool:
 )
 def aten_sum(self: ir.Value, dim: Sequence[int] | None = None, keepdim: bool = False, dtype: int = -1) -> ir.Value:
     """sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
-    result, width, bits = _type_of_total(self, dtype), _digit_width(self, dim), _significant_bits(self)
+    result, width, bits = _type_of_total(self, dtype), _digit_width(self, dim), significant_bits(self)
 
     def total(x: ir.Value, bits: int) -> ir.Value:
         """Summed as digits of `width` bits, whose own sums float64 holds."""
@@ -85,7 +85,7 @@ def aten_prod(self: ir.Value, dim: int | None = None, keepdim: bool = False, dty
     else:
         axis, length = dim % rank_of(self), size(self, dim % rank_of(self))
         ones = op.Expand(const(1), ints(*(1 if i == axis else size(self, i) for i in range(rank_of(self)))))
-    x = running_totals("prod", op.Mul, x, axis, length, INT64)
+    x = running_products("prod", x, axis, length, INT64)
     if not isinstance(length, int) or not length:
         x = op.Concat(ones, x, axis=axis)
     return cast(op.Gather(x, const([-1] if keepdim else -1), axis=axis), result)

@@ -6,7 +6,7 @@ import torch
 from faithful_ops.catalogue import kernel, own_op
 from faithful_ops.ops.building.graph import DOUBLE, dtype_of, op, rank_of, size
 from faithful_ops.ops.building.real import Real, evaluate
-from faithful_ops.ops.building.scans import running_totals
+from faithful_ops.ops.building.scans import running_products, running_totals
 from faithful_ops.ops.elementwise.exponentials import stable_logaddexp
 
 
@@ -46,4 +46,6 @@ def _traced_running(x: torch.Tensor, dim: int, op_type: str) -> torch.Tensor:
 def running(x: ir.Value, dim: int, op_type: str) -> ir.Value:
     """The total of each prefix under "Mul", "Max" or "Min"."""
     axis = dim % rank_of(x)
+    if op_type == "Mul":
+        return running_products("running_Mul", x, axis, size(x, axis), dtype_of(x))
     return running_totals(f"running_{op_type}", getattr(op, op_type), x, axis, size(x, axis), dtype_of(x))

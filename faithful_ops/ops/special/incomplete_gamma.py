@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.context import context
-from faithful_ops.ops.building.control_flow import iterate
+from faithful_ops.ops.building.control_flow import iterate, refuse_where_loops_go_wrong
 from faithful_ops.ops.building.graph import INT32, const, op
 from faithful_ops.ops.building.real import Real
 from faithful_ops.ops.elementwise.error_functions import stable_erfc
@@ -99,5 +99,6 @@ def _incomplete_gamma(a: Real, x: Real, upper: bool) -> Real:
 @special("igamma", "igammac", bound="32 ULP, times the size of the result's logarithm if that is above 1")
 def aten_igamma(self: ir.Value, other: ir.Value) -> ir.Value:
     """igamma(Tensor self, Tensor other) -> Tensor"""
+    refuse_where_loops_go_wrong()
     upper = context().op.name() == "aten::igammac"
     return precisely(lambda a, x: _incomplete_gamma(a, x, upper), self, other)

@@ -129,7 +129,7 @@ def test_cuda_lists_what_will_run_on_the_cpu():
 def test_cuda_notes_a_file_for_another_target_and_its_cost():
     model, x = Apply(lambda x: torch.fft.rfft(x).abs()), torch.randn(2, 400)
     (note,) = faithful_ops.check(model, x, provider="cuda").notes[1:]
-    assert all(words in note for words in ('made for target="cpu"', 'target="cuda"', "TF32, rounds"))
+    assert all(words in note for words in ('made for target="cpu"', 'target="cuda"', "loops, each pass"))
     assert not faithful_ops.check(model, x, provider="cuda", target="cuda").notes[1:]
 
 

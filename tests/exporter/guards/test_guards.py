@@ -300,7 +300,7 @@ def test_a_convolution_stops_if_the_data_leaves_it_no_channels():
 
     model = export(of_positive_rows, (torch.rand(4, 5),))
     assert_runs(model, of_positive_rows, (torch.rand(4, 5) * torch.tensor([[1], [-1], [1], [-1]]),))
-    assert_stops(model, (-torch.rand(4, 5),), "out of data bounds")
+    assert_stops(model, (-torch.rand(4, 5),), "there is no channel")
 
 
 def test_a_squeeze_stops_if_the_data_would_change_the_rank():

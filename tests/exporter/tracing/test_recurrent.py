@@ -69,7 +69,7 @@ def test_packed_sequences():
     check(case)
     for run in runners(exported(case)):
         for lengths in ([3, 0], [3, 10]):
-            with pytest.raises(Exception, match="out of data bounds"):
+            with pytest.raises(Exception, match="lengths must be positive"):
                 run([randn(2, 9, 4), tensor(lengths)])
 
 
