@@ -1,5 +1,6 @@
 """Running totals along an axis."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -47,6 +48,20 @@ def _product_by_logarithms(sizes: Tensor, x: Tensor, dim: int) -> Tensor:
     return sizes.abs().log().cumsum(dim).exp() * (1 - 2 * (negatives & 1)).to(sizes.dtype)
 
 
+def _scaled(x: Tensor, exponent: Tensor) -> Tensor:
+    """x * 2 ** exponent, in two steps, since that power itself may be out of range."""
+    half = (exponent / 2).floor()
+    return x * 2**half * 2 ** (exponent - half)
+
+
+def _product_by_scan(x: Tensor, dim: int) -> Tensor:
+    """A run of neighbours can overflow where no prefix does. So powers of 2 first bring each prefix near 1."""
+    logarithms = torch.where((x != 0) & (x.abs() < torch.inf), x.abs().log() / math.log(2), 0)
+    exponents = logarithms.cumsum(dim).floor()
+    earlier = torch.cat([torch.zeros_like(x.narrow(dim, 0, 1)), exponents], dim).narrow(dim, 0, x.shape[dim])
+    return _scaled(torch.ops.faithful_ops.running(_scaled(x, earlier - exponents), dim, "Mul"), exponents)
+
+
 @missing(
     "cumprod",
     bound="1 ULP in float32; one rounding for each factor in float64, or on a target without it; exact for integers",
@@ -59,10 +74,10 @@ def cumprod(self: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tens
         return x.to(result)
     if x.dtype == torch.float32 and has_float64():
         return _product_by_logarithms(x.double(), x, dim).float().to(result)
-    products = torch.ops.faithful_ops.running(x, dim, "Mul")
     if not x.is_floating_point():
-        return products.to(result)
-    # A product that has reached 0 or infinity stays there. The scan could multiply it by a run that has overflowed.
+        return torch.ops.faithful_ops.running(x, dim, "Mul").to(result)
+    products = _product_by_scan(x, dim)
+    # A product that has reached 0 or infinity stays there, even if the later factors would bring it back.
     is_stuck = ~((products != 0) & (products.abs() < torch.inf))
     stuck = _so_far(is_stuck, dim)
     later = torch.where(stuck == 0, 1.0, torch.where(is_stuck & (stuck == 1), products, x))

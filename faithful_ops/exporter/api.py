@@ -39,7 +39,7 @@ def register(
         skip: The families to leave off.
         reference: Whose half-precision scalars to follow where PyTorch's devices differ:
             "opmath" (the documented rule, and CUDA's) or "cpu".
-        target: Who will run the file: "cpu", "cuda", "webgpu" or "openvino". docs/targets.md compares them.
+        target: Who will run the file: "cpu", "cuda", "webgpu", "openvino" or "opencv". docs/targets.md compares them.
 
     A later call replaces the options of an earlier one.
     """

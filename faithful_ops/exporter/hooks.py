@@ -169,8 +169,8 @@ def _to_onnx_program(original: Original, exported_program: Any, *, registry: Any
     translator = _translator(registry)
     if translator and translator.options.families:
         keep_output_casts(exported_program)
-    if watch := _watch.get():
-        watch.settle(exported_program)
+    if translator and (watch := _watch.get()):
+        watch.settle(exported_program, translator.context.target)
     program = original(exported_program, registry=registry, **kwargs)
     if translator:
         options = translator.options

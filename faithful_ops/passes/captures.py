@@ -78,6 +78,20 @@ def cast_what_comes_in(model: ir.Model) -> None:
                         inner.replace_input_with(index, casts[x])
 
 
+def show_deep_constants(model: ir.Model) -> None:
+    """Tools look one body deep for a constant's readers, and drop it if they see none. So it gets an Identity there."""
+    graph = model.graph
+    bodies = [body for node in graph for body in bodies_of(node)]
+    outermost = {inner: body for body in bodies for inner in body.all_nodes()}
+    for value in graph.initializers.values():
+        uses = [(node, index) for node, index in value.uses() if node.graph is graph or node in outermost]
+        if uses and all(node.graph not in (graph, outermost.get(node)) for node, _ in uses):
+            reader, index = uses[0]
+            shown = Inserter(outermost[reader][0])("Identity", value)
+            shown.type, shown.shape = value.type, value.shape
+            reader.replace_input_with(index, shown)
+
+
 def order_after_captures(model: ir.Model) -> None:
     """Make an If's condition depend on all that its branches read. Tools sort nodes by their own inputs alone."""
     graph = model.graph

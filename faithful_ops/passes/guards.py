@@ -90,6 +90,12 @@ def _check(graph: ir.Graph, formula: sympy.Basic, axes: Mapping[sympy.Symbol, Ax
     anchor.replace_input_with(0, checked)
 
 
+def fixed_axis(formula: sympy.Basic, axes: Mapping[sympy.Symbol, Axis]) -> Axis | None:
+    """The axis of a tensor that this condition gives one size."""
+    fixed = axes.get(formula.lhs) if isinstance(formula, sympy.Eq) and formula.rhs.is_Integer else None
+    return fixed if fixed is not None and fixed.number is not None else None
+
+
 def add_guards(
     model: ir.Model, conditions: Mapping[sympy.Basic, str | None], axes: Mapping[sympy.Symbol, Axis]
 ) -> None:
@@ -103,8 +109,7 @@ def add_guards(
     for formula, line in reversed(list(conditions.items())):
         guard = Guard(tuple(sorted(names[symbol] for symbol in formula.free_symbols)), text_of(formula, names), line)
         guards.insert(0, guard)
-        fixed = axes.get(formula.lhs) if isinstance(formula, sympy.Eq) and formula.rhs.is_Integer else None
-        if fixed is not None and fixed.number is not None:
+        if fixed := fixed_axis(formula, axes):
             value = graph.inputs[fixed.input]
             value.shape = ir.Shape(
                 int(formula.rhs) if k == fixed.number else n for k, n in enumerate(value.shape or ())

@@ -118,3 +118,13 @@ def merge_second_tries(model: ir.Model) -> None:
         for first, second in itertools.pairwise(tries):
             if first.inputs[1] is second.inputs[1] and (between := _between(first, second)) is not None:
                 _merge(first, between, second)
+
+
+def compare_in_second_tries(model: ir.Model) -> None:
+    """A converter to float16 puts casts around a Max or a Min, and puts them in the main graph wherever the node is."""
+    for body in [bodies_of(node)[0] for node in model.graph.all_nodes() if _is_second_try(node)]:
+        for node in [node for node in body if node.op_type in ("Max", "Min") and len(node.inputs) == 2]:
+            (a, b), add = node.inputs, Inserter(node)
+            if a is not None and a.dtype == ir.DataType.FLOAT:
+                wins = add("Greater" if node.op_type == "Max" else "Less", a, b)
+                add.replace(add("Where", add("Or", wins, add("IsNaN", a)), a, b))

@@ -17,6 +17,7 @@ from faithful_ops.passes.captures import (
     order_after_captures,
     pin_inner_captures,
     read_rows_outside_too,
+    show_deep_constants,
     steady_loop_values,
 )
 from faithful_ops.passes.constants import (
@@ -51,7 +52,7 @@ from faithful_ops.passes.names import name_values, steady_metadata
 from faithful_ops.passes.narrow_integers import check_narrow_integers
 from faithful_ops.passes.native_halves import keep_halves_native
 from faithful_ops.passes.optimizer import optimize
-from faithful_ops.passes.probes import merge_second_tries, share_probes
+from faithful_ops.passes.probes import compare_in_second_tries, merge_second_tries, share_probes
 from faithful_ops.passes.registers import widen_operands
 from faithful_ops.passes.respelling import respell, round_by_arithmetic
 from faithful_ops.passes.rounding import lean_arithmetic
@@ -217,12 +218,16 @@ PASSES = (
          "After a conversion to float16, an If would stand before the values that it reads.", Fault.PRODUCTS_IN_TF32),
     Pass(cast_what_comes_in, Stage.FINAL, FAMILIES,
          "After a conversion to float16 that spares a transform, the file would not load.", Fault.PRODUCTS_IN_TF32),
+    Pass(compare_in_second_tries, Stage.FINAL, FAMILIES,
+         "After a conversion to float16 that spares nothing, the file would not load.", Fault.PRODUCTS_IN_TF32),
     Pass(read_rows_outside_too, Stage.FINAL, FAMILIES,
          "Dynamic quantisation would fail on a table whose rows only a branch reads."),
     Pass(copy_loop_starts, Stage.FINAL, ("optimizer",),
          "On a GPU, a Loop's body could be handed a constant that lies on the host."),
     Pass(_remove_dead_nodes, Stage.FINAL, FAMILIES,
          "The passes above leave behind the nodes that they replaced."),
+    Pass(show_deep_constants, Stage.FINAL, FAMILIES,
+         "A conversion to float16 would drop a constant that only the blocks of a transform read."),
     Pass(steady_loop_values, Stage.FINAL, FAMILIES,
          "A series would gain an axis, and a recurrence would overwrite its last term.", Fault.MUDDLES_LOOP_VALUES),
     Pass(pin_inner_captures, Stage.FINAL, FAMILIES,

@@ -36,6 +36,7 @@ OPENVINO = Target(
         Fault.LOOP_STATES_NEED_ONE_SHAPE,
         Fault.LOSES_NAN,
         Fault.NORMAL_DRAWS_ARE_BIASED,
+        Fault.ONE_THREAD_DROPS_ERRORS,
         Fault.PAD_CANNOT_WRAP,
         Fault.REDUCTIONS_START_FINITE,
         Fault.REGROUPS_CONSTANTS,

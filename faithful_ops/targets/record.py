@@ -49,6 +49,7 @@ class Fault(enum.Enum):
     MUDDLES_LOOP_VALUES = "the number of a Loop's pass has axes, and a value that is handed on shares its memory"
     NARROWING_CASTS_SATURATE = "a Cast to a shorter integer stops at the ends of its range, and does not wrap around"
     NORMAL_DRAWS_ARE_BIASED = "RandomNormal does not give standard normal values"
+    ONE_THREAD_DROPS_ERRORS = "on one thread a run that fails gives no error, and returns empty or earlier results"
     OTHER_RUNTIMES_MISRUN_LOOPS = "runtimes that the file is not made for load its Loops, and get them wrong"
     PAD_CANNOT_WRAP = "a circular Pad does not load"
     POW_THROUGH_LOGARITHMS = "Pow is exp(y log x), so even a cube is inexact"

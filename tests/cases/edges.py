@@ -32,7 +32,11 @@ def orders(x):
 
 
 def pools(x):
-    plain = F.max_pool2d(x, (1, 2)), F.max_pool2d(x, (1, 2), 1, (0, 1)), F.max_pool2d(x, (1, 2), 1, dilation=(1, 2))
+    plain = (
+        F.max_pool2d(x, (1, 2)),
+        F.max_pool2d(x[..., 2:], (1, 2), None, (0, 1)),
+        F.max_pool2d(x, (1, 2), 1, dilation=(1, 2)),
+    )
     return *plain, F.max_pool2d(x.relu(), (1, 2)), F.max_pool1d(x[0], 2), F.adaptive_max_pool1d(x[0], 4)
 
 

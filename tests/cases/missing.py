@@ -145,6 +145,10 @@ CASES = [
     on_rows("cummax", "running_extreme", lambda x: (x.cummax(1), x.cummin(0)), (4, 8), (7, 33), (2, 1), (3, 0)),
     resized(accurate, "cumprod", "cumprod", lambda x: x.cumprod(1), (1 + randn(3, 9) / 9,), (1 + randn(2, 999) / 9,)),
     exact("missing/cumprod-edges", "cumprod", lambda x: (x.cumprod(1), (x[:3].double() ** 3).cumprod(1)), PRODUCTS),
+    accurate(
+        "missing/cumprod-wide", "cumprod", lambda x: x.cumprod(0).log(),
+        torch.tensor([1e-300, 1e300, 1e300, 1e-290, 1e-305, 3], dtype=torch.float64), tol=1e-14,
+    ),
     resized(exact, "cumprod-integers", "running", lambda x: x.cumprod(0), (whole(5),), (whole(70, low=3) | 1,)),
     exact("missing/fmax", "extreme_of_numbers", lambda a, b: (a.fmax(b), a.fmin(b)), awkward(9, 9), awkward(9, 9)),
     resized(

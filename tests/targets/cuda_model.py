@@ -11,11 +11,10 @@ import onnx
 import torch
 from onnx.reference import ops
 from onnx.reference.op_run import OpRun
-from torch.utils._pytree import tree_leaves
 
 from faithful_ops.exporter.lowering.recorder import ORIGIN
 from faithful_ops.symbolic import PRODUCT_MARK
-from tests.harness import assert_matches, export, nodes, reference_runner, right_value
+from tests.harness import nodes, reference_runner
 
 BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
@@ -233,12 +232,3 @@ def cuda_model(model, spare_models_products=False):
     opset = next(entry.version for entry in model.opset_import if not entry.domain)
     names = [name for name in {*PRODUCTS, *_OF_SEVERAL_STEPS, *DEPARTURES} if onnx.defs.has(name, opset)]
     return reference_runner(model, [Gelu, TopK, *(_as_on_cuda(name, opset, spare_models_products) for name in names)])
-
-
-def check_modelled(case):
-    """Export a row for CUDA, and hold the modelled result to the row's own bound. Returns the file."""
-    model = export(case.fn, case.args, case.dynamic, **case.options | {"target": "cuda"})
-    run = cuda_model(model)
-    for args in (case.args, *case.more):
-        assert_matches(run(tree_leaves(args)), right_value(case, args), case.tol)
-    return model

@@ -57,13 +57,17 @@ LIMITS = (
     Limit(_OPENCV, "math/powers-of-2 half/torch.bfloat16/from-float64", "A subnormal counts as zero.", moderate),
     Limit(
         _OPENVINO,
-        "divisions/int64 clamp/mixed-bounds integers/sum* integers/trace integers/prod* missing/einsum-int64* "
-        "device/int64-* edges/isclose edges/wrapping-powers index/runs pow/integers",
+        "divisions/int64 clamp/mixed-bounds integers/sum* integers/trace missing/einsum-int64* "
+        "device/int64-* edges/isclose index/runs pow/integers",
         "An int64 has 32 bits, and integers are added up in float32.",
         small,
         fails_beyond="must stay under 2",
     ),
-    Limit(_OPENVINO, "missing/cumprod-integers", "The results need more than 32 bits."),
+    Limit(
+        _OPENVINO,
+        "missing/cumprod-integers integers/prod* edges/wrapping-powers",
+        "The results need more than 32 bits.",
+    ),
     Limit(
         ("webgpu", *_OPENVINO, *_OPENCV),
         "interpolate/bytes",
@@ -76,11 +80,39 @@ LIMITS = (
         _OPENVINO, "linalg/cholesky-inverse", "Its compiler runs out of registers for this chain of elementwise ops."
     ),
     Limit(
-        _OPENVINO,
+        (*_OPENVINO, *_OPENCV),
         "linalg/solve-any-size linalg/qr-panels linalg/cholesky-panels math/logdet",
         "Its Loop cannot carry a shrinking matrix, so a matrix of dynamic size is refused at export.",
     ),
     Limit(_OPENVINO, "rewrite/dynamic-split", "It has no split into chunks of dynamic size."),
+    Limit(
+        _OPENCV,
+        "bag/results-aten* missing/mode missing/unique-consecutive-slices missing/bincount missing/histogram "
+        "missing/scatter missing/index-reduce missing/segment-reduce missing/pdist rewrite/any-number-of-duplicates "
+        "sizes/one-count-for-all sizes/scatter-of-a-part",
+        "Its threads could lose a scatter's updates, so the export refuses.",
+    ),
+    Limit(_OPENCV, "missing/ctc missing/igamma", "It gets their Loops wrong, so the export refuses."),
+    Limit(
+        _OPENCV,
+        "histc */nonzero-static device/scatters bag/results-nonfinite bag/results-sum missing/histogram?edges "
+        "missing/histogram_of_even_bins missing/histogramdd complex/gather",
+        "Its scatters and GatherElements refuse these shapes.",
+    ),
+    Limit(
+        _OPENCV,
+        "reduce/nothing reduce/var reduce/any reduce/any-dynamic reduce/all reduce/mse complex/prod axes/empty-sum "
+        "bag/sum-any-shape bag/mean-any-shape bag/grid-mean-padding-0 linalg/svd linalg/pinv missing/group-norm "
+        "missing/instance-norm sizes/no-rows sizes/kept-axis missing/cummax missing/cumprod-integers "
+        "missing/polynomials complex/diagonal-scatter missing/write-diagonal",
+        "One of its own assertions fails, mostly on an empty tensor or in a Loop.",
+    ),
+    Limit(
+        _OPENCV,
+        "index/atleast_?d options/multinomial complex/random clamp/mixed-bounds edges/shifts missing/isin "
+        "missing/searchsorted missing/bucketize missing/cdist missing/einsum-int64*",
+        "It lacks an op or a type that these need.",
+    ),
 )
 
 

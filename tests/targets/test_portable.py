@@ -87,12 +87,26 @@ def test_an_integer_past_32_bits_fails_the_run(fn, large):
 @pytest.mark.parametrize("shape", [(6,), (6, 2)], ids=str)
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_guard_stops_the_run(shape, threads):
+    def doubled(x):
+        assert x.shape[0] > 4
+        return x * 2
+
     need("openvino")
-    model = export(lambda x: x * 2 if x.shape[0] > 4 else x, (x := randn(shape),), ({0: AUTO},), target="openvino")
+    model = export(doubled, (x := randn(shape),), ({0: AUTO},), target="openvino")
     run = Runner(model, "openvino", threads=threads)
     assert_matches(run([x]), x * 2)
     with pytest.raises(RuntimeError, match=r"This file needs|Reshape"):
         run([x[:3]])
+
+
+@pytest.mark.parametrize("limit", [1, 4, 1000])
+def test_a_branch_that_openvino_could_run_past_is_refused(limit):
+    def branching(x):
+        return x * 2 if x.shape[0] > limit else x
+
+    with pytest.raises(torch.onnx.OnnxExporterError, match=r"test_portable.py:\d+: the model does something else"):
+        export(branching, (x := randn(6),), ({0: AUTO},), target="openvino")
+    assert_matches(Runner(export(branching, (x,), target="openvino"))([x]), branching(x))
 
 
 @pytest.mark.parametrize("runtime", ["openvino", "opencv"])

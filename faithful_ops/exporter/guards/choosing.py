@@ -1,5 +1,6 @@
 """Which of tracing's assumptions become guards."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 
 import sympy
@@ -17,6 +18,11 @@ def _is_about_edges(formula: sympy.Basic) -> bool:
     whole = formula.replace(lambda part: type(part).__name__ == "ToFloat", lambda part: part.args[0])
     moved = whole.xreplace({size: size + 2 for size in formula.free_symbols})
     return (moved.expand() if isinstance(moved, sympy.Rel) else moved) is sympy.true
+
+
+def _near_its_numbers(formula: sympy.Basic) -> set[int]:
+    near = {abs(int(bound)) + step for bound in formula.atoms(sympy.Integer) for step in (-1, 1)}
+    return {n for n in near if 0 <= n <= _LONGEST_TRIAL}
 
 
 def _bound(formula: sympy.Basic) -> tuple[sympy.Symbol, bool, int] | None:
@@ -110,10 +116,17 @@ class Chooser:
         else:
             self.allowed.append(point)
 
+    def model_works_beyond(self, formula: sympy.Basic) -> bool:
+        """Whether the model has an answer at a size, other than 0, at which this guard would stop the run."""
+        near = sorted(n for n in _near_its_numbers(formula) if n > 0)
+        points = (self._axes.moved({symbol: n}) for symbol in sorted(formula.free_symbols, key=str) for n in near)
+        breaking = itertools.chain(self._breaking(formula, least=1), (x for x in points if not holds(formula, x)))
+        outcomes = (self._trials.outcome(self._axes.sizes(point)) for point in itertools.islice(breaking, 3))
+        return any(outcome is not Outcome.MODEL_FAILS for outcome in outcomes)
+
     def _slice(self, formula: sympy.Basic, line: str | None) -> None:
         """To torch `x[:1]` always has one item, and `x[:20]` is all of x if that was declared to be shorter."""
-        near = {abs(int(bound)) + step for bound in formula.atoms(sympy.Integer) for step in (-1, 1)}
-        sizes = sorted((n for n in near | {0} if 0 <= n <= _LONGEST_TRIAL), reverse=True)
+        sizes = sorted(_near_its_numbers(formula) | {0}, reverse=True)
         for symbol in sorted(formula.free_symbols, key=str):
             points = (self._axes.moved({symbol: n}) for n in sizes)
             self._try(formula.canonical, (point for point in points if not holds(formula, point)), line)

@@ -8,12 +8,14 @@ import sympy
 import torch
 
 from faithful_ops import private
+from faithful_ops.context import RefusedError
 from faithful_ops.exporter.guards.assumptions import Assumption, Kind, Notes, recorded_by_torch
 from faithful_ops.exporter.guards.axes import FreeAxes
 from faithful_ops.exporter.guards.broadcasts import Broadcasts, true_sizes
 from faithful_ops.exporter.guards.choosing import Chooser, tightest
 from faithful_ops.exporter.guards.trials import Trials
-from faithful_ops.passes.guards import Axis, add_guards
+from faithful_ops.passes.guards import Axis, add_guards, fixed_axis
+from faithful_ops.targets import Fault, Target
 
 
 @dataclass
@@ -51,7 +53,7 @@ class Watch:
         keys = {symbol: (id(leaves[places[0][0]]), places[0][1]) for symbol, places in axes.in_call.items()}
         return {symbol: named[key] for symbol, key in keys.items() if key in named}
 
-    def settle(self, program: torch.export.ExportedProgram) -> None:
+    def settle(self, program: torch.export.ExportedProgram, target: Target) -> None:
         axes = FreeAxes(program)
         if axes.shape_env is None:
             return
@@ -72,6 +74,11 @@ class Watch:
         runs = [(point, axes.example) for point in broadcasts.points] + [(point, point) for point in chooser.allowed]
         self.renamed = true_sizes(program.graph, axes, trials, runs)
         self.guards, self.axes = tightest(chooser.guards), axes.in_file
+        for formula, line in self.guards.items() if Fault.ONE_THREAD_DROPS_ERRORS in target.faults else ():
+            if not fixed_axis(formula, self.axes) and chooser.model_works_beyond(formula):
+                cause = "the model does something else at other sizes, and this target may not stop such a run"
+                way_out = 'fix that axis, write the line so that it holds at every size, or pass `skip=["guards"]`'
+                raise RefusedError(cause, way_out).at("a condition on a size", line)
 
     def mend_shape(self, value: ir.Value, traced: Any) -> None:
         if (names := self.renamed.get(id(traced))) and value.shape is not None:

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from faithful_ops.catalogue import Call, kernel
 from faithful_ops.context import context, target_suffers
-from faithful_ops.ops.building.graph import const, dtype_of, op
+from faithful_ops.ops.building.graph import INT32, const, dtype_of, op
 from faithful_ops.targets import Fault
 
 
@@ -19,7 +19,12 @@ def _needs_own_sign(call: Call) -> bool:
 
 def _shift_bytes(x: ir.Value | int, count: ir.Value | int, direction: str) -> ir.Value:
     byte = ir.DataType.UINT8
-    return op.BitShift(*(y if isinstance(y, ir.Value) else const(y, byte) for y in (x, count)), direction=direction)
+    bits, steps = (y if isinstance(y, ir.Value) else const(y, byte) for y in (x, count))
+    shifted = op.BitShift(bits, steps, direction=direction)
+    if isinstance(count, int) and count < 8:
+        return shifted
+    # ONNX does not say what a shift by all the bits gives.
+    return op.Where(op.Less(op.Cast(steps, to=INT32), const(8, INT32)), shifted, const(0, byte))
 
 
 _SIGNED = "a uint8 result comes back as int8"
