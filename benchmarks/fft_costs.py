@@ -8,8 +8,8 @@ import onnx_ir as ir
 import torch
 
 from benchmarks.timing import best_times, load
-from faithful_ops.ops.building.control_flow import subgraph
-from faithful_ops.ops.building.graph import FLOAT
+from faithful_ops.onnx.control_flow import subgraph
+from faithful_ops.onnx.graph import FLOAT
 from faithful_ops.ops.fft import plan
 from faithful_ops.ops.fft.matrices import stage_matrices
 from faithful_ops.ops.fft.stages import run_stages

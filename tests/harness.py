@@ -17,8 +17,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
-from faithful_ops.exporter.patching import Patch, patched
-from faithful_ops.probes import PROBE
+from faithful_ops.frontend.patching import Patch, patched
+from faithful_ops.onnx.probes import PROBE
 from tests.placement import behind_a_layer, misplaced
 from tests.targets.drafts import keeping_draft
 from tests.versions import old_evaluator_may_fail

@@ -8,9 +8,9 @@ import torch
 from onnxscript import opset18
 
 import faithful_ops
-from faithful_ops.catalogue import decomposition, kernel
+from faithful_ops import passes as table
 from faithful_ops.ops.elementwise import signs
-from faithful_ops.passes import table
+from faithful_ops.registry import decomposition, kernel, traced_as
 from tests.harness import Call, assert_matches, export, metadata, nodes, runners
 
 GOOD = {"family": "math", "fixes": "something", "bound": "exact"}
@@ -51,6 +51,11 @@ def test_a_misspelt_op_is_an_error(op):
 def test_a_second_entry_in_one_family_is_an_error():
     with pytest.raises(ValueError, match="has an entry for it already"):
         kernel("aten::log1p", **GOOD)(identity)
+
+
+def test_a_second_traced_form_in_one_family_is_an_error():
+    with pytest.raises(ValueError, match="has an entry for it already"):
+        traced_as(torch.pdist, family="missing")(identity)
 
 
 def test_no_function_declines_by_running():

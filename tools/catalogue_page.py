@@ -4,6 +4,7 @@ from itertools import groupby
 from pathlib import Path
 
 import faithful_ops
+from faithful_ops.registry import traced_forms
 
 PAGE = Path(__file__).parent.parent / "docs/kernels.md"
 HEADER = """# Kernel catalogue
@@ -27,6 +28,8 @@ def page() -> str:
         lines += [f"## {family}\n", "| ops | what goes wrong without it | error bound |", "|---|---|---|"]
         lines += [f"| {', '.join(ops)} | {_cell(fixes)} | {_cell(bound)} |" for (fixes, bound), ops in rows.items()]
         lines.append("")
+        if names := sorted({f"`{form.op}`" for form in traced_forms() if form.family == family}):
+            lines.append(f"Traced in another form, where torch would fail or fix a size: {', '.join(names)}.\n")
     return "\n".join(lines)
 
 

@@ -6,7 +6,7 @@ import inspect
 import sys
 from dataclasses import dataclass
 
-from faithful_ops.catalogue import Entry, catalogue
+from faithful_ops.registry import Entry, catalogue
 
 _OWN = "faithful_ops."
 _TORCHLIB_IMPORTS = (

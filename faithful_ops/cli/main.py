@@ -14,14 +14,14 @@ from typing import Any, NoReturn
 from rich.console import Console
 
 import faithful_ops
-from faithful_ops.catalogue import FAMILIES
 from faithful_ops.cli import writing
 from faithful_ops.diagnose import calls, files, places
+from faithful_ops.diagnose.observing import observe
 from faithful_ops.diagnose.progress import progress, quietly
 from faithful_ops.diagnose.report import outline, terminal
 from faithful_ops.diagnose.sensitive import sensitive_nodes
-from faithful_ops.exporter.inspection import observe
-from faithful_ops.exporter.options import REFERENCES, Options
+from faithful_ops.frontend.options import REFERENCES, Options
+from faithful_ops.registry import FAMILIES
 from faithful_ops.targets import DEFAULT, TARGETS
 
 HOLDS, PROBLEMS, COULD_NOT_RUN = 0, 1, 2

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import onnx
 import torch
 
-from faithful_ops import private
+from faithful_ops.frontend import private
 
 Model: TypeAlias = torch.nn.Module | torch.export.ExportedProgram
 

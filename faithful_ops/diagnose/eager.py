@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from faithful_ops import private
 from faithful_ops.diagnose.calls import Call
+from faithful_ops.frontend import private
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
 

@@ -13,9 +13,9 @@ from typing import Any
 import sympy
 import torch
 
-from faithful_ops import private
 from faithful_ops.diagnose.report.records import Place
-from faithful_ops.exporter.lowering.recorder import ORIGIN
+from faithful_ops.frontend import private
+from faithful_ops.frontend.lowering.recorder import ORIGIN
 
 _NOT_THE_USERS = (
     *(str(Path(path).parent / "_")[:-1] for path in (torch.__file__, sympy.__file__, Path(__file__).parent)),

@@ -12,11 +12,11 @@ import onnx
 import onnx_ir as ir
 import torch
 
-from faithful_ops.catalogue import catalogue
 from faithful_ops.diagnose import files, places
-from faithful_ops.exporter.lowering.recorder import ORIGIN
-from faithful_ops.passes.editing import bodies_of
-from faithful_ops.probes import PROBE
+from faithful_ops.frontend.lowering.recorder import ORIGIN
+from faithful_ops.onnx.editing import bodies_of
+from faithful_ops.onnx.probes import PROBE
+from faithful_ops.registry import catalogue
 
 # A float32 formula of these families has constants and steps that are chosen for float32's range and precision.
 _FORMULAS = ("math", "missing")

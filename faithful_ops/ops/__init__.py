@@ -1,1 +1,1 @@
-"""Kernels: an ATen op becomes ONNX nodes, written with onnxscript. A file's place is its topic."""
+"""Everything that we export in our own way, by topic."""

@@ -3,8 +3,8 @@
 import importlib
 import pkgutil
 
+from faithful_ops.onnx.target import Fault, Target
 from faithful_ops.targets.cpu import CPU
-from faithful_ops.targets.record import Fault, Target
 
 DEFAULT = CPU
 TARGETS = {

@@ -6,7 +6,7 @@ slower on a CPU.
 
 import onnx_ir as ir
 
-from faithful_ops.targets.record import Fault, Target
+from faithful_ops.onnx.target import Fault, Target
 
 _FLOAT64, _BFLOAT16 = (ir.DataType.DOUBLE,), (ir.DataType.BFLOAT16,)
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)

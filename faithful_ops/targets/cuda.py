@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
+from faithful_ops.onnx.target import Fault, Target
 from faithful_ops.targets import cuda_kernels
 from faithful_ops.targets.cpu import CPU, ON_CUDA, SHARED_FAULTS
-from faithful_ops.targets.record import Fault, Target
 
 Constraints: TypeAlias = dict[str, list[str]]
 
@@ -29,7 +29,7 @@ KERNELS = _read_kernels()
 # - ReduceSum over a leading axis adds its blocks' shares to the half result.
 # - ReduceMean rounds the sum and the count, and InstanceNormalization the mean and the variance. They overflow.
 # - LogSoftmax can round its logarithm away, as Fault.LOG_SOFTMAX_ADDS_THE_PEAK says.
-# Gemm and Softmax hold only for some calls, which `passes/native_halves.py` tells apart. Two round twice, as eager's
+# Gemm and Softmax hold only for some calls, which `native_halves.py` tells apart. Two round twice, as eager's
 # may: a convolution before it adds its bias, and a bfloat16 Gelu before its last product.
 _ROUND_ONCE = (
     "Abs", "Add", "ArgMax", "ArgMin", "Attention", "AveragePool", "BatchNormalization", "Ceil", "Clip", "Concat",

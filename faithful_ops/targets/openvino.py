@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
+from faithful_ops.onnx.target import Fault, Target
 from faithful_ops.targets.cpu import CPU, SHARED_FAULTS
-from faithful_ops.targets.record import Fault, Target
 
 OPENVINO = Target(
     name="openvino",

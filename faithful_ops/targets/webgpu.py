@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
+from faithful_ops.onnx.target import Fault, Target
 from faithful_ops.targets.cpu import CPU, ON_WEBGPU, SHARED_FAULTS
-from faithful_ops.targets.record import Fault, Target
 
 _FLOAT, _INT32, _BOOL = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.BOOL
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import faithful_ops
-from faithful_ops.exporter.isolation import interruptible
+from faithful_ops.frontend.isolation import interruptible
 from tests.diagnose import models
 
 SHAPES = ({0: torch.export.Dim.AUTO},)

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from faithful_ops.context import RefusedError
+from faithful_ops.onnx.context import RefusedError
 from tests.cases import attention
 from tests.cases.missing import without_minus_inf
 from tests.harness import ANY, accurate, check, differing, exact, export, metadata, op_types, runners

@@ -2,11 +2,11 @@ import onnx_ir as ir
 import pytest
 import torch
 
-from faithful_ops.context import Context, using
 from faithful_ops.diagnose.runtime import Runner
-from faithful_ops.ops.building.control_flow import subgraph
-from faithful_ops.ops.building.graph import FLOAT
-from faithful_ops.ops.building.products import product
+from faithful_ops.onnx.context import Context, using
+from faithful_ops.onnx.control_flow import subgraph
+from faithful_ops.onnx.graph import FLOAT
+from faithful_ops.onnx.products import product
 from faithful_ops.targets import TARGETS
 from tests.harness import relative_error
 from tests.targets.cuda_model import cuda_model

@@ -12,8 +12,8 @@ import torch
 from onnx.reference import ops
 from onnx.reference.op_run import OpRun
 
-from faithful_ops.exporter.lowering.recorder import ORIGIN
-from faithful_ops.symbolic import PRODUCT_MARK
+from faithful_ops.frontend.lowering.recorder import ORIGIN
+from faithful_ops.onnx.marks import PRODUCT_MARK
 from tests.harness import nodes, reference_runner
 
 BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)

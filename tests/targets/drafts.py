@@ -11,9 +11,10 @@ from unittest import mock
 
 import onnx_ir as ir
 
-from faithful_ops.exporter import hooks
-from faithful_ops.passes.table import Stage, run_passes
-from faithful_ops.targets import TARGETS, Target
+from faithful_ops import hooks
+from faithful_ops.onnx.target import Target
+from faithful_ops.passes import Stage, run_passes
+from faithful_ops.targets import TARGETS
 
 
 class _Questioned:

@@ -6,7 +6,7 @@ import sys
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.graph import TORCH_TYPES
+from faithful_ops.onnx.graph import TORCH_TYPES
 from tests.harness import absent
 from tests.targets.remote import Remote
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from onnx.reference.op_run import OpRun
 
-from faithful_ops.passes.axes import REDUCTIONS, has_too_many_axes
+from faithful_ops.targets.rewrites.axes import REDUCTIONS, has_too_many_axes
 from tests.cases import CASES
 from tests.cases.ordering import TIES
 from tests.harness import ANY, assert_matches, export, exported, reference_runner

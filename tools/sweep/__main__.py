@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from onnxscript import rewriter
 
-from faithful_ops.passes.optimizer import only_at_its_op
+from faithful_ops.onnx.optimizer import only_at_its_op
 from tools.quick_exports import make_exports_quick
 from tools.sweep import results, sizes
 from tools.sweep.exports import BATCH, run_samples

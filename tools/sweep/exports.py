@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 import faithful_ops
 from faithful_ops.diagnose.runtime import Runner
-from faithful_ops.ops.building.graph import op
+from faithful_ops.onnx.graph import op
 from tools.sweep.samples import Key, Sample
 from tools.sweep.second_opinions import second_opinion
 from tools.sweep.verdicts import REFUSED, UNSUITED, WRONG, Verdict, eager, judge

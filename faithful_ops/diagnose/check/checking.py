@@ -10,22 +10,22 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import ShapeInferencePass
 
-from faithful_ops import private
-from faithful_ops.context import RefusedError
 from faithful_ops.diagnose import calls, eager, places, runtime
+from faithful_ops.diagnose import observing as inspection
 from faithful_ops.diagnose.calls import Call, Model
 from faithful_ops.diagnose.check import placement
+from faithful_ops.diagnose.observing import Observation
 from faithful_ops.diagnose.progress import progress, quietly
 from faithful_ops.diagnose.report.records import Finding, Kind, Place
 from faithful_ops.diagnose.report.reports import CheckReport
-from faithful_ops.exporter import inspection
-from faithful_ops.exporter.inspection import Observation
-from faithful_ops.exporter.isolation import interruptible
-from faithful_ops.exporter.nodes import tensors_in
-from faithful_ops.exporter.options import Families, Options
-from faithful_ops.passes.axes import has_too_many_axes
-from faithful_ops.passes.guards import guards_of
+from faithful_ops.frontend import private
+from faithful_ops.frontend.isolation import interruptible
+from faithful_ops.frontend.nodes import tensors_in
+from faithful_ops.frontend.options import Families, Options
+from faithful_ops.onnx.context import RefusedError
+from faithful_ops.onnx.guards import guards_of
 from faithful_ops.targets import cuda_kernels
+from faithful_ops.targets.rewrites.axes import has_too_many_axes
 
 
 def _one(kind: Kind, op: str, message: str, advice: str, *where: Place) -> Finding:

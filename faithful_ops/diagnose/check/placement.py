@@ -7,8 +7,8 @@ import onnx
 import onnx_ir as ir
 
 from faithful_ops.diagnose import runtime
-from faithful_ops.exporter.inspection import STAND_IN_DOMAIN
-from faithful_ops.passes.editing import bodies_of
+from faithful_ops.diagnose.observing import STAND_IN_DOMAIN
+from faithful_ops.onnx.editing import bodies_of
 from faithful_ops.targets import cuda_kernels
 from faithful_ops.targets.cuda import KERNELS
 

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from faithful_ops import private
 from faithful_ops.diagnose import eager, places
 from faithful_ops.diagnose.calls import Call, as_real
 from faithful_ops.diagnose.report.records import Step
 from faithful_ops.diagnose.verify.replay import Replay, is_tensor, producer
+from faithful_ops.frontend import private
 
 
 def _ancestors(nodes: Iterable[Node]) -> set[Node]:

@@ -17,11 +17,11 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from faithful_ops import private
 from faithful_ops.diagnose import eager, places
 from faithful_ops.diagnose.calls import Call, as_real
 from faithful_ops.diagnose.report.records import Place, Step
 from faithful_ops.diagnose.verify.replay import Replay, ReplayError
+from faithful_ops.frontend import private
 
 
 @dataclass(frozen=True)

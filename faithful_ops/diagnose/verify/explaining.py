@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import onnx
 import torch
 
-from faithful_ops.catalogue import catalogue
 from faithful_ops.diagnose import eager, places
 from faithful_ops.diagnose.calls import as_real
+from faithful_ops.diagnose.observing import Observation
 from faithful_ops.diagnose.progress import Show
 from faithful_ops.diagnose.report.records import Step
 from faithful_ops.diagnose.report.reports import VerifyReport
@@ -22,7 +22,7 @@ from faithful_ops.diagnose.verify.oracle import Oracle
 from faithful_ops.diagnose.verify.replay import Replay, ReplayError
 from faithful_ops.diagnose.verify.running import File, Judged
 from faithful_ops.diagnose.verify.weights import Weights
-from faithful_ops.exporter.inspection import Observation
+from faithful_ops.registry import catalogue
 
 _TO_DECIDE = (
     "Judge the values before the op that amplifies the noise, by verifying a model that returns them. "

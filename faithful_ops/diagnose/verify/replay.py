@@ -9,10 +9,10 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
-from faithful_ops import private
 from faithful_ops.diagnose import eager
 from faithful_ops.diagnose.calls import Call
 from faithful_ops.diagnose.verify.vectors import FileVectors
+from faithful_ops.frontend import private
 
 Values = dict[Node, Any]
 

@@ -18,7 +18,7 @@ from faithful_ops.diagnose.report.records import Output, Run, Timing
 from faithful_ops.diagnose.verify import crashes
 from faithful_ops.diagnose.verify.oracle import Oracle
 from faithful_ops.diagnose.verify.vectors import FileVectors, with_vectors_exposed
-from faithful_ops.exporter.options import Options
+from faithful_ops.frontend.options import Options
 from faithful_ops.targets import DEFAULT, TARGETS
 
 _MOST_CHOICES = 4

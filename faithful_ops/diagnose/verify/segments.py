@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx
 import torch
 
-from faithful_ops.ops.building.graph import onnx_type
+from faithful_ops.onnx.graph import onnx_type
 
 
 def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

@@ -11,10 +11,10 @@ import onnx
 import torch
 from torch.overrides import TorchFunctionMode
 
-from faithful_ops import private
 from faithful_ops.diagnose import calls, eager
+from faithful_ops.diagnose import observing as inspection
 from faithful_ops.diagnose.calls import Call, Model
-from faithful_ops.exporter import inspection
+from faithful_ops.frontend import private
 
 Range: TypeAlias = tuple[float, float]
 Sizes: TypeAlias = dict[str, int]

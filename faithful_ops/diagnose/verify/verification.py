@@ -13,6 +13,7 @@ import torch
 
 from faithful_ops.diagnose import calls, eager, places, runtime
 from faithful_ops.diagnose.calls import Call, Model
+from faithful_ops.diagnose.observing import Observation, observe
 from faithful_ops.diagnose.progress import progress, quietly
 from faithful_ops.diagnose.report.reports import VerifyReport
 from faithful_ops.diagnose.verify import running
@@ -20,9 +21,8 @@ from faithful_ops.diagnose.verify.explaining import Explainer
 from faithful_ops.diagnose.verify.oracle import Oracle, Tolerance
 from faithful_ops.diagnose.verify.running import File, Judged
 from faithful_ops.diagnose.verify.sizes import OtherSizes
-from faithful_ops.exporter.inspection import Observation, observe
-from faithful_ops.exporter.isolation import interruptible
-from faithful_ops.exporter.options import Families, Options
+from faithful_ops.frontend.isolation import interruptible
+from faithful_ops.frontend.options import Families, Options
 
 _STOCK = Options((), "opmath")
 

@@ -14,7 +14,7 @@ import torch
 from faithful_ops.diagnose import eager, places
 from faithful_ops.diagnose.calls import as_real
 from faithful_ops.diagnose.verify.measure import identical
-from faithful_ops.ops.building.graph import onnx_type
+from faithful_ops.onnx.graph import onnx_type
 
 
 def _read(stored: ir.Value, like: torch.Tensor) -> Iterator[torch.Tensor]:

@@ -5,8 +5,8 @@ import math
 import onnx_ir as ir
 import torch
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.graph import DOUBLE, FLOAT, cast, const, dtype_of, narrow_to, op, opmath
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, cast, const, dtype_of, narrow_to, op, opmath
+from faithful_ops.registry import kernel
 
 # (atan(u) / u - 1) / u² as a polynomial in u², highest power first: mpmath.chebyfit on [0, 0.172].
 _SERIES = {

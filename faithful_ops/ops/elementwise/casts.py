@@ -5,9 +5,9 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from faithful_ops.catalogue import Call, kernel
-from faithful_ops.ops.building.graph import DOUBLE, FLOAT, HALF_TYPES, TORCH_TYPES, cast, const, op
-from faithful_ops.ops.building.real import Real
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, HALF_TYPES, TORCH_TYPES, cast, const, op
+from faithful_ops.onnx.real import Real
+from faithful_ops.registry import Call, kernel
 
 
 def _eager_rounds_once(half: ir.DataType) -> bool:

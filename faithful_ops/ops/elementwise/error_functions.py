@@ -4,10 +4,10 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.conditions import lacks
-from faithful_ops.ops.building.graph import DOUBLE, FLOAT
-from faithful_ops.ops.building.real import Real, evaluate
+from faithful_ops.onnx.graph import DOUBLE, FLOAT
+from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.ops.conditions import lacks
+from faithful_ops.registry import kernel
 
 # (1 + 2x) erfcx(x) - 1 in powers of (x - 4) / (x + 4), from mpmath.chebyfit.
 # fmt: off

@@ -4,11 +4,11 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.context import context, target_suffers
-from faithful_ops.ops.building.graph import DOUBLE, FLOAT, INT32, const, op
-from faithful_ops.ops.building.real import Real, evaluate
-from faithful_ops.targets import Fault
+from faithful_ops.onnx.context import context, target_suffers
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32, const, op
+from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.onnx.target import Fault
+from faithful_ops.registry import kernel
 
 
 def _log1p_by_series(x: Real) -> Real:

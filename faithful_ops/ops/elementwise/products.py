@@ -8,15 +8,15 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.context import context, target_has, target_suffers
-from faithful_ops.ops.building.checks import within_32_bits
-from faithful_ops.ops.building.control_flow import iterate
-from faithful_ops.ops.building.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, op
-from faithful_ops.ops.building.operands import Arithmetic, Operand, as_double, follows_gpu_eager, is_scalar
-from faithful_ops.ops.building.real import Real
+from faithful_ops.onnx.checks import within_32_bits
+from faithful_ops.onnx.context import context, target_has, target_suffers
+from faithful_ops.onnx.control_flow import iterate
+from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, op
+from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.target import Fault
+from faithful_ops.ops.elementwise.operands import Arithmetic, Operand, as_double, follows_gpu_eager, is_scalar
 from faithful_ops.ops.elementwise.sums import OWN_TYPES, SCALARS
-from faithful_ops.targets import Fault
+from faithful_ops.registry import kernel
 
 Step: TypeAlias = Callable[[ir.Value], ir.Value]
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.conditions import is_float64
-from faithful_ops.ops.building.graph import DOUBLE, FLOAT, HALF_TYPES, cast, const, dtype_of, eager_type, op
-from faithful_ops.ops.building.operands import Arithmetic, Operand
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, HALF_TYPES, cast, const, dtype_of, eager_type, op
+from faithful_ops.ops.conditions import is_float64
+from faithful_ops.ops.elementwise.operands import Arithmetic, Operand
+from faithful_ops.registry import kernel
 
 _COMPLEX_TYPES = (ir.DataType.COMPLEX64, ir.DataType.COMPLEX128)
 

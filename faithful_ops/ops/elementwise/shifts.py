@@ -2,10 +2,10 @@
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import Call, kernel
-from faithful_ops.context import context, target_suffers
-from faithful_ops.ops.building.graph import INT32, const, dtype_of, op
-from faithful_ops.targets import Fault
+from faithful_ops.onnx.context import context, target_suffers
+from faithful_ops.onnx.graph import INT32, const, dtype_of, op
+from faithful_ops.onnx.target import Fault
+from faithful_ops.registry import Call, kernel
 
 
 def _on_bytes(call: Call) -> bool:

@@ -2,10 +2,10 @@
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.conditions import is_float64, is_floating
-from faithful_ops.ops.building.graph import BOOL, dtype_of, op, opmath
-from faithful_ops.ops.building.real import Real, evaluate
+from faithful_ops.onnx.graph import BOOL, dtype_of, op, opmath
+from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.ops.conditions import is_float64, is_floating
+from faithful_ops.registry import kernel
 
 _NAN_IS_POSITIVE = "eager's bits, but ONNX cannot read the sign of a NaN, which counts as positive"
 

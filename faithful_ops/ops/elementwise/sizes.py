@@ -9,11 +9,11 @@ from collections.abc import Callable
 import onnx_ir as ir
 import torch
 
-from faithful_ops.catalogue import Call, Condition, kernel
-from faithful_ops.context import context, target_suffers
-from faithful_ops.ops.building.graph import BOOL, DOUBLE, END, FLOAT, INT64, cast, const, op
-from faithful_ops.ops.building.operands import Operand, as_double, is_float, is_number
-from faithful_ops.targets import Fault
+from faithful_ops.onnx.context import context, target_suffers
+from faithful_ops.onnx.graph import BOOL, DOUBLE, END, FLOAT, INT64, cast, const, op
+from faithful_ops.onnx.target import Fault
+from faithful_ops.ops.elementwise.operands import Operand, as_double, is_float, is_number
+from faithful_ops.registry import Call, Condition, kernel
 
 
 def _symbolic_float(formula: Callable[..., ir.Value], *operands: Operand) -> ir.Value:

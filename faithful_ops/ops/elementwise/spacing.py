@@ -5,9 +5,9 @@ import math
 import onnx_ir as ir
 import torch
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.graph import INT32, INT64, TORCH_TYPES, cast, const, dtype_of, eager_type, op, opmath
-from faithful_ops.ops.building.real import Real, evaluate
+from faithful_ops.onnx.graph import INT32, INT64, TORCH_TYPES, cast, const, dtype_of, eager_type, op, opmath
+from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.registry import kernel
 
 
 def _split(x: Real) -> tuple[Real, Real]:

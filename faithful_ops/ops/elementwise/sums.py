@@ -4,10 +4,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.context import context
-from faithful_ops.ops.building.graph import BOOL, const, op
-from faithful_ops.ops.building.operands import (
+from faithful_ops.onnx.context import context
+from faithful_ops.onnx.graph import BOOL, const, op
+from faithful_ops.ops.elementwise.operands import (
     Arithmetic,
     Operand,
     follows_gpu_eager,
@@ -15,6 +14,7 @@ from faithful_ops.ops.building.operands import (
     is_scalar,
     product_is_exact,
 )
+from faithful_ops.registry import kernel
 
 SCALARS = "scalars and alpha are rounded to a half tensor's type, or to float32 for a float64 one"
 FUSED = (

@@ -4,12 +4,12 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.conditions import is_float64, lacks
-from faithful_ops.ops.building.graph import DOUBLE, op
-from faithful_ops.ops.building.real import Real, evaluate
+from faithful_ops.onnx.graph import DOUBLE, op
+from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.ops.conditions import is_float64, lacks
 from faithful_ops.ops.elementwise.arctangent import arctangent2
 from faithful_ops.ops.elementwise.exponentials import stable_log1p
+from faithful_ops.registry import kernel
 
 _NO_KERNEL = "in float64 it does not load"
 _NOT_EVERYWHERE = "in float64 it does not load, and on a GPU it falls back to the CPU"

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.checks import require_zero
-from faithful_ops.ops.building.graph import INT64, Size, cast, const, cut, ints, op, size
+from faithful_ops.onnx.checks import require_zero
+from faithful_ops.onnx.graph import INT64, Size, cast, const, cut, ints, op, size
+from faithful_ops.onnx.marks import NEVER_EMPTY
 from faithful_ops.ops.embedding_bag.table import Table
-from faithful_ops.symbolic import NEVER_EMPTY
 
 SUM, MEAN, MAX = range(3)
 NO_PADDING = -1

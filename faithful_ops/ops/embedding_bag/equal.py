@@ -2,13 +2,13 @@
 
 import onnx_ir as ir
 
-from faithful_ops.context import target_suffers
-from faithful_ops.ops.building.control_flow import choose
-from faithful_ops.ops.building.graph import INT32, INT64, Size, cast, const, ints, op, reshape, shape_of, size
-from faithful_ops.ops.building.products import chosen_first, product
+from faithful_ops.onnx.context import target_suffers
+from faithful_ops.onnx.control_flow import choose
+from faithful_ops.onnx.graph import INT32, INT64, Size, cast, const, ints, op, reshape, shape_of, size
+from faithful_ops.onnx.products import chosen_first, product
+from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, RUN, Request, divided
 from faithful_ops.ops.embedding_bag.maxima import any_nonfinite, dense_maxima
-from faithful_ops.targets import Fault
 
 
 def _same_integer(x: ir.Value | None, dim: int | ir.SymbolicDim) -> bool:

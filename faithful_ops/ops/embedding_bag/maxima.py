@@ -4,12 +4,12 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.context import target_suffers
-from faithful_ops.ops.building.control_flow import choose
-from faithful_ops.ops.building.graph import arange, const, cut, op, size
+from faithful_ops.onnx.context import target_suffers
+from faithful_ops.onnx.control_flow import choose
+from faithful_ops.onnx.graph import arange, const, cut, op, size
+from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.embedding_bag.bags import Bags, longest, reduced
 from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, by_length
-from faithful_ops.targets import Fault
 
 
 def any_nonfinite(x: ir.Value) -> ir.Value:

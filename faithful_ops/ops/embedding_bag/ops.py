@@ -2,23 +2,11 @@
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.context import RefusedError, context, target_suffers
-from faithful_ops.ops.building.control_flow import replaced_if
-from faithful_ops.ops.building.graph import (
-    INT32,
-    INT64,
-    cast,
-    const,
-    dtype_of,
-    ints,
-    narrow_to,
-    op,
-    rank_of,
-    shape_of,
-    size,
-)
-from faithful_ops.ops.building.operands import follows_gpu_eager
+from faithful_ops.onnx.context import RefusedError, context, target_suffers
+from faithful_ops.onnx.control_flow import replaced_if
+from faithful_ops.onnx.graph import INT32, INT64, cast, const, dtype_of, ints, narrow_to, op, rank_of, shape_of, size
+from faithful_ops.onnx.target import Fault
+from faithful_ops.ops.elementwise.operands import follows_gpu_eager
 from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, SUM, Request
 from faithful_ops.ops.embedding_bag.equal import equal_length, reduce_equal_bags
 from faithful_ops.ops.embedding_bag.maxima import bag_maxima
@@ -26,7 +14,7 @@ from faithful_ops.ops.embedding_bag.scattered import Scattered
 from faithful_ops.ops.embedding_bag.sums import bag_sums
 from faithful_ops.ops.embedding_bag.table import Table, table_for
 from faithful_ops.ops.embedding_bag.tiles import gather
-from faithful_ops.targets import Fault
+from faithful_ops.registry import kernel
 
 BagResults = tuple[ir.Value, ir.Value, ir.Value, ir.Value]
 

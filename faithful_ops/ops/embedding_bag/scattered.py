@@ -8,8 +8,8 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.checks import nan_unless
-from faithful_ops.ops.building.graph import INT32, INT64, Size, cast, const, cut, ints, op, scalar, size
+from faithful_ops.onnx.checks import nan_unless
+from faithful_ops.onnx.graph import INT32, INT64, Size, cast, const, cut, ints, op, scalar, size
 from faithful_ops.ops.embedding_bag.bags import MEAN, NO_PADDING, RUN, Request, divided
 from faithful_ops.ops.embedding_bag.maxima import without_nan
 

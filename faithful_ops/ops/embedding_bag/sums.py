@@ -6,10 +6,10 @@ are padded to one length, and the others are summed tile by tile.
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.checks import named
-from faithful_ops.ops.building.control_flow import choose
-from faithful_ops.ops.building.graph import INT64, Size, arange, cast, const, cut, ints, op, pad_end, reshape, size
-from faithful_ops.ops.building.products import product
+from faithful_ops.onnx.checks import named
+from faithful_ops.onnx.control_flow import choose
+from faithful_ops.onnx.graph import INT64, Size, arange, cast, const, cut, ints, op, pad_end, reshape, size
+from faithful_ops.onnx.products import product
 from faithful_ops.ops.embedding_bag.bags import (
     MEAN,
     NO_PADDING,

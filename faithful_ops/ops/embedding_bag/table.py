@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.context import target_may_meet, target_suffers
-from faithful_ops.ops.building.checks import nan_unless
-from faithful_ops.ops.building.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath, scalar, size
-from faithful_ops.targets import Fault
+from faithful_ops.onnx.checks import nan_unless
+from faithful_ops.onnx.context import target_may_meet, target_suffers
+from faithful_ops.onnx.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath, scalar, size
+from faithful_ops.onnx.target import Fault
+from faithful_ops.registry import kernel
 
 INDEX_RULE = "embedding_bag: indices must not be negative, nor past the end of the table"
 _PAST_ANY_TABLE = 2**62 + 2**31 - 1

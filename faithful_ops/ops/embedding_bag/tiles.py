@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.control_flow import iterate
-from faithful_ops.ops.building.graph import BOOL, INT64, Size, arange, cast, const, cut, ints, op, reshape, scalar, size
+from faithful_ops.onnx.control_flow import iterate
+from faithful_ops.onnx.graph import BOOL, INT64, Size, arange, cast, const, cut, ints, op, reshape, scalar, size
 from faithful_ops.ops.embedding_bag.bags import NO_PADDING, Bags, Request, reduced, shares
 from faithful_ops.ops.embedding_bag.table import INDEX_RULE, without_negatives
 

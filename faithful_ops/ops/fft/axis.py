@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.context import RefusedError
-from faithful_ops.ops.building.graph import INT64, Size, const, cut, ints, op, reshape
-from faithful_ops.ops.building.products import chosen_first, product, redone_if_rounded
+from faithful_ops.onnx.context import RefusedError
+from faithful_ops.onnx.graph import INT64, Size, const, cut, ints, op, reshape
+from faithful_ops.onnx.products import chosen_first, product, redone_if_rounded
 from faithful_ops.ops.fft.blocks import count_of, for_each, size_plus, steps_to, whole_or_in_blocks
 from faithful_ops.ops.fft.borders import Finish, Parts
 from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns, real_columns

@@ -6,18 +6,12 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.context import target_has, target_suffers
-from faithful_ops.ops.building.control_flow import Way, choose_all, subgraph, with_results
-from faithful_ops.ops.building.graph import Size, as_size, const, ints, op, scalar
-from faithful_ops.ops.building.products import (
-    chosen_first,
-    may_round,
-    needs_a_probe,
-    redone_if_rounded,
-    with_products_in,
-)
+from faithful_ops.onnx.context import target_has, target_suffers
+from faithful_ops.onnx.control_flow import Way, choose_all, subgraph, with_results
+from faithful_ops.onnx.graph import Size, as_size, const, ints, op, scalar
+from faithful_ops.onnx.products import chosen_first, may_round, needs_a_probe, redone_if_rounded, with_products_in
+from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.fft.borders import Parts
-from faithful_ops.targets import Fault
 
 
 def count_of(sizes: Sequence[Size]) -> Size:

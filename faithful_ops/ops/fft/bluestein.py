@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.control_flow import iterate
-from faithful_ops.ops.building.graph import INT64, Size, arange, cast, const, cut, ints, op, pad_end, reshape, scalar
-from faithful_ops.ops.building.real import Real
+from faithful_ops.onnx.control_flow import iterate
+from faithful_ops.onnx.graph import INT64, Size, arange, cast, const, cut, ints, op, pad_end, reshape, scalar
+from faithful_ops.onnx.real import Real
 from faithful_ops.ops.fft.blocks import size_plus
 from faithful_ops.ops.fft.borders import Parts, packed, unpacked
 from faithful_ops.ops.fft.frames import multiplied

@@ -1,15 +1,15 @@
 """Where a transform meets the model. Interleaving parts, or padding, costs as much as a stage, so it is avoided.
 
 What comes before a transform is in the graph already, and is looked through here. What comes after is not,
-so the result carries a way to build it again, which `passes/transforms.py` uses.
+so the result carries a way to build it again, which `rebuilding.py` uses.
 """
 
 from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.control_flow import subgraph
-from faithful_ops.ops.building.graph import op, rank_of, shape_of
+from faithful_ops.onnx.control_flow import subgraph
+from faithful_ops.onnx.graph import op, rank_of, shape_of
 
 Parts = list[ir.Value]
 """One tensor, or the real and imaginary parts of a complex one."""

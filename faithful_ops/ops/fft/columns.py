@@ -9,7 +9,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.ops.building.graph import cut, op, pad_end
+from faithful_ops.onnx.graph import cut, op, pad_end
 from faithful_ops.ops.fft.matrices import (
     convolution_matrices,
     filter_spectrum,

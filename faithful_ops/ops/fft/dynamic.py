@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.context import target_has, target_suffers
-from faithful_ops.ops.building.graph import DOUBLE, Size, arange, cast, const, cut, ints, op, scalar
+from faithful_ops.onnx.context import target_has, target_suffers
+from faithful_ops.onnx.graph import DOUBLE, Size, arange, cast, const, cut, ints, op, scalar
+from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.fft.blocks import size_plus
 from faithful_ops.ops.fft.bluestein import by_powers_of_two
 from faithful_ops.ops.fft.borders import Parts, packed, unpacked
-from faithful_ops.targets import Fault
 
 
 def dynamic_transform(

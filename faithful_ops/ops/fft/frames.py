@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.context import context
-from faithful_ops.ops.building.graph import DOUBLE, cast, const, dtype_of, op, opmath
+from faithful_ops.onnx.context import context
+from faithful_ops.onnx.graph import DOUBLE, cast, const, dtype_of, op, opmath
 from faithful_ops.ops.fft.borders import Parts, unpacked
 
 

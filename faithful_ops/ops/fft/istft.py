@@ -2,9 +2,8 @@
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.checks import zero_or_nan
-from faithful_ops.ops.building.graph import (
+from faithful_ops.onnx.checks import zero_or_nan
+from faithful_ops.onnx.graph import (
     INT64,
     Size,
     arange,
@@ -29,6 +28,7 @@ from faithful_ops.ops.fft.frames import centred_window, multiplied, result_type_
 from faithful_ops.ops.fft.lines import Line
 from faithful_ops.ops.fft.ops import FFT_BOUND
 from faithful_ops.ops.fft.plan import block_size
+from faithful_ops.registry import kernel
 
 
 def _overlap_add(frames: ir.Value, before: Size, after: Size, n: int, hop: int) -> ir.Value:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.graph import Size, cast, cut, dtype_of, narrow_to, op, opmath, rank_of, shape_of, size
+from faithful_ops.onnx.graph import Size, cast, cut, dtype_of, narrow_to, op, opmath, rank_of, shape_of, size
 from faithful_ops.ops.fft.axis import Transform, along_axis, check_length, scale_for
 from faithful_ops.ops.fft.borders import Finish, Parts, apart, as_held, packed, rebuildable, unpacked, unpadded
 from faithful_ops.ops.fft.dynamic import dynamic_transform, whole_spectrum
 from faithful_ops.ops.fft.lines import Line
+from faithful_ops.registry import kernel
 
 FFT_BOUND = "relative L2 error 1e-6 in float32; 1e-13 in float64, or 1e-7 there if the length is dynamic"
 _FIXES = "errors up to 1e-3 off powers of two; slow, and not on a GPU"

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.context import target_suffers
-from faithful_ops.ops.building.graph import DOUBLE, INT32, const, op
-from faithful_ops.ops.building.products import product
-from faithful_ops.targets import Fault
+from faithful_ops.onnx.context import target_suffers
+from faithful_ops.onnx.graph import DOUBLE, INT32, const, op
+from faithful_ops.onnx.products import product
+from faithful_ops.onnx.target import Fault
 
 Pair = tuple[ir.Value, ir.Value]
 """The real and imaginary parts of a matrix."""

@@ -5,10 +5,9 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.context import context
-from faithful_ops.ops.building.checks import require_zero
-from faithful_ops.ops.building.graph import (
+from faithful_ops.onnx.checks import require_zero
+from faithful_ops.onnx.context import context
+from faithful_ops.onnx.graph import (
     INT64,
     Size,
     arange,
@@ -34,6 +33,7 @@ from faithful_ops.ops.fft.lines import Line, columns_of_pieces
 from faithful_ops.ops.fft.ops import FFT_BOUND
 from faithful_ops.ops.fft.plan import SHORTEST_PIECE, block_size, piece_for
 from faithful_ops.ops.fft.stages import Spectrum
+from faithful_ops.registry import kernel
 
 
 def _frame_count(samples: Size, n: int, hop: int) -> Size:

@@ -6,8 +6,8 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.graph import FLOAT, TORCH_TYPES, const, eager_type
+from faithful_ops.onnx.graph import FLOAT, TORCH_TYPES, const, eager_type
+from faithful_ops.registry import kernel
 
 
 def _window_kernel(name: str, *overloads: str) -> Callable[[Callable[..., ir.Value]], Callable[..., ir.Value]]:

@@ -1,1 +1,1 @@
-"""Ops that pick, order or move items."""
+"""Reading and writing by index, by mask and through a view."""

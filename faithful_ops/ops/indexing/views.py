@@ -6,10 +6,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import Call, kernel
-from faithful_ops.context import RefusedError, context, target_has
-from faithful_ops.ops.building.checks import require
-from faithful_ops.ops.building.graph import (
+from faithful_ops.onnx.checks import require
+from faithful_ops.onnx.context import RefusedError, context, target_has
+from faithful_ops.onnx.graph import (
     BOOL,
     INT64,
     Size,
@@ -26,7 +25,8 @@ from faithful_ops.ops.building.graph import (
     shape_of,
     size,
 )
-from faithful_ops.symbolic import in_example
+from faithful_ops.ops.symbolic import in_example
+from faithful_ops.registry import Call, kernel
 
 
 @kernel(

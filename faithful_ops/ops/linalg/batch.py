@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 from onnxscript import evaluator
 
-from faithful_ops.context import target_suffers
-from faithful_ops.ops.building.graph import DOUBLE, END, INT32, INT64, Size, arange, const, op
-from faithful_ops.ops.building.products import product
+from faithful_ops.onnx.context import target_suffers
+from faithful_ops.onnx.graph import DOUBLE, END, INT32, INT64, Size, arange, const, op
+from faithful_ops.onnx.products import product
+from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.linalg.sizes import plus, times
-from faithful_ops.targets import Fault
 
 Plane: TypeAlias = Any
 """The real or the imaginary parts of all the matrices, in the form that their `Batch` keeps."""

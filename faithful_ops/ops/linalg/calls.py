@@ -8,25 +8,15 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from faithful_ops.catalogue import Function, kernel
-from faithful_ops.context import context
-from faithful_ops.ops.building.checks import require, zero_if_reported
-from faithful_ops.ops.building.graph import (
-    DOUBLE,
-    Size,
-    const,
-    dtype_of,
-    op,
-    opmath,
-    reshape,
-    shape_of,
-    size,
-)
+from faithful_ops.onnx.checks import require, zero_if_reported
+from faithful_ops.onnx.context import context
+from faithful_ops.onnx.graph import DOUBLE, Size, const, dtype_of, op, opmath, reshape, shape_of, size
 from faithful_ops.ops.linalg.batch import Batch, InnermostBatch
 from faithful_ops.ops.linalg.entrywise import EntrywiseBatch
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import any_true, filled, joined
 from faithful_ops.ops.linalg.sizes import at_most, broadcast_sizes, times
+from faithful_ops.registry import Function, kernel
 
 BACKWARD_STABLE = "a residual within 4 n eps; see linalg.md"
 

@@ -4,7 +4,7 @@ import functools
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.graph import Size
+from faithful_ops.onnx.graph import Size
 from faithful_ops.ops.linalg.calls import Arguments, acting_on, checked, linalg_kernel, stored
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import filled, first_true, identity, joined, triangle

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from faithful_ops.ops.building.graph import INT32, INT64, Size
+from faithful_ops.onnx.graph import INT32, INT64, Size
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import as_entry, filled, joined, numbers_along, triangle
 from faithful_ops.ops.linalg.sizes import minus, plus, smaller, times

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.ops.building.graph import BOOL, INT64, Size, op
+from faithful_ops.onnx.graph import BOOL, INT64, Size, op
 from faithful_ops.ops.linalg.batch import Batch, Plane
 
 Item: TypeAlias = Any

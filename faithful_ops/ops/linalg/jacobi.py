@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.graph import Size, op
+from faithful_ops.onnx.graph import Size, op
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import above_diagonal, any_true, as_entry, filled, identity, joined, scale_of
 from faithful_ops.ops.linalg.sizes import at_most, plus

@@ -4,8 +4,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from faithful_ops.catalogue import own_op
-from faithful_ops.ops.building.graph import INT64, Size
+from faithful_ops.onnx.graph import INT64, Size
 from faithful_ops.ops.linalg.calls import Arguments, acting_on, checked, linalg_kernel, stored
 from faithful_ops.ops.linalg.householder import reflect_to_triangle, times_q
 from faithful_ops.ops.linalg.matrices import Matrices
@@ -22,6 +21,7 @@ from faithful_ops.ops.linalg.sizes import larger, minus, smaller
 from faithful_ops.ops.linalg.spectral import row_spectrum
 from faithful_ops.ops.linalg.steps import State, if_needed
 from faithful_ops.ops.linalg.triangular import substitute
+from faithful_ops.registry import own_op
 
 
 def _eager_least_squares(A: Tensor, B: Tensor, rcond: float | None, driver: str, is_tall: bool) -> tuple[Tensor, ...]:

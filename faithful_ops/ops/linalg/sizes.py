@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 
-from faithful_ops.ops.building.graph import Size, const, op
+from faithful_ops.onnx.graph import Size, const, op
 
 
 def _on_sizes(on_ints: Callable[[int, int], int], op_type: str) -> Callable[[Size, Size], Size]:

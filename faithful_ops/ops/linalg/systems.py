@@ -4,8 +4,8 @@ import functools
 
 import onnx_ir as ir
 
-from faithful_ops.context import context
-from faithful_ops.ops.building.graph import Size, opmath
+from faithful_ops.onnx.context import context
+from faithful_ops.onnx.graph import Size, opmath
 from faithful_ops.ops.linalg.calls import Arguments, Tensors, acting_on, checked, columns_of, linalg_kernel, stored
 from faithful_ops.ops.linalg.elimination import Elimination, eliminate, order_after, solve_eliminated, solve_system
 from faithful_ops.ops.linalg.matrices import Matrices

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.graph import DOUBLE, const, op, rank_of, shape_of
-from faithful_ops.ops.building.real import Real
+from faithful_ops.onnx.graph import DOUBLE, const, op, rank_of, shape_of
+from faithful_ops.onnx.real import Real
 
 Dims = int | Sequence[int] | None
 

@@ -6,25 +6,14 @@ from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.context import branches_are_cheap, target_suffers
-from faithful_ops.ops.building.conditions import is_floating
-from faithful_ops.ops.building.control_flow import replaced_if
-from faithful_ops.ops.building.graph import (
-    FLOAT,
-    INT64,
-    cast,
-    const,
-    dtype_of,
-    narrow_to,
-    op,
-    opmath,
-    rank_of,
-    shape_of,
-)
+from faithful_ops.onnx.context import branches_are_cheap, target_suffers
+from faithful_ops.onnx.control_flow import replaced_if
+from faithful_ops.onnx.graph import FLOAT, INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of, shape_of
+from faithful_ops.onnx.target import Fault
+from faithful_ops.ops.conditions import is_floating
 from faithful_ops.ops.reductions.axes import reduction_axes
 from faithful_ops.ops.reductions.integers import significant_bits
-from faithful_ops.targets import Fault
+from faithful_ops.registry import kernel
 
 _DROPS_NAN = "a NaN is skipped"
 _DROPS_BITS = f"{_DROPS_NAN}; on a GPU, an int64 loses its low bits"

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import Call, kernel
-from faithful_ops.context import target_suffers
-from faithful_ops.ops.building.graph import BOOL, INT64, cast, const, dtype_of, ints, op, rank_of, shape_of, size
-from faithful_ops.ops.building.scans import running_products
-from faithful_ops.targets import Fault
+from faithful_ops.onnx.context import target_suffers
+from faithful_ops.onnx.graph import BOOL, INT64, cast, const, dtype_of, ints, op, rank_of, shape_of, size
+from faithful_ops.onnx.target import Fault
+from faithful_ops.ops.scans.loops import running_products
+from faithful_ops.registry import Call, kernel
 
 _LONGEST = 2**31
 """Stands in for a dynamic number of terms."""

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.context import target_suffers
-from faithful_ops.ops.building.conditions import is_floating
-from faithful_ops.ops.building.graph import const, dtype_of, op, rank_of
-from faithful_ops.targets import Fault
+from faithful_ops.onnx.context import target_suffers
+from faithful_ops.onnx.graph import const, dtype_of, op, rank_of
+from faithful_ops.onnx.target import Fault
+from faithful_ops.ops.conditions import is_floating
+from faithful_ops.registry import kernel
 
 
 @kernel(

@@ -6,10 +6,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import Call, kernel
-from faithful_ops.ops.building.conditions import is_floating
-from faithful_ops.ops.building.graph import BOOL, DOUBLE, cast, dtype_of, narrow_to, op, opmath, rank_of
-from faithful_ops.ops.building.real import Real, evaluate
+from faithful_ops.onnx.graph import BOOL, DOUBLE, cast, dtype_of, narrow_to, op, opmath, rank_of
+from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.ops.conditions import is_floating
 from faithful_ops.ops.reductions.axes import (
     Dims,
     item_count,
@@ -19,6 +18,7 @@ from faithful_ops.ops.reductions.axes import (
     widens_to_float64,
 )
 from faithful_ops.ops.reductions.extremes import extreme_value
+from faithful_ops.registry import Call, kernel
 
 
 def _type_of_result(x: ir.Value, dtype: int) -> ir.DataType:

@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.graph import BOOL, FLOAT, cast, const, op, rank_of, shape_of
+from faithful_ops.onnx.graph import BOOL, FLOAT, cast, const, op, rank_of, shape_of
 from faithful_ops.ops.reductions.axes import Dims, reduced_axes, reduction_axes
+from faithful_ops.registry import kernel
 
 
 def _any_true(flags: ir.Value, x: ir.Value, dim: Dims, keepdim: bool) -> ir.Value:

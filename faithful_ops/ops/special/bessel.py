@@ -4,8 +4,8 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.context import context
-from faithful_ops.ops.building.real import Real
+from faithful_ops.onnx.context import context
+from faithful_ops.onnx.real import Real
 from faithful_ops.ops.special.circular import sine_and_cosine
 from faithful_ops.ops.special.coefficients import (
     AIRY_DECAY,

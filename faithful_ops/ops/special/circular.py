@@ -4,11 +4,11 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.ops.building.conditions import lacks
-from faithful_ops.ops.building.graph import DOUBLE
-from faithful_ops.ops.building.real import Real, evaluate
+from faithful_ops.onnx.graph import DOUBLE
+from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.ops.conditions import lacks
 from faithful_ops.ops.special.coefficients import HALF_PI
+from faithful_ops.registry import kernel
 
 _MOST_QUARTERS = 2.0**30
 """Up to this many quarter turns, their product with each 23-bit piece of pi / 2 is exact."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.catalogue import Function, kernel
-from faithful_ops.context import context
-from faithful_ops.ops.building.graph import DOUBLE, eager_type
-from faithful_ops.ops.building.real import Real, evaluate
+from faithful_ops.onnx.context import context
+from faithful_ops.onnx.graph import DOUBLE, eager_type
+from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.registry import Function, kernel
 
 
 def special(*names: str, bound: str) -> Callable[[Function], Function]:

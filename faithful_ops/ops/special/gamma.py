@@ -5,9 +5,9 @@ import math
 import onnx_ir as ir
 from numpy.polynomial import Polynomial
 
-from faithful_ops.context import RefusedError
-from faithful_ops.ops.building.graph import const, op
-from faithful_ops.ops.building.real import Real
+from faithful_ops.onnx.context import RefusedError
+from faithful_ops.onnx.graph import const, op
+from faithful_ops.onnx.real import Real
 from faithful_ops.ops.special.circular import half_turns
 from faithful_ops.ops.special.coefficients import (
     DIGAMMA_FAR,

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.context import context
-from faithful_ops.ops.building.control_flow import iterate, refuse_where_loops_go_wrong
-from faithful_ops.ops.building.graph import INT32, const, op
-from faithful_ops.ops.building.real import Real
+from faithful_ops.onnx.context import context
+from faithful_ops.onnx.control_flow import iterate, refuse_where_loops_go_wrong
+from faithful_ops.onnx.graph import INT32, const, op
+from faithful_ops.onnx.real import Real
 from faithful_ops.ops.elementwise.error_functions import stable_erfc
 from faithful_ops.ops.elementwise.exponentials import stable_expm1
 from faithful_ops.ops.special.coefficients import TEMME

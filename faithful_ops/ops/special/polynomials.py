@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from faithful_ops.catalogue import kernel
-from faithful_ops.context import context
-from faithful_ops.ops.building.control_flow import iterate
-from faithful_ops.ops.building.graph import DOUBLE, INT64, const, eager_type, op
-from faithful_ops.ops.building.real import Real
+from faithful_ops.onnx.context import context
+from faithful_ops.onnx.control_flow import iterate
+from faithful_ops.onnx.graph import DOUBLE, INT64, const, eager_type, op
+from faithful_ops.onnx.real import Real
 from faithful_ops.ops.special.fits import precisely
+from faithful_ops.registry import kernel
 
 
 class _Recurrence(NamedTuple):

@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.ops.building.real import Real
+from faithful_ops.onnx.real import Real
 from faithful_ops.ops.special.coefficients import ERFINV_FAR, ERFINV_NEAR, ERFINV_TAIL
 from faithful_ops.ops.special.fits import precisely, special
 

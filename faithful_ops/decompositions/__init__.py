@@ -1,1 +1,0 @@
-"""Decompositions: an ATen op becomes other ATen ops, written in torch."""

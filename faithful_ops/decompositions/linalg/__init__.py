@@ -1,1 +1,0 @@
-"""Matrix functions that come down to others."""

@@ -1,1 +1,0 @@
-"""What changes while torch.export traces the model's Python code."""

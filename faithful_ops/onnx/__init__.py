@@ -1,0 +1,1 @@
+"""Building, reading and editing ONNX graphs."""

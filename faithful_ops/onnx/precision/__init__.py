@@ -1,0 +1,1 @@
+"""Passes that choose the type in which each node computes."""

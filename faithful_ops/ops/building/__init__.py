@@ -1,1 +1,0 @@
-"""The pieces that kernels build graphs from. No kernel lives here."""

@@ -1,0 +1,115 @@
+"""Activations in float64. ONNX's own ops for them hold their constants as float32, if a target has them at all."""
+
+import math
+
+import onnx_ir as ir
+
+from faithful_ops.onnx.graph import DOUBLE, op, rank_of
+from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.ops.conditions import is_float64
+from faithful_ops.ops.elementwise.error_functions import stable_erfc
+from faithful_ops.ops.elementwise.exponentials import stable_expm1, stable_softplus
+from faithful_ops.registry import kernel
+
+_FLOAT64 = "in float64 it does not load, or has float32's precision"
+
+
+def exponential_unit(x: Real, alpha: float, scale: float, input_scale: float) -> Real:
+    return (stable_expm1(x * input_scale) * (alpha * scale)).unless(x > 0, x * scale)
+
+
+@kernel("aten::selu", family="math", fixes=_FLOAT64, bound="4 ULP", when=is_float64)
+def aten_selu(self: ir.Value) -> ir.Value:
+    """selu(Tensor self) -> Tensor"""
+    return evaluate(lambda x: exponential_unit(x, 1.6732632423543772, 1.0507009873554805, 1), self)
+
+
+@kernel(
+    "aten::celu",
+    family="math",
+    fixes=f"{_FLOAT64}; a large `alpha` magnifies Celu's noise",
+    bound="4 ULP",
+    when=lambda call: is_float64(call) or abs(call.alpha) > 4,
+)
+def aten_celu(self: ir.Value, alpha: float = 1.0) -> ir.Value:
+    """celu(Tensor self, Scalar alpha=1.0) -> Tensor"""
+    return evaluate(lambda x: exponential_unit(x, alpha, 1, 1 / alpha), self)
+
+
+@kernel("aten::softplus", family="math", fixes=_FLOAT64, bound="4 ULP", when=is_float64)
+def aten_softplus(self: ir.Value, beta: float = 1.0, threshold: float = 20.0) -> ir.Value:
+    """softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor"""
+    return evaluate(lambda x: (stable_softplus(x * beta) / beta).unless(x * beta > threshold, x), self)
+
+
+@kernel("aten::mish", family="math", fixes=_FLOAT64, bound="4 ULP while exp(x) is not subnormal", when=is_float64)
+def aten_mish(self: ir.Value) -> ir.Value:
+    """mish(Tensor self) -> Tensor"""
+
+    def formula(x: Real) -> Real:
+        # tanh(log(1 + e)) is a ratio of polynomials in e, and 1 to the last bit from x = 20 on.
+        power = x.apply("Min", 20).apply("Exp")
+        excess = power * (power + 2)
+        return x * (excess / (excess + 2))
+
+    return evaluate(formula, self)
+
+
+@kernel(
+    "aten::gelu",
+    family="math",
+    fixes=_FLOAT64,
+    bound="4 ULP, and the effect of rounding the argument of erfc or exp",
+    when=is_float64,
+)
+def aten_gelu(self: ir.Value, approximate: str = "none") -> ir.Value:
+    """gelu(Tensor self, *, str approximate="none") -> Tensor"""
+
+    def formula(x: Real) -> Real:
+        if approximate == "tanh":
+            return x / (1 + ((x + 0.044715 * (x * x * x)) * -math.sqrt(8 / math.pi)).apply("Exp"))
+        return x * (0.5 * stable_erfc(x * -math.sqrt(0.5)))
+
+    return evaluate(formula, self)
+
+
+@kernel("aten::hardsigmoid", family="math", fixes=_FLOAT64, bound="eager's bits", when=is_float64)
+def aten_hardsigmoid(self: ir.Value) -> ir.Value:
+    """hardsigmoid(Tensor self) -> Tensor"""
+    return evaluate(lambda x: (x + 3).apply("Clip", 0, 6) / 6, self)
+
+
+@kernel("aten::hardswish", family="math", fixes=_FLOAT64, bound="eager's bits", when=is_float64)
+def aten_hardswish(self: ir.Value) -> ir.Value:
+    """hardswish(Tensor self) -> Tensor"""
+    return evaluate(lambda x: x * (x + 3).apply("Clip", 0, 6) / 6, self)
+
+
+@kernel("aten::leaky_relu", family="math", fixes=_FLOAT64, bound="eager's bits", when=is_float64)
+def aten_leaky_relu(self: ir.Value, negative_slope: float = 0.01) -> ir.Value:
+    """leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor"""
+    return evaluate(lambda x: (x * negative_slope).unless(x > 0, x), self)
+
+
+@kernel("aten::prelu", family="math", fixes=_FLOAT64, bound="eager's bits", when=is_float64)
+def aten_prelu(self: ir.Value, weight: ir.Value) -> ir.Value:
+    """prelu(Tensor self, Tensor weight) -> Tensor"""
+
+    def formula(x: Real) -> Real:
+        rank = rank_of(self)
+        slopes = op.Reshape(weight, [-1] + [1] * (rank - 2)) if rank else op.Squeeze(weight)
+        return (x * Real(slopes, DOUBLE)).unless(x > 0, x)
+
+    return evaluate(formula, self)
+
+
+@kernel(
+    "aten::elu",
+    family="arguments",
+    fixes="`input_scale` scales the positive side too; float64 does not load",
+    bound="4 ULP",
+    when=lambda call: is_float64(call) or call.input_scale != 1,
+)
+def aten_elu(self: ir.Value, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> ir.Value:
+    """elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor"""
+    return evaluate(lambda x: exponential_unit(x, alpha, scale, input_scale), self)

@@ -1,0 +1,54 @@
+"""Selections, comparisons, distances and histograms that torch cannot trace, or only at the example's sizes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from faithful_ops.ops.symbolic import is_dynamic
+from faithful_ops.registry import traced_as
+
+
+@traced_as(torch.narrow, Tensor.narrow, family="missing", when=lambda call: isinstance(call.start, Tensor))
+def _narrow_from_a_tensor(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
+    first = torch.where(start < 0, start + input.shape[dim], start).to(input.device)
+    return input.index_select(dim, first + torch.arange(length, device=input.device))
+
+
+@traced_as(torch.topk, Tensor.topk, family="missing", when=lambda call: call.input.ndim == 0 and not call.rest)
+def _topk_of_a_scalar(
+    input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, **rest: Any
+) -> tuple[Tensor, Tensor]:
+    return torch.return_types.topk((input.clone(), torch.zeros_like(input, dtype=torch.int64)))
+
+
+@traced_as(torch.equal, Tensor.equal, family="missing")
+def _equal(input: Tensor, other: Tensor) -> Any:
+    """The answer is a symbolic boolean: the model can return it or give it to `torch.cond`, but not to `if`."""
+    return input.shape == other.shape and (input == other).all().item()
+
+
+@traced_as(torch.allclose, Tensor.allclose, family="missing")
+def _allclose(*args: Any, **kwargs: Any) -> Any:
+    return torch.isclose(*args, **kwargs).all().item()
+
+
+@traced_as(
+    Tensor.fill_diagonal_,
+    family="missing",
+    when=lambda call: call.self.ndim == 2 and is_dynamic(call.self) and not call.wrap,
+)
+def _fill_diagonal(self: Tensor, fill_value: float, wrap: bool = False) -> Tensor:
+    self.diagonal().fill_(fill_value)
+    return self
+
+
+@traced_as(torch.combinations, family="missing", when=lambda call: call.input.ndim == 1 and call.r > 0)
+def _combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """torch selects each column by the same mask, and then cannot tell that they are equally long."""
+    places = torch.arange(input.shape[0], device=input.device)
+    follows = places.unsqueeze(1) <= places if with_replacement else places.unsqueeze(1) < places
+    ascends = torch.ones_like(places, dtype=torch.bool)
+    for _ in range(r - 1):
+        ascends = ascends.unsqueeze(-1) & follows
+    return input[ascends.nonzero()]

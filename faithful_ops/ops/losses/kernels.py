@@ -1,0 +1,66 @@
+"""Loss functions."""
+
+import onnx_ir as ir
+
+from faithful_ops.onnx.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of
+from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.ops.reductions.axes import may_reduce_nothing, sum_along
+from faithful_ops.registry import kernel
+
+
+@kernel(
+    "aten::cross_entropy_loss",
+    family="arguments",
+    fixes="`label_smoothing` is dropped, and probabilities as `target`, or an input with no batch, do not load",
+    bound="that of the sums",
+    when=lambda call: call.label_smoothing or dtype_of(call.target).is_floating_point() or rank_of(call.self) == 1,
+)
+def aten_cross_entropy_loss(
+    self: ir.Value,
+    target: ir.Value,
+    weight: ir.Value | None = None,
+    reduction: int = 1,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+) -> ir.Value:
+    """cross_entropy_loss(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean, ...) -> Tensor"""
+    soft = dtype_of(target).is_floating_point()
+    dtype, axis = opmath(dtype_of(self)), min(rank_of(self) - 1, 1)
+
+    def total(x: Real, axes: list[int] | None = None) -> Real:
+        return Real(op.ReduceSum(x.value, axes, keepdims=0), dtype)
+
+    terms = -Real(op.LogSoftmax(cast(self, dtype), axis=axis), dtype)
+    if weight is not None:
+        terms *= Real(op.Reshape(cast(weight, dtype), [-1] + [1] * (rank_of(self) - 2)), dtype)
+    share = label_smoothing / Real.of(op.Gather(op.Shape(self), const(axis)), dtype)
+    if soft:
+        losses = total(terms * (Real.of(target, dtype) * (1 - label_smoothing) + share), [axis])
+        count = Real.of(op.Size(losses.value), dtype)
+    else:
+        target = target if rank_of(self) > 1 else op.Reshape(target, const([]))
+        ignored = op.Equal(cast(target, INT64), const(ignore_index))
+        labels = op.Where(ignored, const(0), cast(target, INT64))
+        own = Real(op.Squeeze(op.GatherElements(terms.value, op.Unsqueeze(labels, [axis]), axis=axis), [axis]), dtype)
+        losses = (own * (1 - label_smoothing) + total(terms, [axis]) * share).unless(ignored, 0)
+        weights = Real.of(1, dtype) if weight is None else Real(op.Gather(cast(weight, dtype), labels), dtype)
+        count = total(weights.unless(ignored, 0))
+    result = losses if reduction == 0 else total(losses) / count if reduction == 1 else total(losses)
+    return narrow_to(result.value, dtype_of(self))
+
+
+@kernel(
+    "aten::mse_loss",
+    family="arguments",
+    fixes="the mean of nothing is 0",
+    bound="that of the sum",
+    when=lambda call: call.reduction == 1 and may_reduce_nothing(call.self, None),
+)
+def aten_mse_loss(self: ir.Value, target: ir.Value, reduction: int = 1) -> ir.Value:
+    """mse_loss(Tensor self, Tensor target, int reduction=Mean) -> Tensor"""
+
+    def formula(x: Real, y: Real) -> Real:
+        miss = x - y
+        return sum_along(miss * miss, None, keepdim=False) / Real.of(op.Size(miss.value), x.dtype)
+
+    return evaluate(formula, self, target)

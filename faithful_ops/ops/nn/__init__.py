@@ -1,1 +1,0 @@
-"""The layers and losses of torch.nn.functional."""

@@ -1,0 +1,82 @@
+"""The mean and variance of rows of any length, without the drift of one long float32 sum."""
+
+import onnx_ir as ir
+import torch
+
+from faithful_ops.onnx.control_flow import choose_all
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, Size, const, cut, ints, op, rank_of, reshape, size
+from faithful_ops.onnx.real import Real
+from faithful_ops.registry import kernel, own_op
+
+_SHORT = 2**12
+"""Up to this many items, the one running sum of a LayerNormalization stays within 1e-6."""
+_PIECE = 2**10
+Moments = tuple[Real, Real]
+
+
+def _eager_moments(x: torch.Tensor, eps: float) -> tuple[torch.Tensor, torch.Tensor]:
+    variance, mean = torch.var_mean(x, -1, correction=0, keepdim=True)
+    return mean, variance + eps
+
+
+@own_op("row_moments(Tensor x, float eps) -> (Tensor, Tensor)", eager=_eager_moments)
+def _traced_moments(x: torch.Tensor, eps: float) -> tuple[torch.Tensor, torch.Tensor]:
+    return x.new_empty((*x.shape[:-1], 1)), x.new_empty((*x.shape[:-1], 1))
+
+
+def _of_short_rows(x: ir.Value, length: Size, eps: float) -> Moments:
+    """A layer norm gives both in one node."""
+    ones = op.Expand(const(1, FLOAT), ints(length))
+    _, mean, scale = (Real(y, FLOAT) for y in op.LayerNormalization(x, ones, axis=-1, epsilon=eps))
+    return mean, 1 / (scale * scale)
+
+
+def _of_pieces(x: ir.Value, outer: ir.Value, count: Size, width: int, eps: float) -> Moments:
+    """[..., count], for rows of `count` pieces."""
+    mean, spread = _of_short_rows(reshape(x, outer, count, width), width, eps)
+    return Real(op.Squeeze(mean.value, [-1]), FLOAT), Real(op.Squeeze(spread.value, [-1]), FLOAT)
+
+
+def _combined(means: Real, spreads: Real, shares: Real | float) -> Moments:
+    """The variance is that within the pieces plus that between."""
+    mean = Real(op.ReduceSum((means * shares).value, [-1]), FLOAT)
+    return mean, Real(op.ReduceSum(((spreads + (means - mean) * (means - mean)) * shares).value, [-1]), FLOAT)
+
+
+def _of_long_rows(x: ir.Value, length: Size, eps: float) -> Moments:
+    outer, last_axis = op.Shape(x, end=-1), rank_of(x) - 1
+    if isinstance(length, int) and (width := max(n for n in range(1, _SHORT + 1) if length % n == 0)) >= _PIECE // 4:
+        return _combined(*_of_pieces(x, outer, length // width, width, eps), width / length)
+    # Whole pieces, and a last one of at least one item.
+    count = op.Div(op.Sub(ints(length), const([1])), const([_PIECE]))
+    rest = op.Sub(ints(length), start := op.Mul(count, const([_PIECE])))
+    whole = _of_pieces(cut(x, last_axis, 0, start), outer, count, _PIECE, eps)
+    last = _of_short_rows(cut(x, last_axis, start), rest, eps)
+    means, spreads = (Real(op.Concat(a.value, b.value, axis=-1), FLOAT) for a, b in zip(whole, last, strict=True))
+    widths = op.Concat(op.Expand(const([_PIECE]), count), rest, axis=0)
+    return _combined(means, spreads, Real.of(widths, FLOAT) / Real.of(ints(length), FLOAT))
+
+
+@kernel(
+    "faithful_ops::row_moments",
+    family="math",
+    fixes="one float32 sum over a long row drifts",
+    bound="that of a layer norm over 4,096 items",
+)
+def row_moments(x: ir.Value, eps: float) -> list[ir.Value]:
+    """row_moments(Tensor x, float eps) -> (Tensor mean, Tensor variance_plus_eps), for rows that have items"""
+    length = size(x, rank_of(x) - 1)
+    if x.dtype == DOUBLE:
+        mean = Real(op.ReduceMean(x, [-1]), DOUBLE)
+        centred = Real(x, DOUBLE) - mean
+        return [mean.value, (Real(op.ReduceMean((centred * centred).value, [-1]), DOUBLE) + eps).value]
+
+    def short() -> list[ir.Value]:
+        return [y.value for y in _of_short_rows(x, length, eps)]
+
+    def long() -> list[ir.Value]:
+        return [y.value for y in _of_long_rows(x, length, eps)]
+
+    if isinstance(length, int):
+        return short() if length <= _SHORT else long()
+    return choose_all("moments", op.LessOrEqual(length, const([_SHORT])), short, long, FLOAT)

@@ -1,0 +1,36 @@
+"""Softmax in float64."""
+
+import onnx_ir as ir
+
+from faithful_ops.onnx.graph import DOUBLE, cast, op, rank_of
+from faithful_ops.onnx.real import Real
+from faithful_ops.ops.reductions.axes import reduction_axes, sum_along, widens_to_float64
+from faithful_ops.registry import kernel
+
+
+@kernel(
+    "aten::softmax.int",
+    "aten::special_softmax",
+    family="arguments",
+    fixes="a float64 `dtype` is applied after a float32 softmax",
+    bound="that of the sum",
+    when=lambda call: widens_to_float64(call.self, call.dtype) and rank_of(call.self),
+)
+def aten_softmax(self: ir.Value, dim: int, dtype: int | None = None) -> ir.Value:
+    """softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor"""
+    return op.Softmax(cast(self, DOUBLE), axis=dim)
+
+
+@kernel(
+    "aten::log_softmax.int",
+    "aten::special_log_softmax",
+    family="arguments",
+    fixes="a float64 `dtype` is applied after a float32 softmax; in float64, the rest of a row with a NaN is finite",
+    bound="that of the sum",
+    when=lambda call: (call.dtype if call.dtype and call.dtype > 0 else call.self.dtype) == DOUBLE,
+)
+def aten_log_softmax(self: ir.Value, dim: int, dtype: int | None = None) -> ir.Value:
+    """log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor"""
+    axes, x = reduction_axes(self, dim), Real.of(self, DOUBLE)
+    shifted = x - Real(op.ReduceMax(x.value, axes), DOUBLE)
+    return (shifted - sum_along(shifted.apply("Exp"), axes, keepdim=True).apply("Log")).value

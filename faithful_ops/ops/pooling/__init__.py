@@ -1,0 +1,1 @@
+"""Average, max, adaptive and fractional pooling."""

@@ -1,0 +1,1 @@
+"""`interpolate` and `grid_sample`."""

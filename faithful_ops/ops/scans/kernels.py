@@ -1,0 +1,51 @@
+"""Running totals along an axis."""
+
+import onnx_ir as ir
+import torch
+
+from faithful_ops.onnx.graph import DOUBLE, dtype_of, op, rank_of, size
+from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.ops.elementwise.exponentials import stable_logaddexp
+from faithful_ops.ops.scans.loops import running_products, running_totals
+from faithful_ops.registry import kernel, own_op
+
+
+@kernel(
+    "aten::logcumsumexp",
+    family="math",
+    fixes="all prefixes are scaled by the largest item of the whole axis, so the early ones underflow to -inf",
+    bound="log2(n) roundings in float64, at the size of the largest term",
+)
+def aten_logcumsumexp(self: ir.Value, dim: int) -> ir.Value:
+    """logcumsumexp(Tensor self, int dim) -> Tensor"""
+    if not rank_of(self):
+        return self
+    axis = dim % rank_of(self)
+
+    def add(a: ir.Value, b: ir.Value) -> ir.Value:
+        return stable_logaddexp(Real(a, DOUBLE), Real(b, DOUBLE)).value
+
+    def scan(x: Real) -> Real:
+        return Real(running_totals("logcumsumexp", add, x.value, axis, size(self, axis), DOUBLE), DOUBLE)
+
+    return evaluate(scan, self, in_float64=True)
+
+
+def _running_in_torch(x: torch.Tensor, dim: int, op_type: str) -> torch.Tensor:
+    if op_type == "Mul":
+        return x.cumprod(dim, dtype=x.dtype)
+    return (x.cummax(dim) if op_type == "Max" else x.cummin(dim)).values
+
+
+@own_op("running(Tensor x, int dim, str op_type) -> Tensor", eager=_running_in_torch)
+def _traced_running(x: torch.Tensor, dim: int, op_type: str) -> torch.Tensor:
+    return x.new_empty(x.shape)
+
+
+@kernel("faithful_ops::running", family="missing", fixes="ONNX scans only sums", bound="one rounding for each item")
+def running(x: ir.Value, dim: int, op_type: str) -> ir.Value:
+    """The total of each prefix under "Mul", "Max" or "Min"."""
+    axis = dim % rank_of(x)
+    if op_type == "Mul":
+        return running_products("running_Mul", x, axis, size(x, axis), dtype_of(x))
+    return running_totals(f"running_{op_type}", getattr(op, op_type), x, axis, size(x, axis), dtype_of(x))

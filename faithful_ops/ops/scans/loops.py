@@ -1,0 +1,49 @@
+"""Running totals along an axis of any length."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+from faithful_ops.onnx.checks import within_32_bits
+from faithful_ops.onnx.control_flow import repeat
+from faithful_ops.onnx.graph import FLOAT, INT64, Size, const, cut, ints, op
+from faithful_ops.ops.scans.doubling import Scan
+
+Binary: TypeAlias = Callable[[ir.Value, ir.Value], ir.Value]
+
+
+_POWERS_OF_2 = [2**turn for turn in range(62)]
+
+
+def doublings(length: ir.Value) -> ir.Value:
+    """How often 1 must be doubled to reach `length`, as a scalar."""
+    return op.ReduceSum(op.Cast(op.Less(const(_POWERS_OF_2), length), to=INT64), keepdims=0)
+
+
+class _GraphScan(Scan[ir.Value]):
+    def split(self, x: ir.Value, distance: Size) -> tuple[ir.Value, ir.Value, ir.Value]:
+        return cut(x, self.axis, 0, distance), cut(x, self.axis, 0, op.Neg(ints(distance))), cut(x, self.axis, distance)
+
+    def join(self, head: ir.Value, tail: ir.Value) -> ir.Value:
+        return op.Concat(head, tail, axis=self.axis)
+
+
+def running_totals(name: str, combine: Binary, x: ir.Value, axis: int, length: Size, dtype: ir.DataType) -> ir.Value:
+    """The total of each prefix under `combine(later, earlier)`. A dynamic length takes a Loop of log2(n) passes."""
+    scan = _GraphScan(lambda earlier, later: combine(later, earlier), axis)
+    if isinstance(length, int):
+        return scan.unrolled(x, length)
+    distances = const(_POWERS_OF_2)
+    return repeat(
+        name, doublings(length), lambda turn, totals: scan.take_in(totals, op.Gather(distances, turn)), x, dtype
+    )
+
+
+def running_products(name: str, x: ir.Value, axis: int, length: Size, dtype: ir.DataType) -> ir.Value:
+    def estimate() -> ir.Value:
+        # A factor of 0 keeps all the later products at 0.
+        return op.Exp(op.CumSum(op.Max(op.Log(op.Abs(op.Cast(x, to=FLOAT))), const(-1e30, FLOAT)), const(axis)))
+
+    products = running_totals(name, op.Mul, x, axis, length, dtype)
+    return within_32_bits(products, estimate) if dtype == INT64 else products

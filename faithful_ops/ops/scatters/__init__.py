@@ -1,0 +1,1 @@
+"""Scatters, and the reductions and histograms that are made of them."""

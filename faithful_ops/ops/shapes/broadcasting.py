@@ -1,0 +1,92 @@
+"""Ops that expand their arguments to a common shape. If the example's shapes are equal, torch records no expansion."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from faithful_ops.ops.symbolic import is_dynamic
+from faithful_ops.registry import decomposition, own_op
+
+_FIXES = "a dynamic axis that is as long as the other argument's in the example is never broadcast"
+
+
+def _common_shape(self: Tensor, other: Tensor, keep: int | None) -> torch.Size:
+    return torch.broadcast_shapes(self.shape, [1 if axis == keep else n for axis, n in enumerate(other.shape)])
+
+
+@own_op(
+    "broadcast(Tensor self, Tensor other, int? keep) -> Tensor",
+    eager=lambda self, other, keep: self.expand(_common_shape(self, other, keep)).clone(),
+)
+def _traced_broadcast(self: Tensor, other: Tensor, keep: int | None) -> Tensor:
+    return self.new_empty(_common_shape(self, other, keep))
+
+
+def broadcast(x: Tensor, other: Tensor, keep: int | None = None) -> Tensor:
+    """x, broadcast against the shape that `other` has at run time, less its axis `keep`."""
+    return torch.ops.faithful_ops.broadcast(x, other, keep)
+
+
+@decomposition(
+    "aten::broadcast_tensors",
+    family="arguments",
+    fixes=_FIXES,
+    bound="exact",
+    when=lambda call: sum(map(is_dynamic, call.tensors)) > 1,
+    takes_half=True,
+)
+def broadcast_together(tensors: Sequence[Tensor]) -> list[Tensor]:
+    first = tensors[0]
+    for other in tensors[1:]:
+        first = broadcast(first, other)
+    return [first, *(broadcast(x, first) for x in tensors[1:])]
+
+
+@decomposition(
+    "aten::cosine_similarity",
+    family="arguments",
+    fixes=_FIXES,
+    bound="that of the two norms and the sum",
+    when=lambda call: is_dynamic(call.x1) and is_dynamic(call.x2) and call.x1.dtype == call.x2.dtype,
+)
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    a, b = (x / torch.linalg.vector_norm(x, 2, dim, True).clamp_min(eps) for x in broadcast_together((x1, x2)))
+    return (a * b).sum(dim)
+
+
+@decomposition(
+    "aten::linear",
+    family="arguments",
+    fixes="a bias beside a weight with one axis does not export",
+    bound="that of the sum",
+    when=lambda call: call.weight.ndim == 1 and call.bias is not None,
+)
+def linear_of_a_vector(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return (input * weight).sum(-1, dtype=input.dtype) + bias  # type: ignore[operator]
+
+
+def _type_of_sum(x: Tensor) -> torch.dtype:
+    """The traced nodes that follow a write through `expand` were typed for the result of a sum."""
+    return x.dtype if x.is_floating_point() or x.is_complex() else torch.int64
+
+
+@decomposition(
+    "faithful_ops::written_back",
+    family="arguments",
+    fixes="a write through `expand` is added up once for each place that shares the item",
+    bound="exact",
+    inputs=("real", "complex"),
+)
+def written_back(base: Tensor, written: Tensor, dims: Sequence[int]) -> Tensor:
+    """`written` began as `base`, broadcast along `dims`. Each item takes the first of its copies that has changed."""
+    changed = ((written != base) & ((written == written) | (base == base))).float()
+    for dim in dims:
+        first = changed.argmax(dim, keepdim=True)
+        written, changed = written.gather(dim, first), changed.gather(dim, first)
+    return written.reshape(base.shape).to(_type_of_sum(base))
+
+
+@own_op("written_back(Tensor base, Tensor written, int[] dims) -> Tensor", eager=written_back)
+def _traced_written_back(base: Tensor, written: Tensor, dims: Sequence[int]) -> Tensor:
+    return base.new_empty(base.shape, dtype=_type_of_sum(base))

@@ -1,0 +1,105 @@
+"""Distinct items, and runs of equal ones."""
+
+import math
+
+import onnx_ir as ir
+
+from faithful_ops.onnx.context import target_suffers
+from faithful_ops.onnx.graph import (
+    BOOL,
+    DOUBLE,
+    END,
+    INT64,
+    arange,
+    cast,
+    const,
+    dtype_of,
+    op,
+    rank_of,
+    reshape,
+    shape_of,
+    size,
+)
+from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.target import Fault
+from faithful_ops.ops.conditions import is_floating
+from faithful_ops.ops.fft.borders import packed
+from faithful_ops.ops.sorting.kernels import stable_order
+from faithful_ops.registry import kernel
+
+
+def _runs_of(items: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """Where each run starts, each item's run, and each run's length."""
+    first = op.Expand(const(True, BOOL), op.Min(op.Shape(items), const([1])))
+    is_new = op.Concat(first, op.Not(op.Equal(op.Slice(items, [1], [END]), op.Slice(items, [0], [-1]))), axis=0)
+    starts = op.Reshape(op.NonZero(is_new), [-1])
+    runs = op.Sub(op.CumSum(op.Cast(is_new, to=INT64), const(0)), const(1))
+    ends = op.Slice(op.Concat(starts, op.Shape(is_new), axis=0), [1], [END])
+    return starts, runs, op.Sub(ends, starts)
+
+
+@kernel(
+    "aten::unique_consecutive",
+    family="arguments",
+    fixes="a leading 2**31 - 1 is dropped, the inverse is flat, and floats do not export",
+    bound="exact",
+    when=lambda call: call.dim is None or rank_of(call.self) == 1,
+)
+def aten_unique_consecutive(
+    self: ir.Value, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> list[ir.Value]:
+    """unique_consecutive(Tensor self, bool return_inverse=False, bool return_counts=False, int? dim=None)"""
+    items = op.Reshape(self if dtype_of(self).is_floating_point() else cast(self, INT64), [-1])
+    starts, runs, counts = _runs_of(items)
+    return [
+        op.Gather(op.Reshape(self, [-1]), starts),
+        reshape(runs, op.Shape(self)) if return_inverse else const([]),
+        counts if return_counts else const([]),
+    ]
+
+
+@kernel(
+    "aten::_unique2",
+    family="arguments",
+    fixes="a NaN is taken to equal any number, and it does not run on a GPU",
+    bound="exact",
+    when=lambda call: is_floating(call) and target_suffers(Fault.UNIQUE_MISREADS_NAN),
+)
+def aten__unique2(
+    self: ir.Value, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> list[ir.Value]:
+    """_unique2(Tensor self, bool sorted=True, bool return_inverse=False, bool return_counts=False)"""
+    items = op.Reshape(self, [-1])
+    # Each NaN is a value of its own. They come last, in the order that they had.
+    order = stable_order(items, dtype_of(self), 0, op.Shape(items))
+    ordered = op.Gather(items, order)
+    starts, runs, counts = _runs_of(ordered)
+    return [
+        op.Gather(ordered, starts),
+        reshape(op.ScatterElements(runs, order, runs), op.Shape(self)) if return_inverse else const([]),
+        counts if return_counts else const([]),
+    ]
+
+
+@kernel(
+    "aten::unique_dim",
+    family="arguments",
+    fixes="a NaN is taken to equal any number",
+    bound="exact; slices that differ first at a NaN have it last, where eager's order is an accident of its sort",
+    when=lambda call: is_floating(call) and 0 not in shape_of(call.self) and target_suffers(Fault.UNIQUE_MISREADS_NAN),
+)
+def aten_unique_dim(
+    self: ir.Value, dim: int, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> list[ir.Value]:
+    """unique_dim(Tensor self, int dim, bool sorted=True, bool return_inverse=False, bool return_counts=False)"""
+    axis = dim % rank_of(self)
+    slices = op.Transpose(self, perm=[axis, *(k for k in range(rank_of(self)) if k != axis)])
+    items = Real.of(op.Flatten(slices), DOUBLE)
+    nans = Real.of(op.IsNaN(items.value), DOUBLE)
+    # A NaN sorts as an infinity followed by a 1. A last key, its own number, keeps such a slice from all others.
+    keys = op.Flatten(packed([items.unless(nans > 0, math.inf).value, nans.value]))
+    numbers = Real.of(op.Unsqueeze(arange(size(self, axis)), [1]), DOUBLE)
+    own = numbers * Real(op.ReduceSum(nans.value, [1]), DOUBLE).apply("Min", 1)
+    _, first, inverse, counts = op.Unique(op.Concat(keys, own.value, axis=1), axis=0, sorted=True)
+    extras = (x if wanted else const([]) for x, wanted in ((inverse, return_inverse), (counts, return_counts)))
+    return [op.Gather(self, first, axis=axis), *extras]

@@ -1,0 +1,48 @@
+"""Ifs within Ifs, which a runtime may inline together as it loads the file.
+
+It does so when it knows both conditions, as it does if they come from constants or from sizes that the user has
+fixed. A Loop or an If that is moved up twice in this way keeps pointers to freed memory, and the process crashes.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from faithful_ops.onnx.editing import Inserter, bodies_of
+
+BOOL = ir.DataType.BOOL
+
+
+def _holds_control_flow(node: ir.Node) -> bool:
+    return any(bodies_of(inner) for body in bodies_of(node) for inner in body)
+
+
+def _hide_condition(node: ir.Node, name: str) -> None:
+    """No runtime computes a Loop while it loads a file, so the condition goes through one pass of one."""
+    add, test = Inserter(node), node.inputs[0]
+    assert test is not None
+    once = add.constant(np.array([1], np.int64))
+    node.replace_input_with(0, add.loop(name, once, lambda add, _, x: add("And", x, x), BOOL, test))
+
+
+def keep_inner_branches(model: ir.Model) -> None:
+    hidden: list[ir.Node] = []
+    unknown: set[ir.Value | None] = set()
+    """The values that depend on the inputs' data, or on a Loop."""
+
+    def visit(graph: ir.Graph, may_be_inlined: bool) -> None:
+        unknown.update(graph.inputs)
+        for node in graph:
+            operands = node.inputs[:1] if node.op_type == "If" else node.inputs
+            is_known = node.op_type in ("Shape", "Size") or unknown.isdisjoint(operands)
+            is_settled = node.op_type == "If" and is_known
+            if is_settled and may_be_inlined and _holds_control_flow(node):
+                hidden.append(node)
+                is_known = is_settled = False
+            if not is_known or node.op_type in ("Loop", "Scan"):
+                unknown.update(node.outputs)
+            for inner in bodies_of(node):
+                visit(inner, is_settled)
+
+    visit(model.graph, may_be_inlined=False)
+    for number, node in enumerate(hidden):
+        _hide_condition(node, f"hidden_{number}")
