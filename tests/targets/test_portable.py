@@ -110,9 +110,10 @@ def test_a_branch_that_openvino_could_run_past_is_refused(limit):
 
 
 @pytest.mark.parametrize("runtime", ["openvino", "opencv"])
-def test_a_default_file_with_loops_does_not_load_elsewhere(runtime):
-    model = export(torch.linalg.eigvalsh, (x := torch.eye(6) + 1,))
-    assert_matches(Runner(model)([x]), torch.linalg.eigvalsh(x), 1e-5)
+@pytest.mark.parametrize("fn", [torch.linalg.eigvalsh, lambda x: torch.fft.rfft(x).real], ids=["many passes", "none"])
+def test_a_default_file_with_loops_does_not_load_elsewhere(runtime, fn):
+    model = export(fn, (x := torch.eye(6) + 1,))
+    assert_matches(Runner(model)([x]), fn(x), 1e-5)
     if runtime == "openvino":
         need(runtime)
     with pytest.raises(Exception, match="OptionalHasElement"):

@@ -2,24 +2,18 @@
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.editing import Inserter, constant_of
+from faithful_ops.onnx.editing import Inserter
 
 NOTICE = "This file is not made for this runtime. Export it with the target of that name"
 """It names the node, which such a runtime's error may quote."""
 _FIRST_OPSET = 18
 
 
-def _repeats(node: ir.Node) -> bool:
-    """A Loop of at most one pass only stands for a choice."""
-    count = constant_of(node.inputs[0], most=1)
-    return count is None or bool(count > 1)
-
-
 def refuse_other_runtimes(model: ir.Model) -> None:
     """Make a Loop's start depend on a constant op that they lack. The file's own runtime folds it as it loads."""
     nodes = list(model.graph.all_nodes())
     loops = (node for node in nodes if node.op_type == "Loop" and None not in node.inputs[:2])
-    loop = next(filter(_repeats, loops), None)
+    loop = next(loops, None)
     if loop is None or model.opset_imports[""] < _FIRST_OPSET or any(node.name == NOTICE for node in nodes):
         return
     add = Inserter(loop)
