@@ -1,4 +1,4 @@
-"""rfft's error and time against its length, for PyTorch, the stock export and ours. Draws docs/fft-lengths.png."""
+"""Draw docs/generated/fft-lengths.png: rfft's error and time by length, for eager, the stock export and ours."""
 
 import logging
 import warnings
@@ -51,7 +51,7 @@ def main() -> None:
         axis.set(xlabel="length n (powers of two, smooth lengths and primes)", ylabel=label)
         axis.grid(alpha=0.3)
     axes[0].legend()
-    figure.savefig(Path(__file__).parent.parent / "docs/fft-lengths.png", dpi=90)
+    figure.savefig(Path(__file__).parent.parent / "docs/generated/fft-lengths.png", dpi=90)
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ def translation_table(
 ) -> dict[Callable[..., Any], Callable[..., Any]]:
     """The kernels as a dict for `torch.onnx.export(..., custom_translation_table=)`.
 
-    That hook reaches real-valued ops only, and no whole-graph work: see docs/api.md.
+    That hook reaches real-valued ops only, and no whole-graph work: see docs/plugin.md.
     """
     return standalone_table(Options.parse(only, skip, reference, target))
 

@@ -2,7 +2,7 @@
 
 A kernel turns an ATen call into ONNX nodes. A decomposition turns it into other ATen calls, and is written in torch.
 A traced form runs in place of a torch function that does its harm while the model is traced, by fixing a symbolic
-size or by reading a tensor's values. docs/adding-a-kernel.md shows one of each.
+size or by reading a tensor's values. docs/contributing.md shows one of each.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""What some supported versions of torch, onnx and ONNX Runtime cannot do. docs/testing.md lists the same for users."""
+"""What some supported versions of torch, onnx and ONNX Runtime cannot do. See docs/troubleshooting.md."""
 
 import contextlib
 import fnmatch

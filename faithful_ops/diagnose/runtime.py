@@ -84,7 +84,7 @@ def _webgpu_devices() -> list[Any]:
 def _session(source: bytes | str, options: Any, provider: str, settings: dict[str, str]) -> Any:
     if provider == WEBGPU:
         if not (devices := _webgpu_devices()):
-            raise RuntimeError("WebGPU found no device. docs/targets.md shows how to run it without a GPU.")
+            raise RuntimeError("WebGPU found no device. docs/contributing.md shows how to run it without a GPU.")
         options.add_provider_for_devices(devices[:1], settings)
         session = ort.InferenceSession(source, options, enable_fallback=False)
     elif provider in ort.get_available_providers():

@@ -1,4 +1,4 @@
-"""onnxscript's optimiser, with only the rewrites that keep every result. docs/optimizer.md gives the reasons.
+"""onnxscript's optimiser, with only the rewrites that keep every result. docs/accuracy.md gives the reasons.
 
 The rules are listed by name, so one that a later onnxscript adds does not run until it has been read.
 """

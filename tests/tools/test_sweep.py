@@ -9,7 +9,7 @@ import torch
 from tests.versions import OLD_RUNTIME
 from tools.sweep import MATCH, REFUSED, WRONG, faults, results, sweep
 from tools.sweep.exports import run_samples
-from tools.sweep.report import MARK, generated, lost
+from tools.sweep.report import PAGE, lost, page
 from tools.sweep.samples import Key, Sample, entries, samples_of
 from tools.sweep.verdicts import eager, judge
 
@@ -95,5 +95,4 @@ def test_the_stored_verdicts_show_nothing_wrong_or_lost(dtype):
 
 
 def test_the_page_shows_the_stored_results():
-    page = (results.DOCS / "coverage.md").read_text(encoding="utf-8")
-    assert page.partition(MARK)[2].strip() == generated(results.FOLDER).strip(), "run python -m tools.sweep --report"
+    assert PAGE.read_text(encoding="utf-8") == page(results.FOLDER), "run python -m tools.sweep --report"

@@ -1,1 +1,1 @@
-"""Small random programs, exported, run in ONNX Runtime and judged against eager. See docs/sizes.md."""
+"""Small random programs, exported, run in ONNX Runtime and judged against eager. See docs/accuracy.md."""

@@ -1,4 +1,4 @@
-"""PyTorch's own op tests (OpInfo), exported, run in ONNX Runtime and judged against eager. See docs/coverage.md."""
+"""PyTorch's own op tests (OpInfo), exported, run in ONNX Runtime and judged against eager. See docs/accuracy.md."""
 
 import torch
 

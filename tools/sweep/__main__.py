@@ -125,7 +125,7 @@ def main() -> int:
     parser.add_argument("--sizes", action="store_true", help="leave every axis free, and run at other sizes")
     parser.add_argument("--results", type=Path, metavar="FOLDER", help="where verdicts go")
     parser.add_argument("--verbose", action="store_true", help="print every sample that does not match")
-    parser.add_argument("--report", action="store_true", help="only write docs/coverage.md from the stored verdicts")
+    parser.add_argument("--report", action="store_true", help="only write the coverage page, from the stored verdicts")
     options = parser.parse_args()
     options.results = options.results or (sizes.FOLDER if options.sizes and not options.report else results.FOLDER)
     if options.report:

@@ -4,7 +4,7 @@ import fcntl
 from pathlib import Path
 
 DTYPES = ("float32", "float64", "float16", "bfloat16", "complex64")
-DOCS = Path(__file__).parents[2] / "docs"
+GENERATED = Path(__file__).parents[2] / "docs/generated"
 FOLDER = Path(__file__).parent / "results"
 
 

@@ -165,7 +165,7 @@ def outcomes(exporter: str, folder: Path = FOLDER) -> dict[str, str]:
 
 
 def section() -> list[str]:
-    """This sweep's lines of docs/coverage.md."""
+    """This sweep's lines of docs/generated/coverage.md."""
     words = {MATCH: "ok", MUST_STOP: "must stop", STOPS: "fails to run", REFUSED: "refused", WRONG: "**wrong**"}
     stock, ours = outcomes("stock"), outcomes("faithful")
     differing = [name for name in ours if {stock.get(name), ours[name]} & {MUST_STOP, STOPS, WRONG}]
@@ -176,7 +176,7 @@ def section() -> list[str]:
         "`python -m tools.sweep --sizes` exports one float32 sample of each entry with every axis `Dim.AUTO`.",
         "It runs each file at larger, odd and smaller sizes, and at 1 and 0, wherever eager takes them.",
         "An entry counts under its worst run. It is refused if a sample does not export, or does not run at the",
-        "example's own sizes. It fails to run if only some other size gives an error, a [guard's](sizes.md) included.",
+        "example's own sizes. It fails to run if only some other size gives an error, a guard's included.",
         "It must stop where eager gives another number of results or of axes, as `unbind` does, which no file can.",
         "",
         "| exporter | entries | match | must stop | fail to run | refused | silently wrong |",

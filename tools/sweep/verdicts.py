@@ -11,7 +11,7 @@ MATCH, REFUSED, WRONG, UNSUITED, NOT_RUN = "m", "r", "W", "x", "."
 
 WIDEST = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64)
 WIDEST[torch.complex64] = torch.complex128
-# Room for another order of summation, in units of eps. Half types sum in float32, so they get one last place.
+# Allowance for another order of summation, in units of eps. Half types sum in float32, so they get one last place.
 NOISE = {torch.float64: 512, torch.float32: 32, torch.float16: 1, torch.bfloat16: 1}
 
 

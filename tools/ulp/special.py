@@ -1,4 +1,4 @@
-"""The special functions, each with its definition in mpmath and the bound that docs/special-functions.md states."""
+"""The special functions, each with its definition in mpmath and the bound that docs/accuracy.md states."""
 
 import functools
 import math

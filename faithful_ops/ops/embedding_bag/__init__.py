@@ -1,1 +1,1 @@
-"""embedding_bag. The method is in docs/embedding-bag.md."""
+"""embedding_bag. The method is in docs/algorithms.md."""

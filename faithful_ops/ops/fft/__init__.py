@@ -1,1 +1,1 @@
-"""Fourier transforms, STFT and windows. The method is in docs/fft.md."""
+"""Fourier transforms, STFT and windows. The method is in docs/algorithms.md."""

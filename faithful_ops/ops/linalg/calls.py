@@ -18,7 +18,7 @@ from faithful_ops.ops.linalg.pieces import any_true, filled, joined
 from faithful_ops.ops.linalg.sizes import at_most, broadcast_sizes, times
 from faithful_ops.registry import Function, kernel
 
-BACKWARD_STABLE = "a residual within 4 n eps; see linalg.md"
+BACKWARD_STABLE = "a residual within 4 n eps"
 
 ENTRYWISE_ORDER = 4
 """Entry by entry, elimination takes some 400 nodes at this order, and their number grows with its cube."""

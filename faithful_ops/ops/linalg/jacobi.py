@@ -3,7 +3,7 @@
 It seeks an orthonormal basis X whose products G are diagonal: X A X^H for eigenvectors, and (X A)(X A)^H for
 singular vectors. Each turn forms G afresh from X and A, so rounding errors do not pile up, and the test for
 convergence is a test of the result itself. Tiny matrices have their pairs of vectors rotated one after another.
-Others have all pairs rotated at once, by matrix products. docs/linalg.md explains that step.
+Others have all pairs rotated at once, by matrix products. docs/algorithms.md explains that step.
 """
 
 import itertools

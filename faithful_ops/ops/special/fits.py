@@ -13,7 +13,7 @@ from faithful_ops.registry import Function, kernel
 
 
 def special(*names: str, bound: str) -> Callable[[Function], Function]:
-    """Enter a kernel for these ATen overloads. `bound` is for float64 results; see docs/special-functions.md."""
+    """Enter a kernel for these ATen overloads. `bound` is for float64 results; see docs/accuracy.md."""
     bound = f"1 ULP in float32; in float64, {bound}"
     return kernel(*(f"aten::{name}" for name in names), family="missing", fixes="it does not export", bound=bound)
 
