@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from faithful_ops._version import __version__
-from faithful_ops.api import dynamo_export, export, kernels, register, translation_table, unregister
+from faithful_ops.api import dynamo_export, export, finish, kernels, lower, register, translation_table, unregister
 
 if TYPE_CHECKING:
     from faithful_ops.diagnose.check.checking import check
@@ -32,7 +32,9 @@ __all__ = [
     "check",
     "dynamo_export",
     "export",
+    "finish",
     "kernels",
+    "lower",
     "register",
     "sensitive_nodes",
     "translation_table",

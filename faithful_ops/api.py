@@ -1,16 +1,19 @@
 """The public ways to turn the overrides on."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any
 
 import torch
 
-from faithful_ops import hooks
-from faithful_ops.frontend import private, state
+from faithful_ops import finishing, pipeline
+from faithful_ops.frontend import isolation, private
+from faithful_ops.frontend.guards.watching import Watch
+from faithful_ops.frontend.observer import Observer
 from faithful_ops.frontend.options import Families, Options
-from faithful_ops.frontend.translation import standalone_table
+from faithful_ops.frontend.request import Request
+from faithful_ops.registration import registered, set_registered
 from faithful_ops.registry import Entry, catalogue, import_all
 
 import_all("faithful_ops.ops")
@@ -28,7 +31,7 @@ class Registration:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        state.set_registered(self._before, hooks.PATCHES)
+        set_registered(self._before)
 
 
 def register(
@@ -45,12 +48,12 @@ def register(
 
     A later call replaces the options of an earlier one.
     """
-    return Registration(state.set_registered(Options.parse(only, skip, reference, target), hooks.PATCHES))
+    return Registration(set_registered(Options.parse(only, skip, reference, target)))
 
 
 def unregister() -> None:
     """Restore the stock exporter."""
-    state.set_registered(None, hooks.PATCHES)
+    set_registered(None)
 
 
 def export(
@@ -67,10 +70,38 @@ def export(
     """`torch.onnx.export(..., dynamo=True)`, with the overrides on for this call and this thread."""
     if not kwargs.pop("dynamo", True):
         raise ValueError("faithful_ops reaches only the dynamo exporter; leave out dynamo=False.")
-    with state.for_this_call(Options.parse(only, skip, reference, target), hooks.PATCHES):
-        program = torch.onnx.export(model, args, f, dynamo=True, **kwargs)
-    assert program is not None
-    return program
+    return pipeline.export(Request(model, args, f, **kwargs), Options.parse(only, skip, reference, target))
+
+
+def lower(
+    program: torch.export.ExportedProgram,
+    *,
+    only: Families = None,
+    skip: Families = None,
+    reference: str = "opmath",
+    target: str = "cpu",
+    opset_version: int | None = None,
+    custom_translation_table: Mapping[Any, Any] | None = None,
+) -> torch.export.ExportedProgram:
+    """A program for `torch.onnx.export(..., custom_translation_table=translation_table(), optimize=False)`.
+
+    The first four options are those of `register`, and the last two those of `torch.onnx.export`. Nothing of torch is
+    patched, and `program` is left as it is. Pass the result of the export to `finish`.
+    """
+    if not isinstance(program, torch.export.ExportedProgram):
+        raise TypeError(f"lower takes the result of torch.export.export, and not a {type(program).__name__}.")
+    options, watch = Options.parse(only, skip, reference, target), Watch(None, None, program)
+    with isolation.alone():
+        return pipeline.lower(program, options, opset_version, custom_translation_table, watch, Observer())
+
+
+def finish(onnx_program: "torch.onnx.ONNXProgram", *, optimize: bool = True) -> "torch.onnx.ONNXProgram":
+    """Complete the export of a lowered program, in place, with the options that `lower` had.
+
+    It runs the passes and the safe optimiser, and writes the guards and the metadata.
+    """
+    finishing.finish(onnx_program, optimize)
+    return onnx_program
 
 
 class _Function(torch.nn.Module):
@@ -100,7 +131,7 @@ def dynamo_export(model: Any, /, *args: Any, export_options: Any = None, **kwarg
         for leaf in private.tree_leaves((args, kwargs)):
             if isinstance(leaf, torch.Tensor):
                 shapes[leaf] = dict.fromkeys(range(leaf.ndim), torch.export.Dim.AUTO)
-    options = state.active() or Options.parse(None, None, "opmath")
+    options = registered() or Options.parse(None, None, "opmath")
     return export(
         model,
         # The exporter takes a dict in last place for the keyword arguments, unless it is given some.
@@ -119,9 +150,9 @@ def translation_table(
 ) -> dict[Callable[..., Any], Callable[..., Any]]:
     """The kernels as a dict for `torch.onnx.export(..., custom_translation_table=)`.
 
-    That hook reaches real-valued ops only, and no whole-graph work: see docs/plugin.md.
+    It gives all of a program from `lower`. Of any other it reaches the ops on real tensors, one at a time.
     """
-    return standalone_table(Options.parse(only, skip, reference, target))
+    return pipeline.translation_table(Options.parse(only, skip, reference, target))
 
 
 def kernels() -> tuple[Entry, ...]:

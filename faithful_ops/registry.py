@@ -88,7 +88,7 @@ class OwnOp:
 
 
 _ENTRIES: dict[tuple[Any, str, str, bool], Entry] = {}
-OWN_OPS: list[OwnOp] = []
+_OWN_OPS: list[OwnOp] = []
 
 _signature = functools.cache(inspect.signature)
 
@@ -201,10 +201,24 @@ def own_op(schema: str, *, eager: Callable[..., Any]) -> Callable[[Function], Fu
     """Declare `torch.ops.faithful_ops.<name>`, with this function for its shapes. The first export defines it."""
 
     def declare(traced: Function) -> Function:
-        OWN_OPS.append(OwnOp(schema, eager, traced))
+        _OWN_OPS.append(OwnOp(schema, eager, traced))
         return traced
 
     return declare
+
+
+@functools.cache
+def define_own_ops() -> torch.library.Library:
+    """The cache keeps the library alive, and with it the ops: a traced program may outlive its export."""
+    library = torch.library.Library("faithful_ops", "FRAGMENT")
+    for own in _OWN_OPS:
+        name = library.define(own.schema)
+        library.impl(name, own.eager, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"faithful_ops::{name}", own.traced, lib=library)
+    for entry in catalogue():
+        if entry.op.startswith("faithful_ops::") and overload_of(entry.op) is None:
+            raise ValueError(f"{entry.function.__name__} is entered for {entry.op}, which no `own_op` declares.")
+    return library
 
 
 def import_all(package: str) -> None:

@@ -9,7 +9,7 @@ import torch
 import faithful_ops
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
 from tests.versions import expected_failure
-from tools.quick_exports import make_exports_quick
+from tools.quick_exports import ORIGINALS, make_exports_quick
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
@@ -53,6 +53,13 @@ def provider(request):
     if request.param == CUDA and why_no_cuda():
         pytest.skip(why_no_cuda())
     return request.param
+
+
+@pytest.fixture
+def unmodified_torch(monkeypatch):
+    """torch as users have it, without the shortcuts that keep the suite quick."""
+    for owner, name, original in ORIGINALS:
+        monkeypatch.setattr(owner, name, original)
 
 
 @pytest.fixture(scope="module", autouse=True)

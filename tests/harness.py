@@ -6,6 +6,7 @@ import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -16,8 +17,8 @@ from onnx.reference.ops.op_gemm import Gemm_7
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import faithful_ops
+from faithful_ops import finishing
 from faithful_ops.diagnose.runtime import CPU, CUDA, Runner
-from faithful_ops.frontend.patching import Patch, patched
 from faithful_ops.onnx.probes import PROBE
 from tests.placement import behind_a_layer, misplaced
 from tests.targets.drafts import keeping_draft
@@ -132,21 +133,19 @@ def export(fn, args, dynamic=None, stock=False, optimize=True, opset=None, **opt
 @contextlib.contextmanager
 def _noting_entries():
     """Gives a list that fills with the catalogue's entries that the export in the block applies."""
-    entries = []
+    entries, finish = [], finishing.finish
 
-    def note(original, program, *, registry, **options):
-        result = original(program, registry=registry, **options)
-        entries.extend(entry for _, entry in registry.faithful_ops.applied)
-        return result
+    def note(result, *args):
+        entries.extend(entry for _, entry in result.exported_program.translating.translator.applied)
+        finish(result, *args)
 
-    with patched([Patch("to_onnx_program", note)]):
+    with mock.patch.object(finishing, "finish", note):
         yield entries
 
 
 @functools.lru_cache(maxsize=4)
 def exported(case):
-    # Registered first, so that the patches come off in the reverse of the order in which they went on.
-    with faithful_ops.register(), _noting_entries() as entries, keeping_draft(case, case.options.get("target", "cpu")):
+    with _noting_entries() as entries, keeping_draft(case, case.options.get("target", "cpu")):
         model = export(case.fn, case.args, case.dynamic, **case.options)
     model.metadata_props.add(key=USED, value=",".join(sorted({entry.function.__name__ for entry in entries})))
     onnx.checker.check_model(model, full_check=True)

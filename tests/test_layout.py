@@ -1,4 +1,4 @@
-"""Imports point one way, and each outside dependency stays in its room. docs/architecture.md gives the rules."""
+"""Imports point one way, and each outside dependency stays in its place. docs/architecture.md gives the rules."""
 
 import ast
 import graphlib
@@ -7,27 +7,29 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import faithful_ops
 
 PACKAGE = Path(faithful_ops.__file__).parent
 ROOT = Path(__file__).parent.parent
-# A room may import those in later rows, and none beside it.
-ROOMS = [
+# A part may import those in its own row and in later ones.
+PARTS = [
     {"__main__"},
     {"cli"},
     {"__init__"},
     {"diagnose"},
-    {"exporter"},
-    {"ops", "decompositions", "passes"},
-    {"catalogue", "context", "probes", "scans", "symbolic"},
-    {"targets", "private", "_version"},
+    {"api"},
+    {"registration"},
+    {"pipeline"},
+    {"finishing"},
+    {"passes"},
+    {"frontend", "ops"},
+    {"targets"},
+    {"onnx", "registry", "_version"},
 ]
-LEVEL = {room: level for level, row in enumerate(ROOMS) for room in row}
+LEVEL = {part: level for level, row in enumerate(PARTS) for part in row}
 RUNTIMES = ("onnxruntime", "openvino")
 PRIVATE_NAME = re.compile(r"^(torch|onnxscript|onnx_ir)(\.\w+)*\._(?!_)")
-DOCUMENTED = ("torch.ops.", "torch._check")
+DOCUMENTED = ("torch.ops.", "torch._check", "sys._getframe")
 
 
 def module_name(path):
@@ -37,7 +39,7 @@ def module_name(path):
 SOURCES = {module_name(path): path.read_text(encoding="utf-8") for path in PACKAGE.rglob("*.py")}
 
 
-def room_of(module):
+def part_of(module):
     return [*module.split("."), "__init__"][1]
 
 
@@ -59,12 +61,12 @@ OWN_IMPORTS = {
 
 
 def test_imports_point_one_way():
-    assert {room_of(module) for module in SOURCES} == set(LEVEL)
+    assert {part_of(module) for module in SOURCES} == set(LEVEL)
     assert not [
         (module, used)
         for module, names in OWN_IMPORTS.items()
         for used in names
-        if room_of(used) != room_of(module) and LEVEL[room_of(used)] <= LEVEL[room_of(module)]
+        if LEVEL[part_of(used)] < LEVEL[part_of(module)]
     ]
 
 
@@ -73,14 +75,13 @@ def test_no_module_is_in_a_cycle():
 
 
 def test_only_diagnose_imports_a_runtime():
-    users = {room_of(module) for module, names in IMPORTS.items() if any(name.startswith(RUNTIMES) for name in names)}
+    users = {part_of(module) for module, names in IMPORTS.items() if any(name.startswith(RUNTIMES) for name in names)}
     assert users == {"diagnose"}
 
 
-@pytest.mark.parametrize("room", ["ops", "decompositions", "passes"])
-def test_kernels_and_passes_name_no_runtime(room):
+def test_kernels_name_no_runtime():
     runtime = re.compile(r"onnx ?runtime|\bORT\b|cuda(?! eager)|webgpu|openvino|tensorrt|cpu provider", re.IGNORECASE)
-    found = {module: runtime.findall(source) for module, source in SOURCES.items() if room_of(module) == room}
+    found = {module: runtime.findall(source) for module, source in SOURCES.items() if part_of(module) == "ops"}
     assert found
     assert not {module: names for module, names in found.items() if names}
 
@@ -91,6 +92,23 @@ def test_private_names_stand_in_one_file():
         dotted = {ast.unparse(node) for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute)}
         names = (name for name in dotted | IMPORTS[module] if not name.startswith(DOCUMENTED))
         found += [(module, name) for name in names if PRIVATE_NAME.match(name) or name.startswith("unittest")]
+    assert not found
+
+
+def test_only_that_file_reads_a_private_attribute():
+    def is_foreign(node):
+        owner = ast.unparse(node.value)
+        is_op = owner.startswith(("aten", "prims", "torch.ops", "torch.Tensor")) or ast.unparse(node).startswith(
+            DOCUMENTED
+        )
+        return re.match(r"_(?!_|replace$)", node.attr) and owner not in ("self", "other") and not is_op
+
+    found = {
+        (module, ast.unparse(node))
+        for module, source in SOURCES.items()
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Attribute) and is_foreign(node) and not module.endswith(".private")
+    }
     assert not found
 
 

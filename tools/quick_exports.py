@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import functools
 import gc
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,14 @@ import torch._export.utils
 from torch._subclasses import fake_impls
 from torch.export import exported_program
 from torch.onnx._internal.exporter import _registration
+
+ORIGINALS: list[tuple[Any, str, Any]] = []
+"""Each attribute of torch that has been replaced: its owner, its name and its own value."""
+
+
+def _replace(owner: Any, name: str, value: Any) -> None:
+    ORIGINALS.append((owner, name, inspect.getattr_static(owner, name)))
+    setattr(owner, name, value)
 
 
 def _keep_torchlib_signatures() -> None:
@@ -27,14 +36,13 @@ def _keep_torchlib_signatures() -> None:
         vars(copy).update(vars(stock), functions={op: list(entries) for op, entries in stock.functions.items()})
         return copy
 
-    registry.from_torchlib = classmethod(from_torchlib)
+    _replace(registry, "from_torchlib", classmethod(from_torchlib))
 
 
 def _keep_composite_ops() -> None:
     """Each export lists all composite ops once for every namespace."""
-    utils = torch._export.utils
-    utils._materialize_cpp_cia_ops = functools.cache(utils._materialize_cpp_cia_ops)
-    utils._is_preservable_cia_op = functools.cache(utils._is_preservable_cia_op)
+    for name in ("_materialize_cpp_cia_ops", "_is_preservable_cia_op"):
+        _replace(torch._export.utils, name, functools.cache(getattr(torch._export.utils, name)))
 
 
 def _keep_composite_overrides() -> None:
@@ -64,7 +72,7 @@ def _keep_composite_overrides() -> None:
                 op._dispatch_cache.clear()
                 rules.pop(op, None)
 
-    exported_program._override_composite_implicit_decomp = repeated
+    _replace(exported_program, "_override_composite_implicit_decomp", repeated)
 
 
 @functools.cache

@@ -1,7 +1,6 @@
 """The runs of PyTorch that a file is judged against. None of them changes the user's model or inputs."""
 
 import contextlib
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,55 +9,9 @@ from torch.overrides import TorchFunctionMode
 
 from faithful_ops.diagnose.calls import Call
 from faithful_ops.frontend import private
+from faithful_ops.frontend.isolation import Convert, cloned, standing_in
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
-
-Convert = Callable[[torch.Tensor], torch.Tensor]
-
-
-@contextlib.contextmanager
-def standing_in(model: Any, convert: Convert) -> Iterator[None]:
-    """Inside, the model holds converted tensors, and whatever it assigns to itself is forgotten after.
-
-    A deep copy would fail on locks and on weight_norm, and leave closures pointing at the original.
-    """
-    done: dict[int, torch.Tensor] = {}
-
-    def swapped(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            if id(value) not in done:
-                new = convert(value)
-                wrap = isinstance(value, torch.nn.Parameter) and new is not value
-                done[id(value)] = torch.nn.Parameter(new, value.requires_grad) if wrap else new
-            return done[id(value)]
-        if isinstance(value, dict) and type(value).__module__ in ("builtins", "collections"):
-            value = copy.copy(value)
-            for key, item in list(value.items()):
-                value[key] = swapped(item)
-            return value
-        return type(value)(map(swapped, value)) if type(value) in (list, tuple) else value
-
-    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-    saved = [(vars(module), dict(vars(module))) for module in modules]
-    try:
-        for attributes, before in saved:
-            attributes.update({name: swapped(value) for name, value in before.items()})
-        with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
-            yield
-    finally:
-        done.clear()  # `swapped` refers to itself, which would keep the copies until a collection
-        for attributes, before in saved:
-            attributes.clear()
-            attributes.update(before)
-
-
-def cloned(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().clone()
-
-
-def for_tracing(tensor: torch.Tensor) -> torch.Tensor:
-    """Tracing never writes to a parameter, so those need no copy."""
-    return tensor if isinstance(tensor, torch.nn.Parameter) else cloned(tensor)
 
 
 def _retyped(x: Any, real: torch.dtype) -> Any:

@@ -10,12 +10,16 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 import torch
+from onnxscript import evaluator
 from torch.export.graph_signature import InputKind
 
-from faithful_ops import api, hooks
-from faithful_ops.frontend import private, state
+from faithful_ops import pipeline
+from faithful_ops.frontend import isolation, private
+from faithful_ops.frontend.observer import Observer
 from faithful_ops.frontend.options import Options
-from faithful_ops.frontend.patching import Patch, patched
+from faithful_ops.frontend.patching import patched
+from faithful_ops.frontend.request import Request
+from faithful_ops.frontend.translation import NoTranslationError, Translator
 from faithful_ops.registry import Entry
 
 STAND_IN_DOMAIN = "faithful_ops.untranslated"
@@ -45,29 +49,15 @@ class _Enough(BaseException):
     """Ends an export early. The exporter catches every Exception."""
 
 
-def _stand_in(node: torch.fx.Node, values: dict[str, Any], graph: ir.Graph, opset: Any) -> None:
-    """A node with the traced types, so that the ops after an untranslated one are still translated."""
-    value: Any = node.meta.get("val")
-    results = value if isinstance(value, tuple | list) else [value]
-    outputs = [private.SymbolicTensor(opset, name=f"{node.name}__{i}") for i in range(len(results))]
-    for output, result in zip(outputs, results, strict=True):
-        private.set_shape_type(output, result, complex_to_float=True)
-    inputs = private.tree_leaves([values.get(source.name) for source in node.all_input_nodes])
-    graph.append(ir.Node(STAND_IN_DOMAIN, node.name, inputs, outputs=outputs))
-    values[node.name] = outputs if results is value else outputs[0]
+class _Watcher(Observer):
+    def __init__(self, forgiving: bool, translate: bool) -> None:
+        self.seen, self.forgiving, self.translates = Observation(), forgiving, translate
 
-
-class _Watcher:
-    def __init__(self, translate: bool) -> None:
-        self.seen, self.translates = Observation(), translate
-
-    def capture(self, original: Any, strategy: Any, *args: Any, **kwargs: Any) -> Any:
-        result = original(strategy, *args, **kwargs)
+    def attempted(self, result: Any) -> None:
         if result.exported_program is None:
             self.seen.trace_error = self.seen.trace_error or result.exception
         elif not any(word in result.strategy for word in ("Jit", "Draft")):
             self.seen.trace_error = None
-        return result
 
     def narrow(self, original: Any, sizes: Any, symbol: Any, *args: Any, **kwargs: Any) -> None:
         before = sizes.var_to_range.get(symbol)
@@ -82,22 +72,25 @@ class _Watcher:
             inside = next(i for i, (frame, _) in enumerate(stack) if frame.f_code is observe.__code__)
             self.seen.bounds.setdefault((int(bound), list(sizes.var_to_sources).index(symbol)), stack[:inside][::-1])
 
-    def decompose(self, original: Any, exported_program: Any, registry: Any) -> Any:
-        self.seen.traced, self.seen.applied = exported_program, registry.faithful_ops.applied
-        self.seen.decomposed = program = original(exported_program, registry)
-        self.seen.graph = copy.deepcopy(program.graph)
+    def captured(self, program: torch.export.ExportedProgram, translator: Translator) -> None:
+        self.seen.traced, self.seen.applied = program, translator.applied
+
+    def decomposed(self, program: torch.export.ExportedProgram) -> None:
+        self.seen.decomposed, self.seen.graph = program, copy.deepcopy(program.graph)
         if not self.translates:
             raise _Enough
-        return program
 
-    def translate(self, original: Any, model: Any, node: torch.fx.Node, values: Any, **context: Any) -> None:
-        translator = context["registry"].faithful_ops
-        try:
-            original(model, node, values, **context)
-        except Exception as error:
-            cause = None if isinstance(error, private.DispatchError) else error.__cause__ or error
-            self.seen.untranslated.append((node, translator.refusals.get(node, cause)))
-            _stand_in(node, values, context["graph_like"], context["opset"])
+    def untranslated(self, node: torch.fx.Node, error: Exception, arguments: Any) -> Any:
+        """A node of no known op stands in, so that the ops after it are still translated."""
+        if not self.forgiving:
+            raise error
+        self.seen.untranslated.append((node, None if isinstance(error, NoTranslationError) else error))
+        recorder: Any = evaluator.default()
+        is_many = isinstance(value := node.meta.get("val"), tuple | list)
+        outputs = [private.SymbolicTensor(recorder.opset) for _ in (value if is_many else [value])]  # type: ignore[union-attr]
+        inputs = [x for x in private.tree_leaves(arguments) if isinstance(x, ir.Value)]
+        recorder.nodes.append(ir.Node(STAND_IN_DOMAIN, node.name, inputs, outputs=outputs))
+        return outputs if is_many else outputs[0]
 
 
 def _require_opset(program: "torch.onnx.ONNXProgram", asked: int) -> None:
@@ -122,37 +115,17 @@ def observe(
     opset, newest = export_options.get("opset_version"), onnx.defs.onnx_opset_version()
     if opset is not None and not 1 <= opset <= newest:
         raise ValueError(f"There is no opset {opset}. The newest that onnx {onnx.__version__} has is {newest}.")
-    watcher = _Watcher(translate)
-    patches = [
-        Patch("run_capture_strategy", watcher.capture),
-        Patch("decompose_with_registry", watcher.decompose, ("exported_program", "registry")),
-    ]
-    if forgiving:
-        patches += [
-            Patch("narrow_range", watcher.narrow, ("symbol",)),
-            Patch("translate_node", watcher.translate, ("model", "node", "graph_like", "registry", "opset")),
-            # `check` finds the line of a failed assertion on sizes in its stack.
-            Patch("forget_stacks", lambda *_: None),
-        ]
-    with state.for_this_call(options, hooks.PATCHES), patched(patches, this_thread=True):
+    watcher = _Watcher(forgiving, translate)
+    # The exporter takes a dict in last place for the keyword arguments, unless it is given some.
+    args = (*args, {}) if args and isinstance(args[-1], dict) and not kwargs else args
+    request = Request(model, args, kwargs=kwargs, **{"verbose": False, **export_options})
+    hooks = {"narrow_range": watcher.narrow, "forget_stacks": lambda *_: None}
+    with isolation.alone(), patched(hooks if forgiving else {}):
         try:
-            watcher.seen.program = api.export(
-                model,
-                # The exporter takes a dict in last place for the keyword arguments, unless it is given some.
-                (*args, {}) if args and isinstance(args[-1], dict) and not kwargs else args,
-                only=options.families,
-                reference=options.reference,
-                target=options.target,
-                kwargs=kwargs,
-                **{"verbose": False, **export_options},
-            )
+            watcher.seen.program = pipeline.export(request, options, watcher)
         except _Enough:
             pass
         except torch.onnx.OnnxExporterError as error:
-            watcher.seen.error = error
-        except Exception as error:
-            if watcher.seen.traced is None:  # a wrong option, not a fault of the model
-                raise
             watcher.seen.error = error
     asked, program = export_options.get("opset_version"), watcher.seen.program
     if asked is not None and program is not None and not watcher.seen.untranslated:

@@ -6,21 +6,22 @@ while such a block is being entered or left, or in the middle of an import, woul
 
 import _thread
 import contextlib
+import copy
 import signal
 import threading
 import time
 import traceback
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
 import torch
 
-from faithful_ops.frontend.patching import Patch
-
 _UNSAFE = frozenset({"__enter__", "__exit__", "__del__", "_find_and_load"})
 _RETRY_SECONDS, _MOST_SECONDS = 0.002, 10.0
+_turn = threading.RLock()
+
+Convert = Callable[[torch.Tensor], torch.Tensor]
 
 
 class _Deferring:
@@ -63,19 +64,20 @@ def interruptible() -> Iterator[None]:
             raise KeyboardInterrupt
 
 
-def _export(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Tracing replaces these two methods of every module."""
-    methods = {name: vars(torch.nn.Module)[name] for name in ("__call__", "__getattr__")}
-    with interruptible():
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """torch.export keeps global state, so exports take turns. It also replaces these two methods of every module."""
+    with interruptible(), _turn:
+        methods = {name: vars(torch.nn.Module)[name] for name in ("__call__", "__getattr__")}
         try:
-            return original(*args, **kwargs)
+            yield
         finally:
             for name, method in methods.items():
                 setattr(torch.nn.Module, name, method)
 
 
 @contextlib.contextmanager
-def _override_composites(
+def overriding_composites(
     original: Callable[..., Any], ops: dict[Any, Any], *args: Any, **kwargs: Any
 ) -> Iterator[None]:
     """torch changes hundreds of ops before its `try`. A timeout or any other exception may land there too."""
@@ -94,21 +96,47 @@ def _override_composites(
         yield
 
 
-def _capture(original: Callable[..., Any], strategy: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-    """A model that fills a cache on its first call would be left with the trace's tensors, which have no values."""
-    attributes = [vars(module) for module in model.modules()] if isinstance(model, torch.nn.Module) else []
-    inner = (value for held in attributes for value in held.values() if type(value) in (dict, OrderedDict, list))
-    saved = [(container, container.copy()) for container in (*attributes, *inner)]
+def cloned(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().clone()
+
+
+def sharing_parameters(tensor: torch.Tensor) -> torch.Tensor:
+    """Tracing never writes to a parameter, so those need no copy."""
+    return tensor if isinstance(tensor, torch.nn.Parameter) else cloned(tensor)
+
+
+@contextlib.contextmanager
+def standing_in(model: Any, convert: Convert = lambda tensor: tensor) -> Iterator[None]:
+    """Inside, the model holds converted tensors. What it assigns to itself or puts in a cache is forgotten after.
+
+    A deep copy would fail on locks and on weight_norm, and leave closures pointing at the original.
+    """
+    done: dict[int, torch.Tensor] = {}
+    saved: dict[int, tuple[Any, Any]] = {}
+
+    def swapped(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            if id(value) not in done:
+                new = convert(value)
+                wrap = isinstance(value, torch.nn.Parameter) and new is not value
+                done[id(value)] = torch.nn.Parameter(new, value.requires_grad) if wrap else new
+            return done[id(value)]
+        is_plain = isinstance(value, dict | list) and type(value).__module__ in ("builtins", "collections")
+        if is_plain and id(value) not in saved:
+            saved[id(value)] = value, copy.copy(value)
+            for key in list(value) if isinstance(value, dict) else range(len(value)):
+                value[key] = swapped(value[key])
+        return tuple(map(swapped, value)) if type(value) is tuple else value
+
     try:
-        return original(strategy, model, *args, **kwargs)
+        for module in list(model.modules()) if isinstance(model, torch.nn.Module) else ():
+            swapped(vars(module))
+        with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
+            yield
     finally:
-        for container, before in saved:
+        for container, before in saved.values():
             container.clear()
             (container.extend if isinstance(container, list) else container.update)(before)
-
-
-PATCHES = (
-    Patch("export_compat", _export),
-    Patch("run_capture_strategy", _capture, ("model",)),
-    Patch("override_composites", _override_composites),
-)
+        # `swapped` refers to itself, which would keep the copies until a collection.
+        done.clear()
+        saved.clear()

@@ -1,7 +1,7 @@
 """Reading the nodes of a traced graph."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -41,9 +41,15 @@ def graph_modules(program: torch.export.ExportedProgram) -> list[torch.fx.GraphM
     return [module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
 
 
+def with_weights(program: torch.export.ExportedProgram, convert: Callable[[Any], Any]) -> torch.export.ExportedProgram:
+    """A shallow copy of the program, with each parameter, buffer and constant converted."""
+    stores = {"state_dict": program.state_dict, "constants": program.constants}
+    return private.copy_of(program, **{key: {name: convert(x) for name, x in stores[key].items()} for key in stores})
+
+
 def named_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """An ATen call's arguments under the names of its schema, in order, with the defaults filled in."""
     return {
         argument.name: args[i] if i < len(args) else kwargs.get(argument.name, argument.default_value)
-        for i, argument in enumerate(op._schema.arguments)
+        for i, argument in enumerate(private.schema(op).arguments)
     }

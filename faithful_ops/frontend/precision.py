@@ -1,5 +1,6 @@
 """Wrappers that make any op's translation, ours or the stock one, keep eager's precision."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from onnxscript import OnnxFunction, evaluator
 
 from faithful_ops.frontend import private
+from faithful_ops.onnx.editing import IDENTITIES, constant_of
 from faithful_ops.onnx.graph import DOUBLE, FLOAT, HALF_TYPES, cast, const, onnx_type, op
 from faithful_ops.onnx.precision.rounding import needs_no_widening
 from faithful_ops.onnx.target import Target
@@ -16,28 +18,62 @@ from faithful_ops.onnx.target import Target
 Translation = Callable[..., Any]
 
 
-class _ExactScalars:
-    """An evaluator that hands each op on, but gives a Cast of a Python float all its 53 bits."""
+class _Intercepting:
+    """An evaluator that gives each ONNX op to `handle(emit, schema, args, kwargs)`."""
 
-    def __init__(self, inner: Any) -> None:
-        self._inner = inner
-
-    def eval(self, schema: Any, args: Sequence[Any], kwargs: Any) -> Any:
-        if schema.name in ("Cast", "CastLike") and args:
-            args = [self._exact(args[0]), *args[1:]]
-        return self._inner.eval(schema, args, kwargs)
+    def __init__(self, handle: Callable[..., Any]) -> None:
+        inner: Any = evaluator.default()
+        self._inner, self.eval = inner, functools.partial(handle, inner.eval)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
 
-    @staticmethod
-    def _exact(x: Any) -> Any:
-        if isinstance(x, ir.Value):
-            attributes = node.attributes if (node := x.producer()) is not None else {}
-            literal = attributes.get("value_float") or attributes.get("value_floats")
-            return x.meta.get("exact", x) if literal is None else const(literal.value, DOUBLE)
-        items = x if isinstance(x, list | tuple) else [x]
-        return const(x, DOUBLE) if items and all(isinstance(item, float) for item in items) else x
+    def run(self, translate: Translation, args: Any, kwargs: Any) -> Any:
+        with evaluator.default_as(self):
+            return translate(*args, **kwargs)
+
+
+def _exact(x: Any) -> Any:
+    if isinstance(x, ir.Value):
+        attributes = node.attributes if (node := x.producer()) is not None else {}
+        literal = attributes.get("value_float") or attributes.get("value_floats")
+        return x.meta.get("exact", x) if literal is None else const(literal.value, DOUBLE)
+    items = x if isinstance(x, list | tuple) else [x]
+    return const(x, DOUBLE) if items and all(isinstance(item, float) for item in items) else x
+
+
+def _cast_exactly(emit: Callable[..., Any], schema: Any, args: Sequence[Any], kwargs: Any) -> Any:
+    """A Cast of a Python float gets all its 53 bits."""
+    is_cast = schema.name in ("Cast", "CastLike") and args
+    return emit(schema, [_exact(args[0]), *args[1:]] if is_cast else args, kwargs)
+
+
+def _may_be_dropped(x: Any, identity: float) -> bool:
+    """Whether x may be a float that the stock optimiser takes for the identity. A weight's value is not known yet."""
+    if not isinstance(x, ir.Value) or x.dtype is None or not x.dtype.is_floating_point():
+        return False
+    source: Any = x
+    while (node := source.producer()) is not None and node.op_type in ("Cast", "CastLike", "Identity"):
+        source = node.inputs[0]
+    if (known := constant_of(source, most=1)) is None:
+        return not identity and source.shape == () and node is None
+    return known.size == 1 and 0 < abs(float(known.item()) - identity) <= 2e-5
+
+
+def _keep_constants(emit: Callable[..., Any], schema: Any, args: Sequence[Any], kwargs: Any) -> Any:
+    sides = () if schema.name not in IDENTITIES else (1, 0) if schema.name in ("Add", "Mul") else (1,)
+    side = next((side for side in sides if _may_be_dropped(args[side], IDENTITIES[schema.name])), None)
+    if side is None:
+        return emit(schema, args, kwargs)
+    x, constant = args[1 - side], args[side]
+    if IDENTITIES[schema.name]:
+        return op.Neg(emit(schema, [x, op.Neg(constant)], kwargs))
+    return op.Sum(x, constant if schema.name == "Add" else op.Neg(constant))
+
+
+def with_lasting_constants(translate: Translation) -> Translation:
+    """The stock optimiser drops `x + 1e-8` and `x * 1.000001`. It keeps them as a Sum, and as `-(x * -c)`."""
+    return lambda *args, **kwargs: _Intercepting(_keep_constants).run(translate, args, kwargs)
 
 
 class _NegativeZero(float):
@@ -73,10 +109,7 @@ def with_exact_scalars(translate: Translation, tensors: Sequence[torch.Tensor]) 
 
     def exact(*args: Any, **kwargs: Any) -> Any:
         has_float = any(isinstance(x, float) for x in (*args, *kwargs.values()))
-        function = _python_body(translate) if has_float else translate
-        recorder: Any = _ExactScalars(evaluator.default())
-        with evaluator.default_as(recorder):
-            return function(*args, **kwargs)
+        return _Intercepting(_cast_exactly).run(_python_body(translate) if has_float else translate, args, kwargs)
 
     return exact
 

@@ -1,120 +1,138 @@
-"""Every private name of torch and onnxscript that the package uses.
+"""Every private name of torch that the package uses, and every function of torch that it patches, with the reasons.
 
-Write `private.tree_map(...)` at the point of use. A name is looked up only then, so one that has moved in a new
-release gives a clear error about versions, and cannot break `import faithful_ops`.
+Write `private.tree_map(...)` at the point of use, since a name is looked up only then.
 """
 
-import contextlib
-import functools
-import importlib
-from importlib.metadata import version
+import copy
+from collections.abc import Callable
 from typing import Any
 
-TESTED = {"torch": "2.7, 2.8, 2.13 and 2.16", "onnxscript": "0.7.2"}
+import torch
+
+from faithful_ops.onnx.private import NAMES as ONNXSCRIPT_NAMES
+from faithful_ops.onnx.private import Names
 
 _EXPORTER = "torch.onnx._internal.exporter"
 _PYTREE = "torch.utils._pytree"
+_SHAPES = "torch.fx.experimental.symbolic_shapes"
 _SIZE = "torch.fx.experimental.sym_node:SymNode"
-_RULES = "onnxscript.rewriter.rules.common"
 
-# Our name for each, and where it lives as "module:attribute". Of several places, the first that exists counts.
-_FOR_EXPORT = {
-    "tree_leaves": f"{_PYTREE}:tree_leaves",
-    "tree_map": f"{_PYTREE}:tree_map",
-    "tree_map_only": f"{_PYTREE}:tree_map_only",
+PATCHED_IN_CAPTURE = {
+    # torch's own record of what it assumed about sizes does not say who asked,
+    "evaluate_size": f"{_SIZE}.evaluate",
+    "expect_of_size": f"{_SIZE}.expect_true",
+    # and lacks each comparison that it can answer from a declared range, such as `n == 0`.
+    **{f"size_{name}": f"{_SIZE}.{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    # Beside a complex tensor, it fixes a symbolic size by calling complex() on it.
+    "dtype_to_type_ctor": "torch._prims_common:dtype_to_type_ctor",
+    # It changes hundreds of ops before its `try`, so an exception there would spoil every later export.
+    "override_composites": "torch.export.exported_program:_override_composite_implicit_decomp",
+    # Only on torch 2.7 and 2.8, which give the counts of `unique` the items' type.
+    "traced_unique": "torch._subclasses.fake_impls:_unique",
+}
+PATCHED_BY_REGISTER = {
+    # Every public entry to the dynamo exporter calls it, also one that was imported by name before `register`.
+    "export_compat": f"{_EXPORTER}._compat:export_compat",
+    # The same for the legacy exporter, whose user must learn that our kernels are not in use.
+    "legacy_export": "torch.onnx._internal.torchscript_exporter.utils:_export torch.onnx.utils:_export",
+}
+PATCHED_BY_CHECK = {
+    # To name the line that limited a size, and the line of a failed assertion on sizes.
+    "narrow_range": f"{_SHAPES}:ShapeEnv._update_var_to_range",
+    "forget_stacks": f"{_SHAPES}:ShapeEnv.cleanup",
+}
+_USED = {
+    # Walking nested arguments as torch.export does.
+    **{name: f"{_PYTREE}:{name}" for name in ("tree_leaves", "tree_map", "tree_map_only")},
+    # Telling the kinds of ops apart, and running decompositions on fake tensors to record them.
     "OpOverload": "torch._ops:OpOverload",
     "HigherOrderOperator": "torch._ops:HigherOrderOperator",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "below_autograd": "torch:_C._AutoDispatchBelowADInplaceOrView",
     "detect_fake_mode": "torch._guards:detect_fake_mode",
-    "traced_unique": "torch._subclasses.fake_impls:_unique",
-    "never_dead": "torch.fx.node:_side_effectful_functions",
     "torch_decompositions": "torch._decomp:decomposition_table",
+    "never_dead": "torch.fx.node:_side_effectful_functions",
+    # Eager's rules of type promotion.
     "elementwise_dtypes": "torch._prims_common:elementwise_dtypes",
     "PromotionKind": "torch._prims_common:ELEMENTWISE_TYPE_PROMOTION_KIND",
-    "dtype_to_type_ctor": "torch._prims_common:dtype_to_type_ctor",
-    "ONNXRegistry": f"{_EXPORTER}._registration:ONNXRegistry",
-    "from_torchlib": f"{_EXPORTER}._registration:ONNXRegistry.from_torchlib",
-    "export_compat": f"{_EXPORTER}._compat:export_compat",
-    "capture": f"{_EXPORTER}._capture_strategies:TorchExportNonStrictStrategy._capture",
-    "prepare_program": f"{_EXPORTER}._core:_prepare_exported_program_for_export",
-    "decomposition_table": f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table",
-    "decompose_with_registry": f"{_EXPORTER}._fx_passes:decompose_with_registry",
-    "promotion_rule": "torch.onnx._internal.fx.passes.type_promotion:get_type_promotion_rule",
-    "dispatch": f"{_EXPORTER}._dispatching:dispatch",
-    "set_shape_type": f"{_EXPORTER}._core:_set_shape_type",
-    "to_onnx_program": f"{_EXPORTER}._core:_exported_program_to_onnx_program",
-    "optimize": f"{_EXPORTER}._onnx_program:ONNXProgram.optimize",
+    # Capture takes `torch.onnx.export`'s arguments, and traces as that does.
+    "strategies": f"{_EXPORTER}._capture_strategies:CAPTURE_STRATEGIES",
+    "shapes_from_axes": f"{_EXPORTER}._dynamic_shapes:from_dynamic_axes_to_dynamic_shapes",
+    "dims_from_names": f"{_EXPORTER}._dynamic_shapes:convert_str_to_export_dim",
+    "rename_inputs": f"{_EXPORTER}._ir_passes:rename_inputs",
+    "rename_outputs": f"{_EXPORTER}._ir_passes:rename_outputs",
+    "rename_axes": "torch.onnx:ONNXProgram._rename_dynamic_axes",
     "combine_args": "torch.export.dynamic_shapes:_combine_args",
     "map_over_shapes": "torch.export.dynamic_shapes:_tree_map_with_path",
-    "export_program": f"{_EXPORTER}._core:export",
+    "uninteresting_files": f"{_SHAPES}:uninteresting_files",
+    # Lowering decomposes and promotes as the exporter does, and falls back on its translations.
+    "default_opset": "torch.onnx._constants:ONNX_DEFAULT_OPSET",
+    "ONNXRegistry": f"{_EXPORTER}._registration:ONNXRegistry",
+    "prepare_program": f"{_EXPORTER}._core:_prepare_exported_program_for_export",
+    "dispatch": f"{_EXPORTER}._dispatching:dispatch",
     "set_node_metadata": f"{_EXPORTER}._core:_set_node_metadata",
-    "override_composites": "torch.export.exported_program:_override_composite_implicit_decomp",
-    "uninteresting_files": "torch.fx.experimental.symbolic_shapes:uninteresting_files",
-    "evaluate_size": f"{_SIZE}.evaluate",
-    "expect_of_size": f"{_SIZE}.expect_true",
-    **{f"size_{name}": f"{_SIZE}.{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    # Functions that torch's own layers call, and that have traced forms.
     "is_all_true": "torch:_is_all_true",
     "pack_padded": "torch:_pack_padded_sequence",
     "pad_packed": "torch:_pad_packed_sequence",
-    "rnn_hidden_size": "torch.nn:RNNBase.get_expected_hidden_size",
-    "lstm_cell_size": "torch.nn:LSTM.get_expected_cell_size",
-    "legacy_export": "torch.onnx._internal.torchscript_exporter.utils:_export torch.onnx.utils:_export",
-    "FoldConstantsPass": "onnxscript.optimizer._constant_folding:FoldConstantsPass",
-    "fold_input_limit": "onnxscript.optimizer._constant_folding:DEFAULT_CONSTANT_FOLD_INPUT_SIZE_LIMIT",
-    "fold_output_limit": "onnxscript.optimizer._constant_folding:DEFAULT_CONSTANT_FOLD_OUTPUT_SIZE_LIMIT",
-    "ReshapeReshape": f"{_RULES}._basic_rules:ReshapeReshape",
-    "SlicesSplit": f"{_RULES}._basic_rules:SlicesSplit",
-    "MaterializeReshapeShape": f"{_RULES}._materialize_reshape_shape:MaterializeReshapeShape",
-    "ScatterAllStatic": f"{_RULES}._redundant_scatter_nd:ScatterAllStatic",
 }
-# An export works without these, so `register` does not ask for them.
-_FOR_DIAGNOSIS = {
-    "keystr": f"{_PYTREE}:keystr",
-    "tree_flatten_with_path": f"{_PYTREE}:tree_flatten_with_path",
-    "tree_structure": f"{_PYTREE}:tree_structure",
-    "tree_unflatten": f"{_PYTREE}:tree_unflatten",
+_NOT_ALWAYS_NEEDED = {
+    # What `torch.onnx.is_in_onnx_export` reads, from torch 2.8.
+    "exporting": f"{_EXPORTER}._flags:set_onnx_exporting_flag",
+    # For `check` and `verify`.
+    **{name: f"{_PYTREE}:{name}" for name in ("keystr", "tree_flatten_with_path", "tree_structure", "tree_unflatten")},
     "draft_export": "torch.export._draft_export:draft_export",
-    "forget_stacks": "torch.fx.experimental.symbolic_shapes:ShapeEnv.cleanup",
-    "narrow_range": "torch.fx.experimental.symbolic_shapes:ShapeEnv._update_var_to_range",
-    "run_capture_strategy": f"{_EXPORTER}._capture_strategies:CaptureStrategy.__call__",
-    "translate_node": f"{_EXPORTER}._core:_handle_call_function_node_with_lowering",
-    "DispatchError": f"{_EXPORTER}._errors:DispatchError",
     "SymbolicTensor": f"{_EXPORTER}._tensors:SymbolicTensor",
+    "flat_inputs": "torch.export:ExportedProgram._graph_module_flat_inputs",
 }
-_PLACES = _FOR_EXPORT | _FOR_DIAGNOSIS
-
-
-def moved(name: str) -> RuntimeError:
-    """The error for a name that is gone, or whose signature has changed."""
-    place = _PLACES[name].split()[0].replace(":", ".")
-    package = place.partition(".")[0]
-    return RuntimeError(
-        f"faithful_ops cannot hook into {package} {version(package)}: {place} has moved or changed. "
-        f"The tested versions of {package} are {TESTED[package]}. Install one of those, or upgrade faithful_ops."
-    )
-
-
-def locate(name: str) -> tuple[Any, str]:
-    """The module or class that holds `name`, and its attribute there."""
-    for place in _PLACES[name].split():
-        module, _, path = place.partition(":")
-        *owners, attribute = path.split(".")
-        with contextlib.suppress(ImportError, AttributeError):
-            owner = functools.reduce(getattr, owners, importlib.import_module(module))
-            getattr(owner, attribute)
-            return owner, attribute
-    raise moved(name)
+PATCHED = PATCHED_IN_CAPTURE | PATCHED_BY_REGISTER | PATCHED_BY_CHECK
+NAMES = Names("torch", "2.7, 2.8, 2.13 and 2.16", PATCHED | _USED | _NOT_ALWAYS_NEEDED)
 
 
 def require_all() -> None:
     """Raise now, and not in the middle of an export, if a name that exports need has moved."""
-    for name in _FOR_EXPORT:
-        locate(name)
+    for names, needed in ((NAMES, [*PATCHED_IN_CAPTURE, *_USED]), (ONNXSCRIPT_NAMES, ONNXSCRIPT_NAMES.places)):
+        for name in needed:
+            names.locate(name)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _PLACES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(*locate(name))
+    return NAMES.find(name)
+
+
+def schema(op: Any) -> Any:
+    return op._schema
+
+
+def is_composite(op: Any) -> bool:
+    """Whether eager itself computes the op by calling others."""
+    return bool(op._can_decompose())
+
+
+def cached_kernels(op: Any) -> dict[Any, Callable[..., Any]]:
+    return op._dispatch_cache
+
+
+def first_formula(size_node: Any) -> Any:
+    """A symbolic size as it was made. `expr` has each symbol replaced that torch has since equated or fixed."""
+    return size_node._expr
+
+
+def known_value(shape_env: Any, formula: Any) -> Any:
+    """The formula's value if the sizes' ranges decide it, or None. It assumes nothing."""
+    return shape_env._maybe_evaluate_static(formula)
+
+
+def assumes_nothing(shape_env: Any) -> bool:
+    return bool(shape_env._suppress_guards_tls())
+
+
+def copy_of(
+    program: torch.export.ExportedProgram, kind: type[Any] = torch.export.ExportedProgram, /, **parts: Any
+) -> Any:
+    """A shallow copy with another `graph_module`, `state_dict` or `constants`. The constructor takes only ATen ops."""
+    result = copy.copy(program)
+    result.__class__ = kind
+    vars(result).update({f"_{name}": part for name, part in parts.items()})
+    return result

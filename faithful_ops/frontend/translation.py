@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import logging
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -19,16 +20,24 @@ from faithful_ops.frontend.precision import (
     Translation,
     in_float32,
     with_exact_scalars,
+    with_lasting_constants,
     with_one_rounding,
     with_signed_zeros,
 )
-from faithful_ops.frontend.target_limits import Traced
 from faithful_ops.onnx.context import Context, RefusedError, using
 from faithful_ops.onnx.graph import op
-from faithful_ops.registry import Entry, by_overload
+from faithful_ops.registry import Entry, by_overload, define_own_ops
+
+TORCHLIB_OPSET = 18
+Table = Mapping[Any, Any]
+"""As `custom_translation_table`."""
 
 _CASTS = (torch.ops.aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 """A cast is itself the one rounding, so it needs no others around it."""
+
+
+class NoTranslationError(NotImplementedError):
+    """Neither we, nor torchlib, nor the user has a translation of an op."""
 
 
 def _computes_on_values(target: Any) -> bool:
@@ -74,9 +83,8 @@ class _Registered:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with using(self._facts), _naming_refusals(self.kernels[0], None):
             if kernel := next((kernel for kernel in self.kernels if kernel.applies(args, kwargs)), None):
-                return _run_kernel(kernel, *args, **kwargs)
-        if self._facts.stock is None:
-            raise _no_translation(self.kernels[0].op)
+                return with_lasting_constants(_run_kernel)(kernel, *args, **kwargs)
+        assert self._facts.stock is not None
         return self._facts.stock(*args, **kwargs)
 
 
@@ -90,33 +98,63 @@ def _chosen_kernels(options: Options, inputs: str) -> Iterator[tuple[Any, list[E
             yield target, chosen
 
 
+def _stock_registry(opset: int) -> Any:
+    # The exporter builds one too, and says then which optional packages are missing.
+    log = logging.getLogger(private.ONNXRegistry.__module__)
+    with contextlib.ExitStack() as after:
+        after.callback(log.setLevel, log.level)
+        log.setLevel(logging.ERROR)
+        # torch 2.7 translates in torchlib's opset whatever is asked for.
+        return private.ONNXRegistry.from_torchlib(*[opset] * (torch.__version__ >= "2.8"))
+
+
 def standalone_table(options: Options) -> dict[Any, Translation]:
-    registry, table = private.ONNXRegistry.from_torchlib(), dict[Any, Translation]()
-    for target, kernels in _chosen_kernels(options, "real"):
-        stock = (entry.onnx_function for entry in _candidates(registry, target, False) if not entry.is_custom)
-        table[target] = _Registered(kernels, dataclasses.replace(options.context, op=target, stock=next(stock, None)))
-    return table
+    registry = functools.cache(lambda: _stock_registry(TORCHLIB_OPSET))
+
+    def stock(target: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (candidates := _candidates(registry(), target, False)):
+            raise _no_translation(str(target))
+        return candidates[0].onnx_function(*args, **kwargs)
+
+    return {
+        op: _Registered(kernels, dataclasses.replace(options.context, op=op, stock=functools.partial(stock, op)))
+        for op, kernels in _chosen_kernels(options, "real")
+    }
+
+
+def written_opset(asked: int | None) -> int:
+    """The opset in which the graph is translated, when this one is asked for."""
+    return max(asked or private.default_opset, TORCHLIB_OPSET)
+
+
+def users_own(table: Table | None) -> Table:
+    """Without what came from `translation_table`."""
+    return {op: function for op, function in (table or {}).items() if not isinstance(function, _Registered)}
 
 
 class Translator:
-    """Our part in one export. It adds the kernels to the export's registry, under the user's own."""
+    """Our part in one export. Its registry has the stock translations, our kernels above them, and then the user's."""
 
-    def __init__(self, options: Options, registry: Any) -> None:
-        self.options, self.registry = options, registry
-        self.context = dataclasses.replace(options.context, opset=registry.opset_version)
+    def __init__(self, options: Options, opset: int, users: Table) -> None:
+        private.require_all()
+        define_own_ops()
+        self.options, self.opset, self.users = options, opset, users
+        self.registry = _stock_registry(opset)
+        self.context = dataclasses.replace(options.context, opset=self.registry.opset_version)
         self.applied: list[tuple[Node | None, Entry]] = []
         """Each entry that has been used, with its node. One that ran inside a decomposition has none."""
         self.refusals: dict[Node, RefusedError] = {}
         """The nodes that a decomposition refused. They are reported when their turn to be translated comes."""
-        self.traced: Traced | None = None
         self.decompositions = by_overload(on_tensors=True)
         self._stock = private.ONNXRegistry()
-        self._stock.functions = {key: list(entries) for key, entries in registry.functions.items()}
-        self._own: set[_Registered] = set()
+        self._stock.functions = {key: list(entries) for key, entries in self.registry.functions.items()}
         for inputs in ("real", "complex"):
             for target, kernels in _chosen_kernels(options, inputs):
-                self._own.add(function := _Registered(kernels, self.context))
-                registry.register_op(target, function, is_complex=inputs == "complex")
+                self.registry.register_op(target, _Registered(kernels, self.context), is_complex=inputs == "complex")
+        for target, given in users.items():
+            # torch 2.7 and 2.8 take a list, of which the first that fits a call wins.
+            for function in reversed(given) if isinstance(given, Sequence) else [given]:
+                self.registry.register_op(target, function)
 
     def _first(self, node: Node) -> Any:
         if node.op != "call_function":
@@ -126,30 +164,32 @@ class Translator:
     def kernels_for(self, node: Node) -> Sequence[Entry]:
         """Our kernels for this node's op, unless the user's own translation wins."""
         first = self._first(node)
-        if first is None or first.onnx_function not in self._own:
+        if first is None or not isinstance(first.onnx_function, _Registered):
             return ()
         # As in `x * 1j`: without the complex family, the stock promotion makes x complex.
         return [kernel for kernel in first.onnx_function.kernels if not (kernel.promotes and has_complex(node))]
 
     def is_users(self, node: Node) -> bool:
-        """Whether the user gave a translation for this node. One from `translation_table` is ours."""
+        """Whether the user gave a translation for this node."""
         first = self._first(node)
         return first is not None and first.is_custom and not isinstance(first.onnx_function, _Registered)
 
     def skips_promotion(self, node: Node) -> bool:
         return node in self.refusals or any(kernel.promotes for kernel in self.kernels_for(node))
 
-    def dispatch(self, node: Node, stock_dispatch: Callable[..., Any]) -> tuple[Translation | None, str]:
+    def translation_of(self, node: Node) -> Translation:
         if node in self.refusals:
-            return None, str(self.refusals[node])
+            raise self.refusals[node]
         if kernels := self.kernels_for(node):
-            return self._bound(kernels, node, stock_dispatch), "faithful_ops"
-        function, message = stock_dispatch(node, self.registry)
-        if function is None or self.is_users(node) or not _computes_on_values(node.target):
-            return function, message
-        if isinstance(function, _Registered) and all(kernel.takes_half is True for kernel in function.kernels):
-            return self._exact(function, node), message
-        return self._precise_stock(function, node), message
+            return self._bound(kernels, node)
+        function, message = private.dispatch(node, self.registry)
+        if function is None and "complex" in self.options and isinstance(node.target, private.HigherOrderOperator):
+            # Control flow only hands its operands on, and a pair is a tensor like any other.
+            function = next((entry.onnx_function for entry in self.registry.get_decomps(node.target)), None)
+        if function is None:
+            raise NoTranslationError(f"No ONNX function found for {node.target!r}. {message}.")
+        is_left_alone = self.is_users(node) or not _computes_on_values(node.target)
+        return function if is_left_alone else self._precise_stock(function, node)
 
     def _exact(self, function: Translation, node: Node) -> Translation:
         if "arithmetic" not in self.options:
@@ -177,9 +217,9 @@ class Translator:
             results_read={user.args[1] for user in node.users if user.target is operator.getitem and user.users},  # type: ignore[misc]
         )
 
-    def _bound(self, kernels: Sequence[Entry], node: Node, stock_dispatch: Callable[..., Any]) -> Translation:
+    def _bound(self, kernels: Sequence[Entry], node: Node) -> Translation:
         def stock(*args: Any, **kwargs: Any) -> Any:
-            function, _ = stock_dispatch(node, self._stock)
+            function, _ = private.dispatch(node, self._stock)
             if function is None:
                 raise _no_translation(kernels[0].op)
             return function(*args, **kwargs)
@@ -196,5 +236,4 @@ class Translator:
             self.applied.append((node, kernel))
             return result
 
-        translate.__qualname__ = kernels[0].function.__name__
         return translate

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.frontend import private
+from faithful_ops.onnx import private
 from faithful_ops.onnx.editing import constant_of, is_weight
 
 # onnxscript's optimiser merges constants up to this size itself.

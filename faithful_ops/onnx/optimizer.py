@@ -13,7 +13,7 @@ from onnxscript import rewriter
 from onnxscript.rewriter import onnx_fusions
 from onnxscript.rewriter.rules import common as stock
 
-from faithful_ops.frontend import private
+from faithful_ops.onnx import private
 from faithful_ops.onnx.editing import (
     HALF_TYPES,
     IDENTITIES,
@@ -68,7 +68,7 @@ def _only_where(rule: Any, is_wanted: Callable[[ir.Node], bool]) -> Any:
 
 
 def only_at_its_op(rule: Any) -> Any:
-    ends_in = rule._target_pattern.output_nodes[0].op_identifier()
+    ends_in = private.pattern_of(rule).output_nodes[0].op_identifier()
     return rule if ends_in is None else _only_where(rule, lambda node: node.op_type == ends_in[1])
 
 

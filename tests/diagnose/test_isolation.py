@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import signal
 import sys
 import time
@@ -13,6 +12,7 @@ from torch import nn
 
 import faithful_ops
 from faithful_ops.frontend.isolation import interruptible
+from faithful_ops.registration import registered
 from tests.diagnose import models
 
 SHAPES = ({0: torch.export.Dim.AUTO},)
@@ -47,7 +47,7 @@ def state():
         [dict(op.py_kernels) for op in (ops.linear.default, ops.absolute.default, ops.type_as.default)],
         (nn.Module.__call__, nn.Module.__getattr__, torch.get_default_dtype(), torch.is_grad_enabled()),
         (torch.compiler.is_compiling(), torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
-        (sys.stderr, signal.getsignal(signal.SIGINT), faithful_ops.exporter.state.active()),
+        (sys.stderr, signal.getsignal(signal.SIGINT), registered()),
     )
 
 
@@ -86,14 +86,6 @@ def time_out():
     raise SystemExit("too slow")
 
 
-@pytest.fixture
-def torchs_own_overrides(monkeypatch):
-    """The suite's quick exports skip the step that these tests interrupt."""
-    module, name = torch.export.exported_program, "_override_composite_implicit_decomp"
-    step = inspect.unwrap(getattr(module, name), stop=lambda f: f.__wrapped__.__code__.co_filename == module.__file__)
-    monkeypatch.setattr(module, name, step)
-
-
 def test_failures():
     with pytest.raises(torch.onnx.OnnxExporterError, match="mystery"):
         export(Net(models.mystery))
@@ -102,7 +94,7 @@ def test_failures():
     assert "data-dependent" in verify(branching).error
 
 
-def test_ctrl_c_inside_the_model_and_while_torch_changes_its_state(torchs_own_overrides):
+def test_ctrl_c_inside_the_model_and_while_torch_changes_its_state(unmodified_torch):
     for job in (check, verify, export):
         with pytest.raises(KeyboardInterrupt):
             job(Net(ctrl_c))
@@ -112,7 +104,7 @@ def test_ctrl_c_inside_the_model_and_while_torch_changes_its_state(torchs_own_ov
             export(Net())
 
 
-def test_another_exception_while_torch_changes_its_state(torchs_own_overrides):
+def test_another_exception_while_torch_changes_its_state(unmodified_torch):
     with pytest.raises(SystemExit, match="too slow"), at_call("py_impl", 500, time_out), faithful_ops.register():
         torch.onnx.export(Net(), (torch.ones(3, 8),), dynamo=True, verbose=False)
 

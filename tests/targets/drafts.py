@@ -11,7 +11,7 @@ from unittest import mock
 
 import onnx_ir as ir
 
-from faithful_ops import hooks
+from faithful_ops import finishing
 from faithful_ops.onnx.target import Target
 from faithful_ops.passes import Stage, run_passes
 from faithful_ops.targets import TARGETS
@@ -73,7 +73,7 @@ def keeping_draft(case, target="cpu"):
         run_passes(model, stage, families, dataclasses.replace(facts, target=asked.target))
         found.append((draft, model, list(model.graph)))
 
-    with mock.patch.dict(TARGETS, {target: asked}), mock.patch.object(hooks, "run_passes", note):
+    with mock.patch.dict(TARGETS, {target: asked}), mock.patch.object(finishing, "run_passes", note):
         yield
     if case not in _DRAFTS:
         _DRAFTS.clear()

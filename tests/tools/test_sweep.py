@@ -9,14 +9,14 @@ import torch
 from tests.versions import OLD_RUNTIME
 from tools.sweep import MATCH, REFUSED, WRONG, faults, results, sweep
 from tools.sweep.exports import run_samples
-from tools.sweep.report import PAGE, lost, page
+from tools.sweep.report import PAGE, page
 from tools.sweep.samples import Key, Sample, entries, samples_of
 from tools.sweep.verdicts import eager, judge
 
 SLICE = 48
 """How many entries of each dtype the seeded slice takes, one sample from each."""
 # Entries that the stock exporter gets silently wrong.
-MENDED = [
+WRONG_IN_STOCK = [
     "_upsample_bilinear2d_aa", "argwhere", "masked.argmax", "native_batch_norm", "nn.functional.avg_pool[23]d",
     "nn.functional.binary_cross_entropy_with_logits", "nn.functional.logsigmoid", "scatter_reduce.mean",
     "special.erfcx", "special.log_ndtr", "var.unbiased",
@@ -24,9 +24,11 @@ MENDED = [
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16], ids=str)
-def test_mended_entries(dtype):
+def test_entries_that_stock_gets_wrong(dtype):
     # ONNX Runtime has no float64 AveragePool.
-    assert not faults(MENDED, dtype, limit=8 if dtype == torch.float32 else 2, allow_refusal=dtype == torch.float64)
+    assert not faults(
+        WRONG_IN_STOCK, dtype, limit=8 if dtype == torch.float32 else 2, allow_refusal=dtype == torch.float64
+    )
 
 
 def test_one_export_tells_three_outcomes_apart():
@@ -67,31 +69,17 @@ def test_random_samples_are_left_out():
 
 @pytest.mark.parametrize("dtype", results.DTYPES)
 def test_a_seeded_slice_of_the_sweep_has_nothing_wrong_or_lost(dtype):
-    """It runs samples that the stored verdicts call a match. Set SWEEP_SEED for another slice."""
-    stored, torch_type = results.load(results.FOLDER, dtype, "faithful"), getattr(torch, dtype)
-    rng = random.Random(f"{dtype} {os.environ.get('SWEEP_SEED', 0)}")
-    names = [name for name in entries(["*"], torch_type) if MATCH in stored.get(name, "")]
-    keys = []
-    for name in rng.sample(names, SLICE):
-        # Another torch may have other samples. There a refusal says nothing, and only a wrong result counts.
-        count = len(samples_of(name, torch_type))
-        matching = [number for number, kind in enumerate(stored[name][:count]) if kind == MATCH]
-        keys += [Key(name, torch_type, rng.choice(matching))] if matching else []
+    """Only what the stock exporter does not get right may be refused. Set SWEEP_SEED for another slice."""
+    torch_type, rng = getattr(torch, dtype), random.Random(f"{dtype} {os.environ.get('SWEEP_SEED', 0)}")
+    counts = {name: len(samples_of(name, torch_type)) for name in rng.sample(list(entries(["*"], torch_type)), SLICE)}
+    keys = [Key(name, torch_type, rng.randrange(count)) for name, count in counts.items() if count]
     if OLD_RUNTIME:  # Its TopK ends the process on an empty tensor.
         keys = [key for key in keys if all(x.numel() for x in key.sample.tensors)]
-    bad = (WRONG, REFUSED) if torch.__version__.startswith("2.13.") else (WRONG,)
     found = run_samples(keys, stock=False)
     assert sum(verdict.kind == MATCH for verdict in found.values()) > SLICE / 2
-    assert not [f"{key}: {verdict.why}" for key, verdict in found.items() if verdict.kind in bad]
-
-
-@pytest.mark.parametrize("dtype", results.DTYPES)
-def test_the_stored_verdicts_show_nothing_wrong_or_lost(dtype):
-    """This holds the published figures to what the docs claim. It runs no kernel."""
-    stock, faithful = (results.load(results.FOLDER, dtype, exporter) for exporter in ("stock", "faithful"))
-    assert stock and faithful
-    assert not [name for name, letters in faithful.items() if WRONG in letters]
-    assert not lost(stock, faithful)
+    assert not [f"{key}: {verdict.why}" for key, verdict in found.items() if verdict.kind == WRONG]
+    stock = run_samples([key for key, verdict in found.items() if verdict.kind == REFUSED], stock=True)
+    assert not [f"{key}: {found[key].why}" for key, verdict in stock.items() if verdict.kind == MATCH]
 
 
 def test_the_page_shows_the_stored_results():

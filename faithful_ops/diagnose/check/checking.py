@@ -10,7 +10,7 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import ShapeInferencePass
 
-from faithful_ops.diagnose import calls, eager, places, runtime
+from faithful_ops.diagnose import calls, places, runtime
 from faithful_ops.diagnose import observing as inspection
 from faithful_ops.diagnose.calls import Call, Model
 from faithful_ops.diagnose.check import placement
@@ -18,7 +18,7 @@ from faithful_ops.diagnose.observing import Observation
 from faithful_ops.diagnose.progress import progress, quietly
 from faithful_ops.diagnose.report.records import Finding, Kind, Place
 from faithful_ops.diagnose.report.reports import CheckReport
-from faithful_ops.frontend import private
+from faithful_ops.frontend import isolation, private
 from faithful_ops.frontend.isolation import interruptible
 from faithful_ops.frontend.nodes import tensors_in
 from faithful_ops.frontend.options import Families, Options
@@ -190,7 +190,7 @@ def _observed(
     """The export that gets furthest, and why the one that was asked for does not trace."""
 
     def attempt(model: Model, shapes: Any) -> Observation:
-        with eager.standing_in(model, eager.for_tracing):
+        with isolation.standing_in(model, isolation.sharing_parameters):
             return inspection.observe(
                 model, call.args, call.kwargs, options, forgiving=True, dynamic_shapes=shapes, **export_options
             )
@@ -200,7 +200,7 @@ def _observed(
     if error is not None and dynamic_shapes:
         seen = attempt(model, private.tree_map(_lenient, dynamic_shapes))
     if seen.traced is None:
-        with contextlib.suppress(Exception), eager.standing_in(model, eager.cloned):
+        with contextlib.suppress(Exception), isolation.standing_in(model, isolation.cloned):
             example = call.cloned()
             seen = attempt(inspection.draft(model, example.args, example.kwargs), None)
             seen.trace_error = error

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import onnx
 import torch
 
-from faithful_ops.diagnose import eager, places
+from faithful_ops.diagnose import places
 from faithful_ops.diagnose.calls import as_real
 from faithful_ops.diagnose.observing import Observation
 from faithful_ops.diagnose.progress import Show
@@ -22,6 +22,7 @@ from faithful_ops.diagnose.verify.oracle import Oracle
 from faithful_ops.diagnose.verify.replay import Replay, ReplayError
 from faithful_ops.diagnose.verify.running import File, Judged
 from faithful_ops.diagnose.verify.weights import Weights
+from faithful_ops.frontend import isolation
 from faithful_ops.registry import catalogue
 
 _TO_DECIDE = (
@@ -50,8 +51,8 @@ class Explainer:
         """Other weights fail a file even if these inputs do not show them, as rows of a table that they never read."""
         first = self.judged[0]
 
-        def holds_with(swap: eager.Convert) -> bool:
-            with contextlib.suppress(Exception), eager.standing_in(self.file.module, swap):
+        def holds_with(swap: isolation.Convert) -> bool:
+            with contextlib.suppress(Exception), isolation.standing_in(self.file.module, swap):
                 oracle = Oracle(self.file.module, first.oracle.call, first.oracle.opmath, first.oracle.tolerance)
                 return next(self.file.runs({"": oracle}, first.run.provider, first.run.optimized)).run.ok
             return False

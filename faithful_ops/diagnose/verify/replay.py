@@ -74,12 +74,12 @@ class Replay:
 
     def start(self, call: Call) -> Values:
         try:
-            flat = self.program._graph_module_flat_inputs(call.args, call.kwargs)
+            flat = private.flat_inputs(self.program, call.args, call.kwargs)
         except RuntimeError:
             # The trace refuses these sizes or numbers. The file takes them all the same, so they go in unchecked.
             before, after = (private.tree_leaves((x.args, x.kwargs)) for x in (self.example, call))
             tensors = {id(old): new for old, new in zip(before, after, strict=True) if isinstance(old, torch.Tensor)}
-            flat = self.program._graph_module_flat_inputs(self.example.args, self.example.kwargs)
+            flat = private.flat_inputs(self.program, self.example.args, self.example.kwargs)
             flat = [tensors.get(id(value), value) for value in flat]
         return dict(zip(self.placeholders, flat, strict=True))
 

@@ -11,13 +11,14 @@ from typing import Any
 import onnx
 import torch
 
-from faithful_ops.diagnose import calls, eager, places, runtime
+from faithful_ops.diagnose import calls, places, runtime
 from faithful_ops.diagnose.calls import Call, MismatchError
 from faithful_ops.diagnose.files import read_onnx
 from faithful_ops.diagnose.report.records import Output, Run, Timing
 from faithful_ops.diagnose.verify import crashes
 from faithful_ops.diagnose.verify.oracle import Oracle
 from faithful_ops.diagnose.verify.vectors import FileVectors, with_vectors_exposed
+from faithful_ops.frontend import isolation
 from faithful_ops.frontend.options import Options
 from faithful_ops.targets import DEFAULT, TARGETS
 
@@ -152,7 +153,7 @@ def timings(files: Mapping[str, File], module: torch.nn.Module, call: Call, prov
             torch.cuda.synchronize()
 
     call = call.cloned()
-    with eager.standing_in(module, eager.cloned), torch.no_grad():
+    with isolation.standing_in(module, isolation.cloned), torch.no_grad():
         result = [Timing("eager", _median_time(forward))]
     for provider in providers:
         for name, file in files.items():

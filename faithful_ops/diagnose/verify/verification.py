@@ -21,6 +21,7 @@ from faithful_ops.diagnose.verify.explaining import Explainer
 from faithful_ops.diagnose.verify.oracle import Oracle, Tolerance
 from faithful_ops.diagnose.verify.running import File, Judged
 from faithful_ops.diagnose.verify.sizes import OtherSizes
+from faithful_ops.frontend import isolation
 from faithful_ops.frontend.isolation import interruptible
 from faithful_ops.frontend.options import Families, Options
 
@@ -39,7 +40,7 @@ def _saved(program: Any, path: Path) -> Path:
 
 def _export(model: Model, call: Call, options: Options, **export_options: Any) -> Observation:
     call = call.cloned()
-    with eager.standing_in(model, eager.for_tracing), quietly():
+    with isolation.standing_in(model, isolation.sharing_parameters), quietly():
         return observe(model, call.args, call.kwargs, options, **export_options)
 
 

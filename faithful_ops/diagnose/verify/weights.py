@@ -6,14 +6,16 @@ into the weights before it, and none of that makes them other weights.
 
 import collections
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import onnx_ir as ir
 import torch
 
-from faithful_ops.diagnose import eager, places
+from faithful_ops.diagnose import places
 from faithful_ops.diagnose.calls import as_real
 from faithful_ops.diagnose.verify.measure import identical
+from faithful_ops.frontend import isolation
 from faithful_ops.onnx.graph import onnx_type
 
 
@@ -49,7 +51,9 @@ class Weights:
         self.own = {
             f"{prefix}.{name}".lstrip("."): value
             for prefix, part in module.named_modules(remove_duplicate=False)
-            for name, value in (vars(part) | part._parameters | part._buffers).items()
+            for name, value in chain(
+                vars(part).items(), part.named_parameters("", False, False), part.named_buffers("", False, False)
+            )
             if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_quantized
         }
 
@@ -91,7 +95,7 @@ class Weights:
         norms = {id(value) for name, value in self.own.items() if name.endswith("running_var")}
         return sum(node.op_type == "BatchNormalization" for node in self.model.graph) < len(norms)
 
-    def _swap(self, found: dict[str, torch.Tensor]) -> eager.Convert:
+    def _swap(self, found: dict[str, torch.Tensor]) -> isolation.Convert:
         by_id = {id(self.own[name]): value for name, value in found.items()}
 
         def swapped(tensor: torch.Tensor) -> torch.Tensor:
@@ -102,7 +106,7 @@ class Weights:
 
         return swapped
 
-    def differing(self, holds_with: Callable[[eager.Convert], bool] | None) -> list[str]:
+    def differing(self, holds_with: Callable[[isolation.Convert], bool] | None) -> list[str]:
         """The names of the weights that the file has other values for.
 
         If the outputs failed, `holds_with` says whether they hold against the model with its weights converted.

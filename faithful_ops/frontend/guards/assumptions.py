@@ -22,7 +22,6 @@ import torch
 
 from faithful_ops.frontend import patching, private
 from faithful_ops.frontend.nodes import last_own_line
-from faithful_ops.frontend.patching import Patch, patched
 from faithful_ops.onnx.context import holding
 
 
@@ -71,7 +70,7 @@ _notes: contextvars.ContextVar[Notes | None] = contextvars.ContextVar("assumptio
 
 def own_formula(size: Any) -> sympy.Basic:
     """A symbolic size as it was made, before torch replaced any symbol by an equal one or by a number."""
-    return sympy.sympify(size.node._expr)
+    return sympy.sympify(private.first_formula(size.node))
 
 
 def with_zero(formula: sympy.Basic) -> Any:
@@ -133,14 +132,15 @@ def require_nonzero(size: Any) -> None:
 def _compare(relation: Any, original: Callable[..., Any], node: Any, other: Any) -> Any:
     """A comparison such as `n == 0` comes out as a plain truth, so it has to be caught before it is made."""
     result = original(node, other)
-    if not (node._expr.free_symbols or other._expr.free_symbols):
+    left, right, answer = map(private.first_formula, (node, other, result))
+    if not (left.free_symbols or right.free_symbols):
         return result
-    frame, known = _caller(), None if result._expr.free_symbols else result._expr
+    frame, known = _caller(), None if answer.free_symbols else answer
     is_slicing = not _is_model(frame) and "slice" in frame.f_code.co_name
     if is_slicing and known is None:
-        known = node.shape_env._maybe_evaluate_static(result._expr)
+        known = private.known_value(node.shape_env, answer)
     if known is not None and (is_slicing or _is_model(frame)):
-        formula = relation(node._expr, other._expr, evaluate=False)
+        formula = relation(left, right, evaluate=False)
         _note(node, formula if known else formula.negated, Kind.SLICE if is_slicing else Kind.BRANCH, frame)
     return result
 
@@ -162,7 +162,7 @@ def _equates_axes(formula: sympy.Basic) -> bool:
 
 
 def _decide(is_check: bool, original: Callable[..., Any], node: Any, *args: Any, **kwargs: Any) -> Any:
-    formula = sympy.sympify(node._expr)
+    formula = sympy.sympify(private.first_formula(node))
     if not formula.free_symbols:
         return original(node, *args, **kwargs)
     frame, sizes = _caller(), node.shape_env
@@ -174,7 +174,7 @@ def _decide(is_check: bool, original: Callable[..., Any], node: Any, *args: Any,
     with sizes.suppress_guards() if is_chance else contextlib.nullcontext():
         value = original(node, *args, **kwargs)
     # torch looks at the example's numbers for its own ends too, and then has its guards turned off.
-    if kind is None or (sizes._suppress_guards_tls() and not _is_model(frame)):
+    if kind is None or (private.assumes_nothing(sizes) and not _is_model(frame)):
         return value
     _note(node, sympy.Eq(formula, value) if kind is Kind.NUMBER else held, kind, frame)
     # Bounds from both sides, as in `while i < n`, add up to one size.
@@ -184,18 +184,20 @@ def _decide(is_check: bool, original: Callable[..., Any], node: Any, *args: Any,
     return value
 
 
-_PATCHES = (
-    Patch("evaluate_size", functools.partial(_decide, False)),
-    Patch("expect_of_size", functools.partial(_decide, True)),
-    *(Patch(f"size_{name}", functools.partial(_compare, relation)) for name, relation in _RELATIONS.items()),
-)
+_HOOKS = {
+    "evaluate_size": functools.partial(_decide, False),
+    "expect_of_size": functools.partial(_decide, True),
+    **{f"size_{name}": functools.partial(_compare, relation) for name, relation in _RELATIONS.items()},
+}
 
 
 @contextlib.contextmanager
 def noting(notes: Notes) -> Iterator[None]:
     # torch's errors quote the innermost line that is not in this set, which must not be one of these hooks.
-    private.uninteresting_files().update((__file__, patching.__file__))
-    with holding(_notes, notes), patched(_PATCHES, this_thread=True):
+    hidden, ours = private.uninteresting_files(), {__file__, patching.__file__}
+    with holding(_notes, notes), patching.patched(_HOOKS), contextlib.ExitStack() as after:
+        after.callback(hidden.difference_update, ours - hidden)
+        hidden.update(ours)
         yield
 
 

@@ -1,6 +1,5 @@
 """Running the model and its traced graph side by side in PyTorch, at sizes where an assumption is broken."""
 
-import contextlib
 import enum
 import functools
 import itertools
@@ -15,6 +14,7 @@ from torch import Tensor
 from torch.export.graph_signature import InputKind, OutputKind
 
 from faithful_ops.frontend import private
+from faithful_ops.frontend.isolation import sharing_parameters, standing_in
 
 aten = torch.ops.aten
 
@@ -155,20 +155,6 @@ def _differences(got: list[Any], want: list[Any]) -> Iterator[tuple[int, str]]:
             yield number, "values"
 
 
-@contextlib.contextmanager
-def _left_as_it_was(model: torch.nn.Module) -> Iterator[None]:
-    """A forward pass may set attributes, and write to buffers."""
-    saved = [(module, dict(vars(module))) for module in model.modules()]
-    try:
-        for module, _ in saved:
-            module._buffers = {name: x if x is None else x.clone() for name, x in module._buffers.items()}
-        yield
-    finally:
-        for module, attributes in saved:
-            vars(module).clear()
-            vars(module).update(attributes)
-
-
 class Trials:
     def __init__(self, model: Any, program: torch.export.ExportedProgram) -> None:
         """`model` is None if there is only the program."""
@@ -187,7 +173,7 @@ class Trials:
                 return None
 
     def _run_model(self, inputs: Any) -> list[Any]:
-        with _left_as_it_was(self._model):
+        with standing_in(self._model, sharing_parameters):
             return private.tree_leaves(self._model(*inputs[0], **inputs[1]))
 
     def _run_graph(self, interpreter: _Interpreter, inputs: Any) -> list[Any]:

@@ -13,6 +13,7 @@ from faithful_ops.frontend.guards.axes import FreeAxes
 from faithful_ops.frontend.guards.broadcasts import Broadcasts, true_sizes
 from faithful_ops.frontend.guards.choosing import Chooser, tightest
 from faithful_ops.frontend.guards.trials import Trials
+from faithful_ops.frontend.nodes import traced
 from faithful_ops.onnx.context import RefusedError
 from faithful_ops.onnx.guards import Axis, add_guards, fixed_axis
 from faithful_ops.onnx.target import Fault, Target
@@ -80,9 +81,14 @@ class Watch:
                 way_out = 'fix that axis, write the line so that it holds at every size, or pass `skip=["guards"]`'
                 raise RefusedError(cause, way_out).at("a condition on a size", line)
 
-    def mend_shape(self, value: ir.Value, traced: Any) -> None:
-        if (names := self.renamed.get(id(traced))) and value.shape is not None:
-            value.shape = ir.Shape(names.get(axis, size) for axis, size in enumerate(value.shape))
+    def rename_sizes(self, values: Any, nodes: Any) -> None:
+        """The exporter has given these values the traced shapes of these nodes, and some of those do not hold."""
+        pairs = (
+            zip(private.tree_leaves(values), private.tree_leaves(traced(nodes)), strict=False) if self.renamed else ()
+        )
+        for value, tensor in pairs:
+            if (names := self.renamed.get(id(tensor))) and isinstance(value, ir.Value) and value.shape is not None:
+                value.shape = ir.Shape(names.get(axis, size) for axis, size in enumerate(value.shape))
 
     def write(self, model: ir.Model) -> None:
         if self.guards:

@@ -59,13 +59,13 @@ def keep_ours_whole(table: dict[Any, Callable[..., Any]], translator: Translator
 
     def unless_ours(op: Any, *args: Any, **kwargs: Any) -> Any:
         # A composite op of complex tensors comes down to simpler ones, and those have decompositions too.
-        passes_through = op._can_decompose() and involves_complex((args, kwargs))
+        passes_through = private.is_composite(op) and involves_complex((args, kwargs))
         if not passes_through and decomposition_for(translator, op, args, kwargs):
             return NotImplemented
         return table[op](*args, **kwargs)
 
     def may_be_ours(op: Any) -> bool:
-        return not op._can_decompose() or any("real" in entry.inputs for entry in translator.decompositions[op])
+        return not private.is_composite(op) or any("real" in entry.inputs for entry in translator.decompositions[op])
 
     ours = (op for op in translator.decompositions if op in table and may_be_ours(op))
     return table | {op: functools.partial(unless_ours, op) for op in ours}

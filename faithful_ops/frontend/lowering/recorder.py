@@ -240,7 +240,7 @@ class Recorder:
         """Record `op` in real ops that have a translation, or refuse it."""
         if self._paused or op.namespace == "prim" or op.name().startswith(("aten::sym_", "aten::is_")):
             return op(*args, **kwargs)
-        if op._schema.is_mutable:
+        if private.schema(op).is_mutable:
             raise RefusedError(f"it comes down to {op.name()}, which writes in place", "write it with simpler ops")
         on_complex = involves_complex((args, kwargs))
         if (primitive := self._primitive(op)) and (on_complex or "complex" in op.name()):

@@ -17,7 +17,7 @@ from faithful_ops.frontend import private
 from faithful_ops.frontend.lowering.choosing import decomposition_for, involves_complex, lowers_complex
 from faithful_ops.frontend.lowering.error_checks import CHECKS, move_singularity_checks
 from faithful_ops.frontend.lowering.recorder import NEED_CONTIGUOUS, Recorder
-from faithful_ops.frontend.nodes import graph_modules, source_line, traced
+from faithful_ops.frontend.nodes import graph_modules, source_line, traced, with_weights
 from faithful_ops.frontend.translation import Translator
 from faithful_ops.onnx.context import RefusedError
 from faithful_ops.registry import Entry
@@ -147,33 +147,35 @@ class _Lowering:
         node.args, node.kwargs = (source,), {}
 
 
-def _resolve_lazy_bits(program: torch.export.ExportedProgram) -> None:
+def _resolve_lazy_bits(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     """A pair has no conjugate bit, so a weight that has one is stored with its values worked out."""
 
     def is_lazy(x: Any) -> bool:
         return isinstance(x, Tensor) and (x.is_conj() or x.is_neg())
 
     def resolved(x: Any) -> Any:
+        if not is_lazy(x):
+            return x
         plain = x.detach().resolve_conj().resolve_neg()
         return torch.nn.Parameter(plain, x.requires_grad) if isinstance(x, torch.nn.Parameter) else plain
 
-    for store in ("_state_dict", "_constants"):
-        setattr(program, store, {name: resolved(x) if is_lazy(x) else x for name, x in getattr(program, store).items()})
     for node in program.graph.find_nodes(op="placeholder"):
         if is_lazy(value := node.meta.get("val")):
             node.meta["val"] = resolved(value)
+    return with_weights(program, resolved)
 
 
-def apply_decompositions(program: torch.export.ExportedProgram, translator: Translator) -> None:
+def apply_decompositions(program: torch.export.ExportedProgram, translator: Translator) -> torch.export.ExportedProgram:
     move_singularity_checks(program, translator)
     modules = graph_modules(program)
     nodes = [node for module in modules for node in module.graph.nodes]
     is_complex = bool({"complex", "fft"} & set(translator.options.families)) and any(map(_is_complex, nodes))
     if not is_complex and not any(_is_ours(node, translator) for node in nodes):
-        return
-    _resolve_lazy_bits(program)
+        return program
+    program = _resolve_lazy_bits(program)
     fake_mode = private.detect_fake_mode(_values(nodes))
     with fake_mode, fake_mode.shape_env.ignore_fresh_unbacked_symbols():
         for module in modules:
             _Lowering(module, translator).run()
             module.recompile()
+    return program

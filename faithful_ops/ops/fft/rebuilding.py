@@ -145,6 +145,7 @@ def fit_transforms(model: ir.Model) -> None:
     if not any("transform" in value.meta for node in nodes for value in node.outputs):
         return
     constants, changed = {x for x in model.graph.initializers.values() if not x.is_graph_input()}, dict[Any, None]()
+    graphs = {node.graph for node in nodes}
     no_blocks = dataclasses.replace(facts.target, missing={**facts.target.missing, "Scan": tuple(ir.DataType)})
     for node in nodes:
         z = node.outputs[0] if node.outputs else None
@@ -153,6 +154,8 @@ def fit_transforms(model: ir.Model) -> None:
                 constants.update(node.outputs)
             continue
         build, sources, is_complex = z.meta.pop("transform")
+        if not graphs.issuperset(x.graph for x in sources):
+            continue  # It is in an inlined copy of a `torch.cond` branch, and `build` knows only the original.
         if is_constant := constants.issuperset(sources):
             constants.add(z)
         reach = is_complex and z.shape is not None and (_reach(z, POINTWISE) or _reach(z, {"Identity"}))

@@ -1,6 +1,5 @@
 """Packed sequences whose lengths are data. torch's own code reads the lengths as Python numbers."""
 
-import contextlib
 import sys
 import traceback
 from collections.abc import Callable
@@ -11,12 +10,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_packed_sequence
 from torch.utils.weak import WeakIdKeyDictionary
 
-from faithful_ops.frontend.options import Options
-from faithful_ops.frontend.patching import Patch, patched
 from faithful_ops.registry import Call, traced_as
 
 _BATCHES = WeakIdKeyDictionary()
 """For each traced `batch_sizes`, its first item as a size: the number of sequences."""
+_FORWARDS = (torch.nn.RNN.forward, torch.nn.GRU.forward, torch.nn.LSTM.forward)
+_EXPECTATIONS = (torch.nn.RNNBase.get_expected_hidden_size, torch.nn.LSTM.get_expected_cell_size)
+_UNKNOWN = -1
+"""What torch's Python code gets for a size that it would turn into a plain number."""
 
 
 def _count(value: Tensor) -> Any:
@@ -85,33 +86,28 @@ def _is_asked_by(*functions: Callable[..., Any]) -> bool:
 
 
 def _is_first_batch_size(call: Call) -> bool:
-    is_first = isinstance(call.index, int) and call.index == 0 and call.self in _BATCHES
-    return is_first and _is_asked_by(torch.nn.RNN.forward, torch.nn.GRU.forward, torch.nn.LSTM.forward)
+    is_first = isinstance(call.index, int) and call.index == 0 and call.self.dtype == torch.int64
+    return is_first and _is_asked_by(*(_FORWARDS if call.self in _BATCHES else _EXPECTATIONS))
 
 
 @traced_as(Tensor.__getitem__, family="arguments", when=_is_first_batch_size)
 def _first_batch_size(self: Tensor, index: int) -> Any:
-    """The layers take it for the size of their initial state."""
-    return _BATCHES[self]
+    """The layers take it for the size of their initial state, and then check that state's size by `int`."""
+    return _UNKNOWN if _is_asked_by(*_EXPECTATIONS) else _BATCHES[self]
 
 
-@traced_as(
-    Tensor.size, family="arguments", when=lambda call: call.self in _BATCHES and _is_asked_by(pad_packed_sequence)
-)
-def _longest(self: Tensor, dim: int) -> int:
-    """`pad_packed_sequence` compares it with `total_length` in Python. To `_pad`, -1 stands for the longest."""
-    return -1
+class _StateShape(tuple[int, ...]):
+    def __ne__(self, expected: Any) -> bool:
+        return any(wanted is not _UNKNOWN and size != wanted for size, wanted in zip(self, expected, strict=True))
 
 
-def _state_size(original: Callable[..., Any], layer: torch.nn.RNNBase, x: Tensor, batch_sizes: Tensor | None) -> Any:
-    """torch's own calls `int` on the number of sequences."""
-    if batch_sizes is None:
-        return original(layer, x, None)
-    layers, _, width = original(layer, x, None)
-    return layers, _batch(batch_sizes), width
+def _is_compared_in_python(call: Call) -> bool:
+    if call.dim is None:
+        return call.self.ndim == 3 and _is_asked_by(torch.nn.RNNBase.check_hidden_size)
+    return call.self in _BATCHES and _is_asked_by(pad_packed_sequence)
 
 
-def packed_batches(options: Options) -> contextlib.AbstractContextManager[None]:
-    """In this block, the recurrent layers' checks of their state leave the batch size symbolic."""
-    names = ("rnn_hidden_size", "lstm_cell_size") if "arguments" in options else ()
-    return patched([Patch(name, _state_size, ("batch_sizes",)) for name in names], this_thread=True)
+@traced_as(Tensor.size, family="arguments", when=_is_compared_in_python)
+def _size(self: Tensor, dim: int | None = None) -> Any:
+    """A state's shape, or the longest length, which `pad_packed_sequence` hands to `_pad` as `total_length`."""
+    return _StateShape(self.shape) if dim is None else _UNKNOWN

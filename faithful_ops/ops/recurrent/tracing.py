@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from faithful_ops.frontend import private
 from faithful_ops.ops.recurrent.packing import packed, padded
 from faithful_ops.registry import own_op, traced_as
 
@@ -78,7 +79,7 @@ def _recurrent(cell: str, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
 @contextlib.contextmanager
 def fresh_dispatch() -> Iterator[None]:
     """torch swaps these ops' kernels while it traces, but keeps the ones that it has cached, for every later export."""
-    caches = [op._dispatch_cache for op in (torch.ops.aten.gru.input, torch.ops.aten.lstm.input)]
+    caches = [private.cached_kernels(op) for op in (torch.ops.aten.gru.input, torch.ops.aten.lstm.input)]
     with contextlib.ExitStack() as after:
         for cache in caches:
             cache.clear()

@@ -1,0 +1,75 @@
+"""Decomposing a program and promoting its types, by torch's own steps with ours in between."""
+
+import contextlib
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from faithful_ops.frontend import private
+from faithful_ops.frontend.lowering import bag_results
+from faithful_ops.frontend.lowering.choosing import keep_ours_whole
+from faithful_ops.frontend.lowering.error_checks import keeping_checks
+from faithful_ops.frontend.lowering.rewriting import apply_decompositions
+from faithful_ops.frontend.lowering.write_backs import write_back_exactly
+from faithful_ops.frontend.nodes import graph_modules
+from faithful_ops.frontend.translation import Translator
+
+
+def _decomposed(program: ExportedProgram, table: dict[Any, Any], translator: Translator) -> ExportedProgram:
+    if not translator.options.families:
+        return program.run_decompositions(table)
+    # Autograd has no part in inference, and fails on some complex views and on max_norm's in-place write.
+    with torch.no_grad(), keeping_checks(), bag_results.with_true_shapes(program, translator):
+        result = program.run_decompositions(keep_ours_whole(table, translator))
+        if "arguments" in translator.options:
+            write_back_exactly(result)
+        return apply_decompositions(result, translator)
+
+
+def _as_plain_function(op: Any) -> Callable[..., Any]:
+    """torch promotes the operands of ATen ops only."""
+
+    def unpromoted(*args: Any, **kwargs: Any) -> Any:
+        return op(*args, **kwargs)
+
+    return unpromoted
+
+
+def _keep_output_casts(program: ExportedProgram) -> None:
+    """Type promotion casts a half-precision output back, but the signature still names the float32 value."""
+    outputs = next(iter(reversed(program.graph.nodes))).args[0]
+    for spec, node in zip(program.graph_signature.output_specs, outputs, strict=True):
+        if isinstance(node, Node) and node.all_input_nodes:
+            wide = node.all_input_nodes[0]
+            if wide.name == spec.arg.name:
+                wide.name, node.name = node.name, wide.name
+
+
+def prepare(
+    program: ExportedProgram, translator: Translator, on_decomposed: Callable[[ExportedProgram], None]
+) -> ExportedProgram:
+    """A program in which each op has a translation, or has been refused. `on_decomposed` sees it before promotion."""
+
+    def decompose(table: dict[Any, Any]) -> ExportedProgram:
+        on_decomposed(result := _decomposed(program, table, translator))
+        # The stock promotion would round a scalar to a half tensor's type before our kernel saw it.
+        for node in (node for module in graph_modules(result) for node in module.graph.nodes):
+            if translator.skips_promotion(node):
+                after.callback(setattr, node, "target", node.target)
+                node.target = _as_plain_function(node.target)
+        return result
+
+    with contextlib.ExitStack() as after:
+        # All that the exporter's first step asks of a program is to decompose itself by a table.
+        ready = private.prepare_program(
+            types.SimpleNamespace(run_decompositions=decompose), registry=translator.registry
+        )
+    if translator.options.families:
+        _keep_output_casts(ready)
+    for module in graph_modules(ready):
+        module.recompile()
+    return ready
