@@ -1,4 +1,4 @@
-"""Rewrite faithful_ops/targets/cuda_kernels.py from the installed onnxruntime-gpu wheel. It needs no GPU.
+"""Rewrite faithful_ops/targets/cuda/kernel_table.py from the installed onnxruntime-gpu wheel. It needs no GPU.
 
     python -m tools.cuda_table
 
@@ -18,7 +18,7 @@ import onnx
 
 from tools.cuda_stubs import build_stubs
 
-TARGET = Path(__file__).parents[1] / "faithful_ops" / "targets" / "cuda_kernels.py"
+TARGET = Path(__file__).parents[1] / "faithful_ops" / "targets" / "cuda" / "kernel_table.py"
 OLDEST_OPSET, OPEN_ENDED = 18, 2**31 - 1
 CODES = {
     "bool": "b", "int8": "i8", "int16": "i16", "int32": "i32", "int64": "i64", "uint8": "u8", "uint16": "u16",

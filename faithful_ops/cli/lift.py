@@ -4,9 +4,14 @@ import ast
 import functools
 import inspect
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+import onnx_ir as ir
+
+from faithful_ops.onnx.target import Fault
 from faithful_ops.registry import Entry, catalogue
+from faithful_ops.targets import DEFAULT
 
 _OWN = "faithful_ops."
 _TORCHLIB_IMPORTS = (
@@ -46,9 +51,22 @@ def _bound_names(statement: ast.stmt) -> list[str]:
     return [node.id for node in names if isinstance(node.ctx, ast.Store)]
 
 
+def _default_target() -> str:
+    """As a statement, without the records that it is made from."""
+
+    def listed(prefix: str, members: Iterable[object]) -> str:
+        return f"[{', '.join(sorted(f'{prefix}.{x.name}' for x in members if isinstance(x, Fault | ir.DataType)))}]"
+
+    missing = "".join(f'    "{op}": {listed("ir.DataType", types)},\n' for op, types in DEFAULT.missing.items())
+    flags = f"faults={listed('Fault', DEFAULT.faults)}, borrowed_faults={listed('Fault', DEFAULT.borrowed_faults)}"
+    return f'TARGETS = {{"cpu": Target("cpu", {{\n{missing}}}, {flags}, branches_on_data={DEFAULT.branches_on_data})}}'
+
+
 @functools.cache
 def _module(name: str) -> _Module:
     source = inspect.getsource(sys.modules[name])
+    if name == Fault.__module__:
+        source += _default_target()
     definitions = {bound: statement for statement in ast.parse(source).body for bound in _bound_names(statement)}
     return _Module(source.splitlines(), definitions)
 
@@ -155,7 +173,7 @@ def lifted_module(op: str) -> str:
     row = f'TorchLibOpInfo("{_OP_INFO_NAMES.get(name, name)}", {function.__name__}{flag}),'
     header = (
         f'"""{function.__name__}, from faithful_ops (MIT licence).\n\n'
-        f"Mends: {entry.fixes}.\nError bound: {entry.bound}.\n\n"
+        f"Fixes: {entry.fixes}.\nError bound: {entry.bound}.\n\n"
         f'The row for TESTED_TORCHLIB_OPS in torchlib\'s ops_test_data.py:\n\n    {row}\n"""\n\n'
     )
     return (

@@ -2,15 +2,14 @@
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import onnx_ir as ir
 import torch
 
-from faithful_ops.onnx.target import Fault, Target
-from faithful_ops.targets import DEFAULT
+from faithful_ops.onnx.target import TARGETS, Fault, Target
 
 Value = TypeVar("Value")
 
@@ -19,13 +18,13 @@ Value = TypeVar("Value")
 class Context:
     """The facts about one call. Outside an export, as in a kernel lifted into torchlib, they have these defaults."""
 
-    target: Target = DEFAULT
+    target: Target = field(default_factory=lambda: TARGETS["cpu"])
     reference: str = "opmath"
     opset: int = 18
     op: Any = None
     """The overload that was called, for a function that serves several."""
     stock: Callable[..., Any] | None = None
-    """The stock translation, for a kernel that mends its result."""
+    """The stock translation, for a kernel that corrects its result."""
     traced: Mapping[str, Any] = field(default_factory=dict)
     """The call's arguments by name, as tracing saw them: fake tensors, with their strides and symbolic sizes."""
     traced_results: Callable[[], Sequence[torch.Tensor]] = tuple
@@ -78,13 +77,13 @@ def target_suffers(fault: Fault) -> bool:
     return fault in context().target.faults
 
 
-def target_may_meet(fault: Fault) -> bool:
+def target_may_meet(fault: Hashable) -> bool:
     """Whether the runtime that the file is tuned for is free of this fault, though another that may run it is not."""
     return fault in context().target.borrowed_faults
 
 
 def branches_are_cheap() -> bool:
-    """Whether a rare case is best found by a test of the data, and mended inside an If or a Loop."""
+    """Whether a rare case is best found by a test of the data, and handled inside an If or a Loop."""
     return context().target.branches_on_data
 
 

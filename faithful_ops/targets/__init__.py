@@ -1,17 +1,30 @@
-"""What each runtime has and gets wrong, as data. A module here that defines a `Target` adds that target."""
+"""The targets. Each runtime's folder says what it lacks, and has one record for each thing that it gets wrong."""
 
-import importlib
-import pkgutil
+import dataclasses
+from collections.abc import Hashable
 
-from faithful_ops.onnx.target import Fault, Target
-from faithful_ops.targets.cpu import CPU
+from faithful_ops.onnx.target import TARGETS, Target
+from faithful_ops.targets import cuda, onnxruntime, opencv, openvino, webgpu
+from faithful_ops.targets.workaround import EVERY_TARGET
 
-DEFAULT = CPU
-TARGETS = {
-    value.name: value
-    for module in pkgutil.iter_modules(__path__, f"{__name__}.")
-    for value in vars(importlib.import_module(module.name)).values()
-    if isinstance(value, Target)
-}
+RUNTIMES = (onnxruntime, cuda, webgpu, openvino, opencv)
+"""Within one step, their rewrites run in this order."""
 
-__all__ = ["DEFAULT", "TARGETS", "Fault", "Target"]
+
+def _with_faults(target: Target) -> Target:
+    """Any file may be run on ONNX Runtime's CPU provider, so that one's faults count for every target."""
+    faults: set[Hashable] = set()
+    borrowed: set[Hashable] = set()
+    for runtime in RUNTIMES:
+        is_own = runtime is onnxruntime or runtime.TARGET is target
+        for record in runtime.WORKAROUNDS:
+            if target.name not in record.but and (is_own or record.also in (target.name, EVERY_TARGET)):
+                keys = (record, record.remedy, record.flag)
+                (faults if is_own or record.also == EVERY_TARGET else borrowed).update(filter(None, keys))
+    return dataclasses.replace(target, faults=faults | borrowed, borrowed_faults=borrowed)
+
+
+TARGETS.update({runtime.TARGET.name: _with_faults(runtime.TARGET) for runtime in RUNTIMES})
+DEFAULT = TARGETS["cpu"]
+
+__all__ = ["DEFAULT", "RUNTIMES", "TARGETS"]

@@ -23,7 +23,14 @@ def _remote(folder):
     return Remote(python_in(Path(folder)), "onnxruntime")
 
 
+def _folder():
+    return os.environ.get(FOLDER) or absent("arm", f"{FOLDER} does not name a folder with the ARM64 build")
+
+
+def version():
+    (package,) = Path(_folder()).glob("python/lib/python3.??/site-packages/onnxruntime-*.dist-info")
+    return package.stem.partition("-")[2]
+
+
 def runner(model):
-    if not (folder := os.environ.get(FOLDER)):
-        absent("arm", f"{FOLDER} does not name a folder with the ARM64 build")
-    return _remote(folder).runner(model)
+    return _remote(_folder()).runner(model)

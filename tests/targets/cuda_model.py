@@ -227,8 +227,9 @@ def _as_on_cuda(name, opset, spare_models_products):
     return type(name, (base,), {"op_domain": "", "op_schema": onnx.defs.get_schema(name, opset), "_run": run})
 
 
-def cuda_model(model, spare_models_products=False):
+def cuda_model(model, spare_models_products=False, own_ops=()):
     """A function from the model's inputs to its outputs, as torch tensors."""
     opset = next(entry.version for entry in model.opset_import if not entry.domain)
     names = [name for name in {*PRODUCTS, *_OF_SEVERAL_STEPS, *DEPARTURES} if onnx.defs.has(name, opset)]
-    return reference_runner(model, [Gelu, TopK, *(_as_on_cuda(name, opset, spare_models_products) for name in names)])
+    departing = [Gelu, TopK, *(_as_on_cuda(name, opset, spare_models_products) for name in names)]
+    return reference_runner(model, list({op.__name__: op for op in (*departing, *own_ops)}.values()))

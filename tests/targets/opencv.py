@@ -1,6 +1,7 @@
 """OpenCV's `dnn` module, in a process of its own, since it can crash."""
 
 import functools
+import importlib.metadata
 import importlib.util
 import sys
 
@@ -16,10 +17,16 @@ def _remote():
     return Remote([sys.executable], "opencv")
 
 
-def runner(model):
-    """It returns the half types as float32, and no tensor without axes, so those are put right."""
+@functools.cache
+def version():
     if importlib.util.find_spec("cv2") is None:
         absent("opencv", "OpenCV is not installed")
+    return next(x.version for x in importlib.metadata.distributions() if x.name.startswith("opencv"))
+
+
+def runner(model):
+    """It returns the half types as float32, and no tensor without axes, so those are put right."""
+    version()
     run, types = _remote().runner(model), [value.type.tensor_type for value in model.graph.output]
 
     def as_declared(y, kind):

@@ -6,7 +6,8 @@ import pytest
 import torch
 from onnx.reference.op_run import OpRun
 
-from faithful_ops.targets.rewrites.axes import REDUCTIONS, has_too_many_axes
+from faithful_ops.onnx.reductions import REDUCTIONS
+from faithful_ops.targets.cuda.many_axes import has_too_many_axes
 from tests.cases import CASES
 from tests.cases.ordering import TIES
 from tests.harness import ANY, assert_matches, export, exported, reference_runner

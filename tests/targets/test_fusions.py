@@ -1,12 +1,10 @@
 """Programs that ONNX Runtime's fusions would change. All are exported together, and each is run on its own."""
 
-import onnx_ir as ir
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import randn, tensor
 
-from faithful_ops.targets.rewrites.fusions import pad_every_axis
 from tests.harness import assert_matches, export, op_types, runners
 from tools.sweep.exports import run_batch
 from tools.sweep.samples import Sample
@@ -132,18 +130,3 @@ def test_two_draws_stay_two():
         # Seven standard deviations.
         assert abs(first.mean() - 0.25) < 0.05
         assert abs((first != second).float().mean() - 0.375) < 0.055
-
-
-def test_a_pad_of_one_axis_survives_transposes_that_cancel():
-    model = ir.from_onnx_text("""
-        <ir_version: 9, opset_import: ["": 18]> g (float[2, 3, 4] x) => (float[2, 3, 7] y) <float[4, 2, 3] t> {
-            t = Transpose<perm = [2, 0, 1]>(x)
-            amounts = Constant<value = int64[2] {1, 2}>()
-            axes = Constant<value = int64[1] {0}>()
-            padded = Pad(t, amounts, "", axes)
-            y = Transpose<perm = [1, 2, 0]>(padded)
-        }""")
-    pad_every_axis(model)
-    x = randn(2, 3, 4)
-    for run in runners(ir.to_proto(model)):
-        assert_matches(run([x]), F.pad(x, (1, 2)))

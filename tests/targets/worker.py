@@ -50,6 +50,14 @@ def on_opencv(model):
     return run
 
 
+def on_one_openvino_thread(model):
+    import openvino
+
+    core = openvino.Core()
+    compiled = core.compile_model(core.read_model(model), "CPU", {"INFERENCE_NUM_THREADS": 1})
+    return lambda feeds: [(y, False) for y in compiled([array for array, _ in feeds.values()]).values()]
+
+
 if __name__ == "__main__":
     load, answers = globals()[f"on_{sys.argv[1]}"], os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A runtime may print.

@@ -24,8 +24,8 @@ from faithful_ops.frontend.nodes import tensors_in
 from faithful_ops.frontend.options import Families, Options
 from faithful_ops.onnx.context import RefusedError
 from faithful_ops.onnx.guards import guards_of
-from faithful_ops.targets import cuda_kernels
-from faithful_ops.targets.rewrites.axes import has_too_many_axes
+from faithful_ops.targets.cuda import kernel_table
+from faithful_ops.targets.cuda.many_axes import has_too_many_axes
 
 
 def _one(kind: Kind, op: str, message: str, advice: str, *where: Place) -> Finding:
@@ -267,7 +267,7 @@ def check(
             problems += _without_kernel(seen.program, name, complete=not seen.untranslated)
             notes += _other_target(seen.program.model, target) if name == runtime.CUDA else []
     if name == runtime.CUDA:
-        notes.insert(0, f"CUDA's kernels are those of onnxruntime-gpu {cuda_kernels.VERSION}.")
+        notes.insert(0, f"CUDA's kernels are those of onnxruntime-gpu {kernel_table.VERSION}.")
     replaced = (
         _one("replaced", kernel.op, kernel.fixes, f'skip=["{kernel.family}"] leaves it stock.', places.of_node(node))
         for node, kernel in seen.applied

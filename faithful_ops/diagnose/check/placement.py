@@ -9,8 +9,7 @@ import onnx_ir as ir
 from faithful_ops.diagnose import runtime
 from faithful_ops.diagnose.observing import STAND_IN_DOMAIN
 from faithful_ops.onnx.editing import bodies_of
-from faithful_ops.targets import cuda_kernels
-from faithful_ops.targets.cuda import KERNELS
+from faithful_ops.targets.cuda import KERNELS, kernel_table
 
 
 def _bound_types(node: ir.Node, schema: onnx.defs.OpSchema) -> Iterator[tuple[str, str]]:
@@ -31,7 +30,7 @@ def runs_on_cuda(node: ir.Node, opset: int, loads_on_cpu: bool) -> bool:
             return True
     # An op that no provider takes is replaced by its definition in simpler ones.
     is_function = schema.has_function or schema.has_context_dependent_function
-    return is_function and loads_on_cpu and node.op_type not in cuda_kernels.KEPT_WHOLE
+    return is_function and loads_on_cpu and node.op_type not in kernel_table.KEPT_WHOLE
 
 
 def signature(node: ir.Node) -> str:

@@ -5,8 +5,8 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.editing import Inserter, all_nodes
+from faithful_ops.onnx.reductions import running_sum
 from faithful_ops.onnx.terms import Term, infer_types
-from faithful_ops.targets.rewrites.formulas import running_sum
 
 DOUBLE, FLOAT = ir.DataType.DOUBLE, ir.DataType.FLOAT
 MODEL_HAS_FLOAT64 = "faithful_ops.model_has_float64"

@@ -7,8 +7,8 @@ import onnx_ir as ir
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.editing import Inserter, called_op, is_template
 from faithful_ops.onnx.patterns import made_by
+from faithful_ops.onnx.reductions import reduced_axes
 from faithful_ops.onnx.terms import Term
-from faithful_ops.targets.rewrites.axes import reduced_axes
 
 FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 _SUMS = ("ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum", "Softmax")

@@ -1,6 +1,6 @@
-"""Formulas that look like a layer norm, and that a runtime would fuse wrongly.
+"""Formulas that look like a layer norm, and that ONNX Runtime would fuse wrongly.
 
-A runtime finds `d / sqrt(mean(d ** 2) + eps) * w`, with `d` either x or `x - mean(x)`, by the types of its nodes. It
+It finds `d / sqrt(mean(d ** 2) + eps) * w`, with `d` either x or `x - mean(x)`, by the types of its nodes. It
 may not look at the exponent, the axes, `keepdims`, the epsilon, the order of the operands or the weight.
 """
 
@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.editing import at_each, constant_of
 from faithful_ops.onnx.patterns import made_by, readers_of, sources, uncast
+from faithful_ops.targets.workaround import Step, reproducer, workaround
 
 
 def _readers(value: ir.Value, op_type: str) -> list[ir.Node]:
@@ -67,8 +68,11 @@ def _has_fit_weights(normed: ir.Value, x: ir.Value | None, of_one_type: bool) ->
     return all(dtype is not None and dtype.is_floating_point() for dtype in types)
 
 
+@workaround(">=1.23", Step.FUSIONS)
+@reproducer("""(float[4, 4] x, float[4] w) => (y) <float two = {2}, int64[1] axes = {-1}, float eps = {1e-5}>
+    {p = Pow(x, two) m = ReduceMean<keepdims = 0>(p, axes) a = Add(m, eps) r = Sqrt(a) d = Div(x, r) y = Mul(d, w)}""")
 @at_each("Add")
-def shield_false_norms(node: ir.Node) -> None:
+def unfuse_false_norms(node: ir.Node) -> None:
     """Write the `+ eps` of such a formula as a Sum, which no fusion looks for. A true norm is left to be fused."""
     mean = next(filter(None, (made_by(x, "ReduceMean") for x in node.inputs)), None)
     power = mean and (made_by(mean.inputs[0], "Pow") or made_by(mean.inputs[0], "Mul"))

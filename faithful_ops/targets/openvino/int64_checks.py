@@ -1,4 +1,4 @@
-"""Checks that fail the run when an int64 outgrows a runtime that holds it in 32 bits, and adds it up in float32."""
+"""Checks that fail the run when an int64 outgrows OpenVINO, which holds it in 32 bits and adds it up in float32."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,9 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.editing import Inserter, called_op, varying_values
 from faithful_ops.onnx.marks import CHECK_MARK, LARGEST_INT32, LARGEST_WHOLE_FLOAT32, NARROW_INTEGERS_RULE
+from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, infer_types
+from faithful_ops.targets.workaround import Step, reproducer, workaround
 
 FLOAT, INT32, INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
 _SUMS = ("Einsum", "Gemm", "MatMul", "ReduceL1", "ReduceSum")
@@ -66,8 +68,15 @@ def _can_outgrow(node: ir.Node) -> bool:
     return node.op_type in _STEPS and types == {INT64}
 
 
+@workaround(
+    ">=2026.5",
+    Step.CHECKS,
+    upstream="https://github.com/openvinotoolkit/openvino/issues/35823",
+    flag=Fault.INT64_HAS_32_BITS,
+)
+@reproducer("(int64[1] x = {2000000000}) => (y) {y = Add(x, x)}")
 def check_narrow_integers(model: ir.Model) -> None:
-    """Sizes are left alone: no tensor has so many items."""
+    """An int64 past 32 bits would be cut without a word. Sizes are left alone: no tensor has so many items."""
     if model.meta.get(_IS_CHECKED):
         return
     graph, model.meta[_IS_CHECKED] = model.graph, True

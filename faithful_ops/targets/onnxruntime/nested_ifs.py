@@ -1,4 +1,4 @@
-"""Ifs within Ifs, which a runtime may inline together as it loads the file.
+"""Ifs within Ifs, which ONNX Runtime may inline together as it loads the file.
 
 It does so when it knows both conditions, as it does if they come from constants or from sizes that the user has
 fixed. A Loop or an If that is moved up twice in this way keeps pointers to freed memory, and the process crashes.
@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.onnx.editing import Inserter, bodies_of
+from faithful_ops.targets.workaround import Step, reproducer, workaround
 
 BOOL = ir.DataType.BOOL
 
@@ -24,7 +25,12 @@ def _hide_condition(node: ir.Node, name: str) -> None:
     node.replace_input_with(0, add.loop(name, once, lambda add, _, x: add("And", x, x), BOOL, test))
 
 
+@workaround(">=1.23", Step.CONTROL_FLOW)
+@reproducer("""(float[2] x, bool go = {1}) => (y) <bool on = {1}> {y = If<else_branch = e () => (a) {a = Neg(x)},
+    then_branch = t () => (b) {b = If<else_branch = e () => (c) {c = Neg(x)}, then_branch = t () => (d) {n = Neg(x)
+    d = If<else_branch = e () => (f) {f = Neg(n)}, then_branch = t () => (g) {g = Abs(n)}>(go)}>(on)}>(on)}""")
 def keep_inner_branches(model: ir.Model) -> None:
+    """With constant indices or offsets, loading a scatter or a bag would crash."""
     hidden: list[ir.Node] = []
     unknown: set[ir.Value | None] = set()
     """The values that depend on the inputs' data, or on a Loop."""

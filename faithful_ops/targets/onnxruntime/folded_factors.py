@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.editing import Inserter, at_each, constant_of, constant_sides
 from faithful_ops.onnx.patterns import made_by, rank, readers_of
+from faithful_ops.targets.workaround import Step, reproducer, workaround
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class _Scaling:
         size = abs(self.constant.item())
         return (math.log2(size) if size else -math.inf) * (1 if self.node.op_type == "Mul" else -1)
 
-    def shield(self) -> None:
+    def keep_apart(self) -> None:
         """Write `x * c` as `-(-x * c)`, which no fusion looks into."""
         add = Inserter(self.node)
         add.replace(add("Neg", add(self.node.op_type, add("Neg", self.scaled), self.node.inputs[self.side])))
@@ -55,8 +56,10 @@ def _after(value: ir.Value) -> Iterator[_Scaling]:
         yield from _after(scaling.node.outputs[0])
 
 
+@workaround(">=1.23", Step.FUSIONS)
+@reproducer("(float[1, 1] x = {1e25}) => (y) <float c = {1e-25}> {s = Mul(x, c) y = MatMul(s, x)}")
 @at_each("MatMul")
-def shield_scales(node: ir.Node) -> None:
+def unfuse_scales(node: ir.Node) -> None:
     """The runtime takes Transposes and factors into a MatMul one after another, and applies their product last."""
     found = {x.node: x for x in (*_before(node.inputs[0]), *_before(node.inputs[1]), *_after(node.outputs[0]))}
     # Factors so far from 1 are there to keep the product in range. And the fused op holds its scale as a float32.
@@ -64,11 +67,14 @@ def shield_scales(node: ir.Node) -> None:
     is_extreme = not all(abs(exponent) <= 24 for exponent in (*exponents, sum(exponents)))
     if is_extreme or any(x.constant.astype(np.float32) != x.constant for x in found.values()):
         for scaling in found.values():
-            scaling.shield()
+            scaling.keep_apart()
 
 
+@workaround(">=1.23", Step.FUSIONS)
+@reproducer("""(float[1, 1, 1, 1] x = {1e-30}) => (y) <float[1, 1, 1, 1] w = {100}, float c = {1e38}>
+    {v = Conv(x, w) y = Mul(v, c)}""")
 @at_each("Mul", "Div")
-def shield_factors(node: ir.Node) -> None:
+def unfuse_factors(node: ir.Node) -> None:
     """An extreme factor would go into a convolution's weights, and a scalar's sigmoid would lose its factor's axes."""
     if (scaling := _Scaling.of(node, most=2**16)) is None or scaling.scaled is None:
         return
@@ -77,4 +83,4 @@ def shield_factors(node: ir.Node) -> None:
     is_extreme = made_by(scaling.scaled, "Conv") and not ((sizes >= 2.0**-64) & (sizes <= 2.0**64)).all()
     gives_axes = scaling.constant.ndim and rank(scaling.scaled) == 0
     if is_extreme or (gives_axes and any(reader.op_type == "Sigmoid" for reader in readers_of(node.outputs[0]))):
-        scaling.shield()
+        scaling.keep_apart()

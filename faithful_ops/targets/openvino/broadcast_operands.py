@@ -1,4 +1,4 @@
-"""Formulas on a broadcast operand, for a compiler that keeps each value of a row in a register of its own.
+"""Formulas on a broadcast operand. OpenVINO's compiler keeps each value of a row in a register of its own.
 
     h = high(b); l = b - h; y = a - q * h - q * l    ->    b = Where(a < a, b, b); h = high(b); ...
 
@@ -10,10 +10,13 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.editing import POINTWISE, Inserter, all_nodes, constant_of, is_template
 from faithful_ops.onnx.terms import infer_types
+from faithful_ops.targets.workaround import Step, reproducer, workaround
 
 _FUSED = POINTWISE | {"Ceil", "Erf", "Floor", "Round", "Xor"}
 _CROWD = 3
 """An operand is widened if so many narrow values come from it. A norm's mean and scale are then left alone."""
+_NAMES = "cdefghijklmnopqr"
+_PRODUCTS = " ".join(f"k{x} = Constant<value_float = {i}.5>() {x} = Mul(b, k{x})" for i, x in enumerate(_NAMES))
 
 
 def _operands(node: ir.Node) -> list[ir.Value]:
@@ -85,7 +88,10 @@ def _widen(nodes: list[ir.Node]) -> None:
                 node.replace_input_with(index, wide(x, source, Inserter(node)))
 
 
+@workaround(">=2026.5", Step.COMPILER, on="avx2")
+@reproducer(f"(float[3, 40] a, float[3, 1] b) => (y) {{{_PRODUCTS} y = Max(a, {', '.join(_NAMES)})}}")
 def widen_operands(model: ir.Model) -> None:
+    """An atan2 or a floor division by a broadcast operand would not compile."""
     infer_types(model)
     by_graph: dict[object, list[ir.Node]] = {}
     for node in all_nodes(model):

@@ -1,20 +1,21 @@
-"""ONNX Runtime's CUDA provider, with its default settings."""
+"""ONNX Runtime's CUDA provider, with its default settings. Its faults are read from its source."""
 
 from collections import defaultdict
 from typing import TypeAlias
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.target import Fault, Target
-from faithful_ops.targets import cuda_kernels
-from faithful_ops.targets.cpu import CPU, ON_CUDA, SHARED_FAULTS
+from faithful_ops.onnx.target import Target
+from faithful_ops.targets import onnxruntime
+from faithful_ops.targets.cuda import kernel_table, many_axes, wrong_ops
+from faithful_ops.targets.workaround import workarounds_in
 
 Constraints: TypeAlias = dict[str, list[str]]
 
 
 def _read_kernels() -> dict[str, list[tuple[int, int, Constraints]]]:
     table = defaultdict(list)
-    for op, versions, *rest in map(str.split, cuda_kernels.TABLE.splitlines()):
+    for op, versions, *rest in map(str.split, kernel_table.TABLE.splitlines()):
         first, last = map(int, versions.split("-"))
         pairs = (constraint.split("=") for constraint in rest)
         table[op].append((first, last, {name: types.split(",") for name, types in pairs if types != "*"}))
@@ -28,7 +29,7 @@ KERNELS = _read_kernels()
 # - Elu, HardSwish, CumSum and others round at each step.
 # - ReduceSum over a leading axis adds its blocks' shares to the half result.
 # - ReduceMean rounds the sum and the count, and InstanceNormalization the mean and the variance. They overflow.
-# - LogSoftmax can round its logarithm away, as Fault.LOG_SOFTMAX_ADDS_THE_PEAK says.
+# - LogSoftmax can round its logarithm away, as `subtract_the_peak` says.
 # Gemm and Softmax hold only for some calls, which `native_halves.py` tells apart. Two round twice, as eager's
 # may: a convolution before it adds its bias, and a bfloat16 Gelu before its last product.
 _ROUND_ONCE = (
@@ -53,16 +54,15 @@ def _half_ops() -> dict[tuple[str, ir.DataType], int]:
     return found
 
 
-CUDA = Target(
+TARGET = Target(
     name="cuda",
     missing={
-        **CPU.missing,
+        **onnxruntime.TARGET.missing,
         **dict.fromkeys(("Expand", "Gemm", "MatMul"), ()),
         **dict.fromkeys(("Conv", "ConvTranspose"), (ir.DataType.DOUBLE, ir.DataType.BFLOAT16)),
         "Det": tuple(ir.DataType),
     },
-    faults={*SHARED_FAULTS, *ON_CUDA, Fault.READING_BACK_WAITS}
-    - {Fault.CANCELS_HALF_CASTS, Fault.RECIPROCAL_IS_ESTIMATED},
     half_ops=_half_ops(),
     eager_on_gpu=True,
 )
+WORKAROUNDS = workarounds_in(many_axes, wrong_ops)

@@ -1,65 +1,23 @@
-"""Reductions that take an empty axis, and nodes that take a tensor of more than 8 axes."""
+"""Nodes on more than 8 axes. There Slice writes nothing, and Transpose, Pad, reductions and broadcasts fail."""
 
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from faithful_ops.onnx.editing import Inserter, all_nodes, at_each, constant_of, is_template
-from faithful_ops.onnx.marks import NEVER_EMPTY
+from faithful_ops.onnx.editing import Inserter, all_nodes
+from faithful_ops.onnx.reductions import REDUCTIONS, integers_at, reduced_axes
+from faithful_ops.targets.workaround import EVERY_TARGET, Step, reproducer, workaround
 
 MOST_AXES = 8
-REDUCTIONS = (
-    "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd",
-    "ReduceSum", "ReduceSumSquare",
-)  # fmt: skip
 _BROADCASTS = (
     "Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Equal", "Greater", "GreaterOrEqual",
     "Less", "LessOrEqual", "Max", "Min", "Mod", "Mul", "Or", "Pow", "PRelu", "Sub", "Sum", "Where", "Xor",
 )  # fmt: skip
 Size: TypeAlias = int | ir.Value
-
-
-def _numbers(node: ir.Node, index: int) -> list[int] | None:
-    """A constant input's items. An input that is left out has none."""
-    if len(node.inputs) <= index or node.inputs[index] is None:
-        return []
-    return None if (array := constant_of(node.inputs[index], most=64)) is None else array.ravel().tolist()
-
-
-def reduced_axes(node: ir.Node) -> list[int] | None:
-    """Empty for all of them, and None if they are not known, or there are none."""
-    if "axis" in node.attributes or node.op_type.startswith("Arg"):
-        return [node.attributes.get_int("axis", 0)]
-    axes = _numbers(node, 1) if "axes" not in node.attributes else list(node.attributes["axes"].as_ints())
-    return None if not axes and node.attributes.get_int("noop_with_empty_axes") else axes
-
-
-@at_each(*REDUCTIONS)
-def count_axes_from_the_front(node: ir.Node) -> None:
-    """If its input may be empty, give a reduction no negative axis. Some runtimes then leave that axis as it is."""
-    x, axes = node.inputs[0], _numbers(node, 1)
-    if x is not None and x.shape and axes and min(axes) < 0 and not (x.shape.is_static() and all(x.shape)):
-        node.replace_input_with(1, Inserter(node).constant(np.array(axes, np.int64) % len(x.shape)))
-
-
-@at_each(*REDUCTIONS)
-def keep_reduced_axes(node: ir.Node) -> None:
-    """Write a reduction whose axis may be empty with `keepdims`, and a Squeeze after it."""
-    if is_template(node) or NEVER_EMPTY in node.meta or node.attributes.get_int("keepdims") != 0:
-        return
-    x, axes = node.inputs[0], reduced_axes(node)
-    if x is None or axes is None or x.shape == ir.Shape([]):
-        return
-    lengths = [None] if x.shape is None else [x.shape[axis] for axis in axes or range(len(x.shape))]
-    if not all(isinstance(length, int) and length for length in lengths):
-        add = Inserter(node)
-        kept = add(node.op_type, *node.inputs, **{**node.attributes, "keepdims": 1})
-        add.replace(add("Squeeze", kept, *[axes][: bool(axes)]))
 
 
 class _Merging:
@@ -109,7 +67,7 @@ def _without(sizes: Sequence[Size], axes: Sequence[int]) -> list[Size | None]:
 
 def _slice(node: ir.Node, add: Inserter, x: ir.Value, sizes: list[Size]) -> ir.Value | None:
     starts, (ends, steps) = node.inputs[1], (node.inputs[i] if i < len(node.inputs) else None for i in (2, 4))
-    if (axes := _numbers(node, 3)) == [] and starts is not None and starts.shape and starts.shape.is_static():
+    if (axes := integers_at(node, 3)) == [] and starts is not None and starts.shape and starts.shape.is_static():
         axes = list(range(starts.shape.numpy()[0]))
     for index, axis in enumerate(axes or ()):
         merging = _around(add, [axis], len(sizes))
@@ -156,7 +114,7 @@ def _reduce(node: ir.Node, add: Inserter, x: ir.Value, sizes: list[Size]) -> ir.
 
 
 def _pad(node: ir.Node, add: Inserter, x: ir.Value, sizes: list[Size]) -> ir.Value | None:
-    pads, axes = _numbers(node, 1), _numbers(node, 3)
+    pads, axes = integers_at(node, 1), integers_at(node, 3)
     if pads is None or axes is None:
         return None
     axes = axes or list(range(len(sizes)))
@@ -221,12 +179,14 @@ def _rank(node: ir.Node) -> int:
 
 
 def has_too_many_axes(node: ir.Node) -> bool:
-    """Whether this node fails, or gives nonsense, under Fault.EIGHT_AXES_AT_MOST."""
+    """Whether this node fails, or gives nonsense, on the provider."""
     if node.domain != "" or node.op_type not in _LIMITED or _rank(node) <= MOST_AXES:
         return False
     return node.op_type not in _BROADCASTS or len({str(x.shape) for x in node.inputs if x and x.shape}) > 1
 
 
+@workaround(">=1.32", Step.NODES, also=EVERY_TARGET)
+@reproducer("(float[2, 1, 1, 1, 1, 1, 1, 1, 2] x) => (y) <int64[1] a = {0}, int64[1] b = {1}> {y = Slice(x, a, b)}")
 def merge_axes(model: ir.Model) -> None:
     """Put Reshapes around a node on more than 8 axes, which merge the axes that it treats alike."""
     # A kernel may add an axis inside, where the shapes are not known yet.
