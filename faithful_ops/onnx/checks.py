@@ -5,7 +5,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_suffers
-from faithful_ops.onnx.graph import FLOAT, INT32, INT64, const, op
+from faithful_ops.onnx.graph import FLOAT, INT32, INT64, const, node_of, op
 from faithful_ops.onnx.marks import CHECK_MARK, LARGEST_INT32, NARROW_INTEGERS_RULE
 from faithful_ops.onnx.target import Fault
 
@@ -18,8 +18,7 @@ def _any_false(ok: ir.Value) -> ir.Value:
 
 def named(value: ir.Value, rule: str) -> ir.Value:
     """Mark the node of a check. Its name is the one text of ours that a runtime's error quotes."""
-    node = value.producer()
-    assert node is not None
+    node = node_of(value)
     node.name = node.metadata_props[CHECK_MARK] = rule
     return value
 

@@ -1,57 +1,31 @@
-"""Ifs and Loops, whose bodies are written as Python functions."""
+"""Ifs and Loops, for kernels and passes. Their bodies are written as Python functions."""
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import onnx
 import onnx_ir as ir
 from onnxscript import evaluator
 
+from faithful_ops.onnx.builder import Builder
 from faithful_ops.onnx.context import RefusedError, target_suffers
-from faithful_ops.onnx.graph import BOOL, INT64, const, dtype_of, op, shape_of
+from faithful_ops.onnx.graph import BOOL, INT64, const, dtype_of, node_of, op, typed
 from faithful_ops.onnx.target import Fault
 
 Way = Callable[[], Sequence[ir.Value]]
 """Builds the nodes of a branch, and gives its results."""
 
 
-class _SubgraphRecorder:
-    """An onnxscript evaluator that collects nodes. Python ints and lists of them become INT64 constants."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.nodes: list[ir.Node] = []
-
-    def eval(self, schema: onnx.defs.OpSchema, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        inputs = [arg if arg is None or isinstance(arg, ir.Value) else const(arg) for arg in args]
-        while inputs and inputs[-1] is None:
-            inputs.pop()
-        attributes = {name: value for name, value in kwargs.items() if value is not None}
-        # Named here because a subgraph must not reuse a name of the graphs around it.
-        name = f"{self.name}_{len(self.nodes)}"
-        count = attributes.get("num_outputs", len(schema.outputs))
-        if schema.name == "Split" and len(inputs) > 1:
-            count = shape_of(inputs[1])[0]  # type: ignore[arg-type]
-        node = ir.node(schema.name, inputs, attributes, num_outputs=count, version=schema.since_version, name=name)
-        for index, output in enumerate(node.outputs):
-            output.name = f"{name}_{index}" if index else name
-        self.nodes.append(node)
-        return node.outputs[0] if count == 1 else node.outputs
-
-
 def subgraph(name: str, body: Callable[..., Sequence[ir.Value]], *inputs: ir.Value) -> ir.Graph:
     """The graph that `body(*inputs)` makes, for an If or a Loop. It may use the values around it."""
-    recorder: Any = _SubgraphRecorder(name)
-    with evaluator.default_as(recorder):
+    builder = Builder(name, getattr(evaluator.default(), "notes", None))
+    with builder.as_current():
         outputs = body(*inputs)
-    return ir.Graph(inputs, outputs, nodes=recorder.nodes, name=name)
+    return ir.Graph(inputs, outputs, nodes=builder.nodes, name=name)
 
 
 def with_results(first: ir.Value, count: int) -> list[ir.Value]:
     """A node with a subgraph is made with one output, however many the subgraph has."""
-    node = first.producer()
-    assert node is not None
+    node = node_of(first)
     node.resize_outputs(count)
     return list(node.outputs)
 
@@ -132,6 +106,11 @@ def repeat(
 ) -> ir.Value:
     """`state = step(turn, state)`, `count` times."""
     return iterate(name, count, lambda turn, x: (None, step(turn, x)), (state, dtype))[0]
+
+
+def stack(name: str, count: ir.Value, step: Callable[[ir.Value], ir.Value], dtype: ir.DataType) -> ir.Value:
+    """The results of `step(turn)` for `count` turns, stacked. They must all have one shape."""
+    return iterate(name, count, lambda turn: (None, typed(step(turn), dtype)))[0]
 
 
 def refuse_where_loops_go_wrong() -> None:

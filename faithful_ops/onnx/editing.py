@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+from faithful_ops.onnx.builder import Builder
+
 POINTWISE = frozenset({
     "Abs", "Add", "And", "Cast", "CastLike", "Clip", "Div", "Equal", "Exp", "Greater", "GreaterOrEqual", "Identity",
     "IsInf", "IsNaN", "Less", "LessOrEqual", "Log", "Max", "Min", "Mul", "Neg", "Not", "Or", "Pow", "Reciprocal",
@@ -90,59 +91,27 @@ def varying_values(graph: ir.Graph, by_size: bool = True) -> set[ir.Value]:
     return varying
 
 
-class Inserter:
+class Inserter(Builder):
     """Adds nodes in front of an anchor. They take its metadata, so that they trace to the same source line."""
 
     def __init__(self, anchor: ir.Node, notes: Mapping[str, Any] | None = None) -> None:
-        self.anchor = anchor
-        self.notes = notes or {}
-        """What each new node gets in its `meta`, which is not saved."""
+        super().__init__("", notes)
+        self.anchor, self.version = anchor, anchor.version
 
-    def __call__(self, op_type: str, *inputs: ir.Value | Sequence[int] | int | None, **attributes: Any) -> ir.Value:
-        values = [x if x is None or isinstance(x, ir.Value) else self.constant(np.array(x, np.int64)) for x in inputs]
-        node = ir.node(
-            op_type, values, attributes, version=self.anchor.version, metadata_props=dict(self.anchor.metadata_props)
-        )
-        if op_type == "Cast":
-            node.outputs[0].dtype = ir.DataType(attributes["to"])
+    def _place(self, node: ir.Node) -> None:
+        node.metadata_props.update(self.anchor.metadata_props)
         self.anchor.prepend(node)
-        node.meta.update(self.notes)
-        return node.outputs[0]
 
     def constant(self, array: np.ndarray) -> ir.Value:
         return self("Constant", value=ir.tensor(array))
 
-    def subgraph(self, name: str, body: Callable[..., Sequence[ir.Value]], *inputs: ir.Value) -> ir.Graph:
-        """The graph that `body(an Inserter for it, *inputs)` makes, for an If or a Loop."""
-        end = ir.node("Identity", [None], version=self.anchor.version, metadata_props=self.anchor.metadata_props)
-        graph = ir.Graph(inputs, [], nodes=[end], name=name)
-        graph.outputs.extend(body(Inserter(end, self.notes), *inputs))
-        graph.remove(end)
-        return graph
-
-    def choose(self, name: str, test: ir.Value, then: "Branch", otherwise: "Branch", dtype: ir.DataType) -> ir.Value:
-        """An If: only the branch that `test` selects is run."""
-        branches = {
-            "then_branch": self.subgraph(f"{name}_then", lambda add: [then(add)]),
-            "else_branch": self.subgraph(f"{name}_else", lambda add: [otherwise(add)]),
-        }
-        for branch in branches.values():
-            branch.outputs[0].dtype = dtype
-        return self("If", test, **branches)
-
-    def loop(
-        self, name: str, count: ir.Value, step: Callable[..., ir.Value], dtype: ir.DataType, *state: ir.Value
-    ) -> ir.Value:
-        """A Loop: `step(an Inserter, turn, *state)` gives the next state. With no state, its results are stacked."""
-
-        def body(add: Inserter, turn: ir.Value, go_on: ir.Value, *carried: ir.Value) -> list[ir.Value]:
-            result, go_on = step(add, turn, *carried), add("And", go_on, go_on)
-            result.dtype, go_on.dtype = dtype, ir.DataType.BOOL
-            return [go_on, result]
-
-        own = ir.val(f"{name}_turn", ir.DataType.INT64, []), ir.val(f"{name}_go_on", ir.DataType.BOOL, [])
-        graph = self.subgraph(name, body, *own, *(ir.val(f"{name}_state", dtype) for _ in state))
-        return self("Loop", self("Squeeze", count), self("Cast", 1, to=ir.DataType.BOOL), *state, body=graph)
+    def again(self, *inputs: ir.Value | None) -> list[ir.Value]:
+        """The anchor's results for other inputs."""
+        old = self.anchor
+        copy = self._make(old.op_type, inputs, old.attributes, num_outputs=len(old.outputs), version=old.version)
+        for result, new in zip(old.outputs, copy.outputs, strict=True):
+            new.name = result.name and f"{result.name}_again"  # An optional output with no name counts as left out.
+        return list(copy.outputs)
 
     def replace(self, *results: ir.Value) -> None:
         """Make `results` stand for the anchor's outputs, and remove the anchor."""
@@ -159,9 +128,6 @@ class Inserter:
             self.replace(self("Identity", value))
         else:
             old.replace_all_uses_with(value)
-
-
-Branch = Callable[[Inserter], ir.Value]
 
 
 def at_each(*op_types: str) -> Callable[[Callable[[ir.Node], None]], Callable[[ir.Model], None]]:

@@ -1,10 +1,11 @@
-"""Small pieces for building graphs, shared by all kernels.
+"""Element types, constants and casts: what every kernel and pass builds its nodes from.
 
 A kernel's arguments have a dtype and a shape. The values that it makes have neither until it returns,
 so a float constant must always be given its type: onnxscript would make it float32.
 """
 
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -16,15 +17,12 @@ from faithful_ops.onnx.context import context
 # onnxscript's annotations describe script mode, not the tracing that kernels run under.
 op: Any = opset18
 
-Size: TypeAlias = int | ir.Value
-"""A size: an int when it is static, else an INT64 tensor of one element."""
 
 BOOL = ir.DataType.BOOL
 INT32 = ir.DataType.INT32
 INT64 = ir.DataType.INT64
 FLOAT = ir.DataType.FLOAT
 DOUBLE = ir.DataType.DOUBLE
-HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 TORCH_TYPES = {
     ir.DataType.BOOL: torch.bool,
     ir.DataType.UINT8: torch.uint8,
@@ -40,8 +38,19 @@ TORCH_TYPES = {
     ir.DataType.FLOAT: torch.float32,
     ir.DataType.DOUBLE: torch.float64,
 }
-END = 2**63 - 1
-"""A Slice end that means "all the rest"."""
+HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+TORCH_HALF_TYPES = tuple(TORCH_TYPES[dtype] for dtype in HALF_TYPES)
+
+
+def emit(op_type: str, *inputs: Any, **attributes: Any) -> Any:
+    """`op`, for an op that is given by its name."""
+    return getattr(op, op_type)(*inputs, **attributes)
+
+
+def node_of(x: ir.Value) -> ir.Node:
+    node = x.producer()
+    assert node is not None
+    return node
 
 
 def dtype_of(x: ir.Value) -> ir.DataType:
@@ -63,73 +72,29 @@ def opmath(dtype: ir.DataType) -> ir.DataType:
     return FLOAT if dtype in HALF_TYPES else dtype
 
 
-def const(value: Any, dtype: ir.DataType = INT64) -> ir.Value:
+def typed(x: ir.Value, dtype: ir.DataType, shape: Iterable[Any] | None = None) -> ir.Value:
+    """x, after its type has been noted on it, and its shape if that is given."""
+    x.dtype, x.shape = dtype, x.shape if shape is None else ir.Shape(shape)
+    return x
+
+
+def const(value: Any, dtype: ir.DataType = INT64, add: Callable[..., ir.Value] = emit) -> ir.Value:
     with np.errstate(over="ignore"):
         array = np.asarray(value).astype(dtype.numpy(), order="C")
-    result = op.Constant(value=ir.Tensor(array, dtype=dtype))
-    result.dtype, result.shape = dtype, ir.Shape(array.shape)
-    return result
+    return typed(add("Constant", value=ir.Tensor(array, dtype=dtype)), dtype, array.shape)
+
+
+def as_value(x: ir.Value | float, dtype: ir.DataType = INT64) -> ir.Value:
+    return x if isinstance(x, ir.Value) else const(x, dtype)
 
 
 def cast(x: ir.Value, dtype: ir.DataType) -> ir.Value:
-    if x.dtype == dtype:
-        return x
-    result = op.Cast(x, to=dtype)
-    result.dtype, result.shape = dtype, x.shape
-    return result
+    return x if x.dtype == dtype else typed(op.Cast(x, to=dtype), dtype, x.shape)
 
 
 def narrow_to(x: ir.Value, dtype: ir.DataType) -> ir.Value:
     """Round a result that was computed in `opmath(dtype)`."""
     return op.Cast(x, to=dtype) if dtype in HALF_TYPES else x
-
-
-def size(x: ir.Value, axis: int) -> Size:
-    if x.shape is not None and isinstance(static := x.shape[axis], int):
-        return static
-    return as_size(op.Shape(x, start=axis, end=axis + 1 or END))
-
-
-def as_size(length: ir.Value) -> ir.Value:
-    """Note that a value is a vector of one INT64, which spares `ints` a Reshape."""
-    length.dtype, length.shape = INT64, ir.Shape([1])
-    return length
-
-
-def _as_vector(x: ir.Value) -> ir.Value:
-    return x if x.shape is not None and len(x.shape) == 1 else op.Reshape(x, [-1])
-
-
-def ints(*items: Size) -> ir.Value:
-    """A 1-D INT64 tensor, from static and dynamic sizes or whole shapes."""
-    if all(isinstance(item, int) for item in items):
-        return const(items)
-    parts = [const([item]) if isinstance(item, int) else _as_vector(item) for item in items]
-    return op.Concat(*parts, axis=0) if len(parts) > 1 else parts[0]
-
-
-def scalar(count: Size) -> ir.Value:
-    return const(count) if isinstance(count, int) else op.Reshape(count, const([]))
-
-
-def arange(count: Size) -> ir.Value:
-    return op.Range(const(0), scalar(count), const(1))
-
-
-def reshape(x: ir.Value, *sizes: Size) -> ir.Value:
-    """Reshape to sizes that are all given; any may be zero."""
-    return op.Reshape(x, ints(*sizes), allowzero=1)
-
-
-def cut(x: ir.Value, axis: int, start: Size, end: Size = END) -> ir.Value:
-    return op.Slice(x, ints(start), ints(end), [axis])
-
-
-def pad_end(x: ir.Value, axis: int, count: Size) -> ir.Value:
-    """Append zeros to a floating tensor."""
-    if isinstance(count, int) and count == 0:
-        return x
-    return op.Pad(x, ints(0, count), None, [axis])
 
 
 _ONNX_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}
@@ -149,3 +114,7 @@ def fits_type(number: float, dtype: ir.DataType) -> bool:
     """Whether this floating type holds the number exactly."""
     with np.errstate(over="ignore"):
         return float(np.array(number).astype(dtype.numpy())) == number
+
+
+def has_float64() -> bool:
+    return context().target.has_type(DOUBLE)

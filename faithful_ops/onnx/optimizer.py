@@ -15,7 +15,6 @@ from onnxscript.rewriter.rules import common as stock
 
 from faithful_ops.onnx import private
 from faithful_ops.onnx.editing import (
-    HALF_TYPES,
     IDENTITIES,
     all_nodes,
     constant_of,
@@ -24,6 +23,7 @@ from faithful_ops.onnx.editing import (
     is_random,
     is_weight,
 )
+from faithful_ops.onnx.graph import HALF_TYPES
 from faithful_ops.onnx.guards import MARK
 from faithful_ops.onnx.marks import CHECK_MARK, PRODUCT_MARK
 

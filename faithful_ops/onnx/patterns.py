@@ -1,9 +1,10 @@
-"""Reading a node's neighbours as a runtime's optimiser does.
+"""Reading the nodes before and after a value.
 
-It drops some casts, and its fusions look past others. It also moves Transposes down the graph, until they cancel.
+By default it is done as a runtime's optimiser does. That drops some casts, and its fusions look past others. It also
+moves Transposes down the graph, until they cancel.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import onnx_ir as ir
 
@@ -17,7 +18,7 @@ def rank(value: ir.Value | None) -> int | None:
     return None if value is None or value.shape is None else len(value.shape)
 
 
-def sources(value: ir.Value | None, op_types: tuple[str, ...] = _CASTS) -> list[ir.Value]:
+def sources(value: ir.Value | None, op_types: Collection[str] = _CASTS) -> list[ir.Value]:
     """The value, then the first input of the node that gives it, and so on while that node is of one of these types."""
     found = []
     while value is not None:
@@ -27,14 +28,20 @@ def sources(value: ir.Value | None, op_types: tuple[str, ...] = _CASTS) -> list[
     return found
 
 
-def uncast(value: ir.Value | None) -> ir.Value | None:
-    return None if value is None else sources(value)[-1]
+def uncast(value: ir.Value | None, past: Collection[str] = _CASTS) -> ir.Value | None:
+    """The last of the `sources`."""
+    return None if value is None else sources(value, past)[-1]
 
 
-def made_by(value: ir.Value | None, *op_types: str, past: tuple[str, ...] = _PASSING) -> ir.Node | None:
+def made_by(value: ir.Value | None, *op_types: str, past: Collection[str] = _PASSING) -> ir.Node | None:
     """The node that gives `value`, but for casts and Transposes, if it is of one of these types."""
     node = None if value is None else sources(value, past)[-1].producer()
-    return node if node is not None and node.op_type in op_types else None
+    return node if node is not None and node.op_type in op_types and not node.domain else None
+
+
+def operand_of(value: ir.Value | None, *op_types: str) -> ir.Value | None:
+    """The first input of the very node that gives `value`, if that is of one of these types."""
+    return node.inputs[0] if (node := made_by(value, *op_types, past=())) else None
 
 
 def readers_of(value: ir.Value, past: tuple[str, ...] = _PASSING) -> list[ir.Node]:

@@ -5,6 +5,8 @@ import itertools
 import onnx_ir as ir
 
 from faithful_ops.onnx.editing import Inserter, bodies_of, is_random, is_weight, varying_values
+from faithful_ops.onnx.graph import FLOAT
+from faithful_ops.onnx.patterns import made_by
 from faithful_ops.onnx.probes import PROBE, probe
 
 _MOST_COPIED = 64
@@ -17,9 +19,7 @@ def _is_answer(node: ir.Node | None) -> bool:
 def _best_input(model: ir.Model) -> ir.Value | None:
     """One of a fixed shape in float32 takes the fewest nodes."""
     tensors = [x for x in model.graph.inputs if isinstance(x.type, ir.TensorType) and not x.is_initializer()]
-    return min(
-        tensors, key=lambda x: (x.dtype != ir.DataType.FLOAT, x.shape is None or x.shape.is_dynamic()), default=None
-    )
+    return min(tensors, key=lambda x: (x.dtype != FLOAT, x.shape is None or x.shape.is_dynamic()), default=None)
 
 
 def _new_probe(model: ir.Model, graph: ir.Graph) -> ir.Value | None:
@@ -27,7 +27,8 @@ def _new_probe(model: ir.Model, graph: ir.Graph) -> ir.Value | None:
         return None
     # It belongs to no op of the model, so it must not take the metadata of one.
     graph.insert_before(graph[0], start := ir.node("Identity", [None], version=model.opset_imports.get("")))
-    result = probe(x, Inserter(start))
+    with Inserter(start).as_current():
+        result = probe(x)
     graph.remove(start)
     return result
 
@@ -66,7 +67,7 @@ def share_probes(model: ir.Model) -> None:
 
 def _is_second_try(node: ir.Node) -> bool:
     """Whether it is a Loop that computes its inputs again, with care, if a probe says so."""
-    return node.op_type == "Loop" and node.inputs[1] is not None and _is_answer(node.inputs[1].producer())
+    return node.op_type == "Loop" and _is_answer(made_by(node.inputs[1], "Less", past=()))
 
 
 def _between(first: ir.Node, second: ir.Node) -> list[ir.Node] | None:
@@ -125,6 +126,6 @@ def compare_in_second_tries(model: ir.Model) -> None:
     for body in [bodies_of(node)[0] for node in model.graph.all_nodes() if _is_second_try(node)]:
         for node in [node for node in body if node.op_type in ("Max", "Min") and len(node.inputs) == 2]:
             (a, b), add = node.inputs, Inserter(node)
-            if a is not None and a.dtype == ir.DataType.FLOAT:
+            if a is not None and a.dtype == FLOAT:
                 wins = add("Greater" if node.op_type == "Max" else "Less", a, b)
                 add.replace(add("Where", add("Or", wins, add("IsNaN", a)), a, b))

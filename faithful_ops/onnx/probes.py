@@ -5,54 +5,48 @@ and the probe chooses. It starts from an item of the data, or the CPU would work
 item's value does not matter.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+import math
+from typing import Any
 
-import numpy as np
 import onnx_ir as ir
+
+from faithful_ops.onnx.graph import BOOL, FLOAT, INT64, const, emit, node_of, typed
+from faithful_ops.onnx.terms import Term
 
 PROBE = "faithful_ops.probe"
 """A key in the metadata of each node of a probe."""
 
-Add: TypeAlias = Callable[..., ir.Value]
-"""Makes a node: `add(op_type, *inputs, **attributes)`."""
 
 _WIDTH = 128
 """A runtime may leave a node to the CPU unless it reads a constant of over 100 items, and so miss the device."""
 
 
-def _numbers(add: Add, items: Any, dtype: type = np.float32) -> ir.Value:
-    return add("Constant", value=ir.tensor(np.asarray(items, dtype)))
+def _add_marked(op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+    value = emit(op_type, *inputs, **attributes)
+    node_of(value).metadata_props[PROBE] = "1"
+    return value
 
 
-def _an_item(add: Add, x: ir.Value) -> ir.Value:
+def _an_item(x: ir.Value) -> Term:
     def indices(*items: int) -> ir.Value:
-        return _numbers(add, items, np.int64)
+        return const(items, INT64, _add_marked)
 
-    is_float = x.dtype == ir.DataType.FLOAT
-    if is_float and x.shape and x.shape.is_static() and all(x.shape):
-        return add("GatherND", x, indices(*[0] * len(x.shape)))
-    first = add("Slice", add("Reshape", x, indices(-1)), indices(0), indices(1))
-    first = first if is_float else add("Cast", first, to=ir.DataType.FLOAT)
+    data = Term(x, _add_marked)
+    if x.dtype == FLOAT and x.shape and x.shape.is_static() and all(x.shape):
+        return data.along("GatherND", indices(*[0] * len(x.shape)))
+    first = data.along("Reshape", indices(-1)).along("Slice", indices(0), indices(1))
+    first = first if x.dtype == FLOAT else first.apply("Cast", to=FLOAT)
     # x may be empty.
-    return add("GatherND", add("Concat", first, _numbers(add, [0]), axis=0), indices(0))
+    return first.apply("Concat", first.like([0]), axis=0).along("GatherND", indices(0))
 
 
-def probe(x: ir.Value, unmarked: Add) -> ir.Value:
+def probe(x: ir.Value) -> ir.Value:
     """A scalar that is true unless the runtime acts as a CPU does. x is any tensor that is not a constant.
 
     A GPU may do so small a product exactly, and still round large ones. Its Sign gives it away: that of a NaN is 0.
     The NaN passes through no op that a quantiser calibrates.
     """
-
-    def add(op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
-        value = unmarked(op_type, *inputs, **attributes)
-        value.producer().metadata_props[PROBE] = "1"  # type: ignore[union-attr]
-        return value
-
-    nans = add("Sub", _an_item(add, x), _numbers(add, np.full(_WIDTH, np.nan)))
-    ones = add("Cast", add("IsNaN", add("Sign", nans)), to=ir.DataType.FLOAT)
-    total = add("MatMul", ones, _numbers(add, np.full(_WIDTH, 1 + 2.0**-12)))
-    result = add("Less", total, _numbers(add, _WIDTH * (1 + 2.0**-13)))
-    result.dtype, result.shape = ir.DataType.BOOL, ir.Shape([])
-    return result
+    item = _an_item(x)
+    ones = (item - item.like([math.nan] * _WIDTH)).apply("Sign").apply("IsNaN").to(FLOAT)
+    total = ones.apply("MatMul", ones.like([1 + 2.0**-12] * _WIDTH))
+    return typed((total < _WIDTH * (1 + 2.0**-13)).value, BOOL, [])

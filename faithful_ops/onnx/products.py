@@ -13,10 +13,12 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import holding, target_may_meet, target_suffers
 from faithful_ops.onnx.control_flow import Way, choose_all, replaced_if
-from faithful_ops.onnx.graph import DOUBLE, FLOAT, const, op
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, node_of, op
 from faithful_ops.onnx.marks import PRODUCT_MARK
+from faithful_ops.onnx.patterns import made_by
 from faithful_ops.onnx.probes import probe
 from faithful_ops.onnx.target import Fault
+from faithful_ops.onnx.terms import as_term
 
 _TF32 = Fault.PRODUCTS_IN_TF32
 _chosen: contextvars.ContextVar[ir.DataType | None] = contextvars.ContextVar("product_type", default=None)
@@ -26,36 +28,27 @@ _LARGEST_TF32 = (2 - 2**-10) * 2.0**127
 
 
 def _parts(x: ir.Value, mind_infinities: bool) -> tuple[ir.Value, ir.Value]:
-    """(high, low), by Veltkamp's split. The high part is finite, so an infinity never meets a low part of zero."""
-    finite = op.Clip(x, const(-_LARGEST_TF32, FLOAT), const(_LARGEST_TF32, FLOAT))
+    """(high, low). The high part is finite, so an infinity never meets a low part of zero."""
+    whole = as_term(x, FLOAT)
+    finite = whole.apply("Clip", -_LARGEST_TF32, _LARGEST_TF32)
     if mind_infinities:
         # The largest number times a low part could overflow, with the sign that cancels the true infinity.
-        finite = op.Where(op.IsInf(x), op.Sign(x), finite)
-    small = op.Mul(finite, const(2.0**-14, FLOAT))  # or the next product could overflow
-    spread = op.Mul(small, const(2**13 + 1, FLOAT))
-    high = op.Mul(op.Sub(spread, op.Sub(spread, small)), const(2.0**14, FLOAT))
-    return high, op.Sub(x, high)
+        finite = finite.unless(whole.apply("IsInf"), whole.apply("Sign"))
+    high = (finite * 2.0**-14).leading(11, may_fuse=False) * 2.0**14  # or the split could overflow
+    return high.value, (whole - high).value
 
 
 def _marked(result: ir.Value) -> ir.Value:
-    node = result.producer()
-    assert node is not None
-    node.metadata_props[PRODUCT_MARK] = "1"
+    node_of(result).metadata_props[PRODUCT_MARK] = "1"
     return result
 
 
 def _widened(x: ir.Value) -> ir.Value:
-    node = x.producer()
-    if node is None or node.op_type != "Transpose":
+    if (node := made_by(x, "Transpose", past=())) is None:
         return _marked(op.Cast(x, to=DOUBLE))
     # With the plain product as its only reader, the first Transpose is fused into that. The Sum does nothing, but it
     # keeps this one apart: see Fault.FUSES_FLOAT64_TRANSPOSE.
     return op.Sum(op.Transpose(_marked(op.Cast(node.inputs[0], to=DOUBLE)), perm=node.attributes.get_ints("perm")))
-
-
-def may_round(x: ir.Value) -> ir.Value:
-    """The probe's answer. x is a tensor that the kernel works on."""
-    return probe(x, lambda op_type, *inputs, **attributes: getattr(op, op_type)(*inputs, **attributes))
 
 
 def needs_a_probe(dtype: ir.DataType) -> bool:
@@ -77,7 +70,7 @@ def redone_if_rounded(work: Way, dtype: ir.DataType) -> list[ir.Value]:
     if not needs_a_probe(dtype):
         return list(work())
     results = with_products_in(FLOAT, work)()
-    return replaced_if("redone", may_round(results[0]), results, with_products_in(DOUBLE, work), FLOAT)
+    return replaced_if("redone", probe(results[0]), results, with_products_in(DOUBLE, work), FLOAT)
 
 
 def chosen_first(x: ir.Value, work: Way, dtype: ir.DataType, quick: Way | None = None) -> list[ir.Value]:
@@ -85,7 +78,7 @@ def chosen_first(x: ir.Value, work: Way, dtype: ir.DataType, quick: Way | None =
     if not needs_a_probe(dtype):
         return list((quick or work)())
     ways = with_products_in(DOUBLE, work), with_products_in(FLOAT, quick or work)
-    return choose_all("rounds", may_round(x), *ways, FLOAT)
+    return choose_all("rounds", probe(x), *ways, FLOAT)
 
 
 def product(

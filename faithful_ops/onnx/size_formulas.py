@@ -9,8 +9,7 @@ import onnx_ir as ir
 import sympy
 
 from faithful_ops.onnx.editing import Inserter
-
-_INT64, _DOUBLE = ir.DataType.INT64, ir.DataType.DOUBLE
+from faithful_ops.onnx.graph import DOUBLE, INT64
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ _OPERATIONS = {
     "Min": _Operation("min", "Min"),
     "Abs": _Operation("abs", "Abs"),
     "ToFloat": _Operation("float", "Identity", in_floats=True),
-    "TruncToInt": _Operation("int", lambda add, x: add("Cast", x, to=_INT64)),
+    "TruncToInt": _Operation("int", lambda add, x: add("Cast", x, to=INT64)),
     **dict.fromkeys(("FloorToInt", "floor"), _Operation("floor", "Floor", in_floats=True)),
     **dict.fromkeys(("CeilToInt", "ceiling"), _Operation("ceil", "Ceil", in_floats=True)),
     "RoundToInt": _Operation("round", "Round", in_floats=True),
@@ -94,11 +93,11 @@ def value_of(formula: sympy.Basic, sizes: Callable[[sympy.Symbol], ir.Value], ad
     operands = [value_of(part, sizes, add) for part in formula.args]
     in_floats = operation.in_floats or any(isinstance(x, sympy.Expr) and not x.is_integer for x in formula.args)
     if in_floats:
-        operands = [add("Cast", x, to=_DOUBLE) for x in operands]
+        operands = [add("Cast", x, to=DOUBLE) for x in operands]
     if isinstance(operation.steps, str):
         first, *others = operation.steps.split()
         result = functools.reduce(functools.partial(add, first), operands) if operands[1:] else add(first, *operands)
         result = functools.reduce(lambda x, step: add(step, x), others, result)
     else:
         result = operation.steps(add, *operands)
-    return add("Cast", result, to=_INT64) if in_floats and getattr(formula, "is_integer", False) else result
+    return add("Cast", result, to=INT64) if in_floats and getattr(formula, "is_integer", False) else result

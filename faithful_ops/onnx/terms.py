@@ -1,106 +1,102 @@
-"""Element types for the values that lack them, and values with Python's operators, for passes that write formulas."""
+"""A tensor of the graph with Python's operators, so that a formula reads as one, in a kernel or in a pass."""
 
-import functools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from faithful_ops.onnx.editing import Inserter, all_nodes, is_template
+from faithful_ops.onnx.context import target_suffers
+from faithful_ops.onnx.graph import (
+    DOUBLE,
+    FLOAT,
+    HALF_TYPES,
+    cast,
+    const,
+    dtype_of,
+    eager_type,
+    emit,
+    node_of,
+    opmath,
+    typed,
+)
+from faithful_ops.onnx.target import Fault
+from faithful_ops.onnx.type_inference import give_types
 
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
-
-
-@functools.cache
-def _formal_types(op_type: str) -> tuple[list[str], list[str], dict[str, ir.DataType]]:
-    """The type parameters of an op's inputs and outputs, and those that can be one type only."""
-    schema = onnx.defs.get_schema(op_type)
-    allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}
-    inputs, outputs = ([formal.type_str for formal in formals] for formals in (schema.inputs, schema.outputs))
-    only = {name: types[0] for name in outputs if len(types := allowed.get(name, [name])) == 1}
-    return inputs, outputs, {name: ir.DataType[text[7:-1].upper()] for name, text in only.items() if text[:3] == "ten"}
-
-
-def _result_type(node: ir.Node, index: int) -> ir.DataType | None:
-    attributes = node.attributes
-    if node.op_type in ("Constant", "ConstantOfShape"):
-        name = next(iter(attributes), "value_float")
-        return attributes[name].value.dtype if name == "value" else ir.DataType["FLOAT" if "float" in name else "INT64"]
-    if node.op_type == "If":
-        return attributes["then_branch"].value.outputs[index].dtype
-    if node.op_type in ("Loop", "Scan"):
-        return attributes["body"].value.outputs[index + (node.op_type == "Loop")].dtype
-    if named := next((attributes[name].value for name in _TYPE_ATTRIBUTES if name in attributes), None):
-        return ir.DataType(named)
-    inputs, outputs, fixed = _formal_types(node.op_type)
-    formal = outputs[min(index, len(outputs) - 1)]
-    alike = (x for i, x in enumerate(node.inputs) if x is not None and inputs[min(i, len(inputs) - 1)] == formal)
-    return fixed.get(formal) or next((x.dtype for x in alike if x.dtype), None)
-
-
-def _give_types(node: ir.Node) -> None:
-    if node.domain != "" or "Sequence" in node.op_type or is_template(node):
-        return
-    for index, value in enumerate(node.outputs):
-        if value.type is None and (dtype := _result_type(node, index)):
-            value.dtype = dtype
-
-
-def infer_types(model: ir.Model) -> None:
-    """Only the optimiser types the values inside a translation, and it may not have run."""
-    for node in all_nodes(model):
-        _give_types(node)
-
-
-Operand: TypeAlias = "Term | float"
+TermLike: TypeAlias = "Term | float"
 
 
 @dataclass(frozen=True)
 class Term:
-    """A typed value. What is computed from it goes in front of one node. A Python number beside it takes its type."""
+    """A value whose element type is known. A Python number beside it takes that type."""
 
     value: ir.Value
-    add: Inserter
+    add: Any = emit
+    """Makes the nodes of what is computed from it: the current builder, or the `Inserter` that a pass gives."""
+
+    @classmethod
+    def of(cls, x: ir.Value | float, dtype: ir.DataType) -> "Term":
+        """x, converted to this type."""
+        return cls(cast(x.meta.get("exact", x), dtype) if isinstance(x, ir.Value) else const(x, dtype))
 
     @property
     def dtype(self) -> ir.DataType:
-        assert self.value.dtype is not None
-        return self.value.dtype
+        return dtype_of(self.value)
 
-    def _made(self, op_type: str, *inputs: Any, **attributes: Any) -> "Term":
-        value = self.add(op_type, *inputs, **attributes)
-        _give_types(value.producer())  # type: ignore[arg-type]
-        return Term(value, self.add)
+    @property
+    def limits(self) -> np.finfo:
+        return np.finfo(self.dtype.numpy())
 
-    def like(self, other: "Operand | list[int]") -> "Term":
-        if isinstance(other, Term):
-            return other
-        return self._made("Constant", value=ir.tensor(np.array(other, self.dtype.numpy())))
-
-    def apply(self, op_type: str, *others: Operand, **attributes: Any) -> "Term":
-        return self._made(op_type, self.value, *(self.like(x).value for x in others), **attributes)
+    def like(self, other: "TermLike | Sequence[float]") -> "Term":
+        return other if isinstance(other, Term) else Term(const(other, self.dtype, self.add), self.add)
 
     def along(self, op_type: str, *indices: Any, **attributes: Any) -> "Term":
         """Apply an op whose other inputs are axes or indices."""
-        return self._made(op_type, self.value, *indices, **attributes)
+        value = self.add(op_type, self.value, *indices, **attributes)
+        give_types(node_of(value))
+        return Term(value, self.add)
+
+    def apply(self, op_type: str, *others: TermLike, **attributes: Any) -> "Term":
+        return self.along(op_type, *(self.like(x).value for x in others), **attributes)
 
     def to(self, dtype: ir.DataType) -> "Term":
         return self if dtype == self.dtype else self.apply("Cast", to=dtype)
 
-    def unless(self, condition: "Term", other: Operand) -> "Term":
+    def unless(self, condition: "Term | ir.Value", other: TermLike) -> "Term":
         """`other` where the condition holds. A -0 is kept only in self: see Fault.WHERE_DROPS_ZERO_SIGN."""
-        return condition.apply("Where", self.like(other), self)
+        test = condition if isinstance(condition, Term) else Term(condition, self.add)
+        return test.apply("Where", self.like(other), self)
 
-    def equals(self, other: Operand) -> "Term":
+    def polynomial(self, coefficients: Sequence[float]) -> "Term":
+        """By Horner's rule. The constant term comes first."""
+        total = self * coefficients[-1]
+        for coefficient in coefficients[-2:0:-1]:
+            total = (total + coefficient) * self
+        return total + coefficients[0]
+
+    def leading(self, bits: int, may_fuse: bool = True) -> "Term":
+        """A float32 under 2^(103 + bits), rounded to so many significant bits, ties to even: Veltkamp's split.
+
+        If the runtime `may_fuse` a product with the sum after it, the product must be exact, which takes one more node.
+        """
+        factor = 2.0 ** (24 - bits)
+        spread = self * factor + self if may_fuse else self * (factor + 1)
+        return spread - (spread - self)
+
+    def is_regular(self) -> "Term":
+        """Where it is finite, and not zero."""
+        return (abs(self) > 0) & (abs(self) < math.inf)
+
+    def equals(self, other: TermLike) -> "Term":
         return self.apply("Equal", other)
 
-    def __lt__(self, other: Operand) -> "Term":
+    def __lt__(self, other: TermLike) -> "Term":
         return self.apply("Less", other)
 
-    def __gt__(self, other: Operand) -> "Term":
-        return self.like(other) < self
+    def __gt__(self, other: TermLike) -> "Term":
+        return self.like(other) < self if target_suffers(Fault.LOSES_NAN) else self.apply("Greater", other)
 
     def __invert__(self) -> "Term":
         return self.apply("Not")
@@ -108,25 +104,51 @@ class Term:
     def __and__(self, other: "Term") -> "Term":
         return self.apply("And", other)
 
+    def __or__(self, other: "Term") -> "Term":
+        return self.apply("Or", other)
+
+    def __neg__(self) -> "Term":
+        return self.apply("Neg")
+
     def __abs__(self) -> "Term":
         return self.apply("Abs")
 
-    def __add__(self, other: Operand) -> "Term":
+    def __add__(self, other: TermLike) -> "Term":
         return self.apply("Add", other)
 
-    def __sub__(self, other: Operand) -> "Term":
+    def __sub__(self, other: TermLike) -> "Term":
         return self.apply("Sub", other)
 
-    def __mul__(self, other: Operand) -> "Term":
+    def __mul__(self, other: TermLike) -> "Term":
         return self.apply("Mul", other)
 
-    def __truediv__(self, other: Operand) -> "Term":
+    def __truediv__(self, other: TermLike) -> "Term":
         return self.apply("Div", other)
 
-    def leading(self, bits: int) -> "Term":
-        """A float32 under 2^(103 + bits), rounded to so many significant bits, ties to even: Veltkamp's split.
+    def __rsub__(self, other: float) -> "Term":
+        return self.like(other) - self
 
-        The product is exact, so it does not matter whether a runtime fuses it with the sum.
-        """
-        spread = self * 2.0 ** (24 - bits) + self
-        return spread - (spread - self)
+    def __rtruediv__(self, other: float) -> "Term":
+        return self.like(other) / self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def as_term(x: ir.Value, dtype: ir.DataType) -> Term:
+    """For a value that has this type already, though the graph may not say so yet."""
+    return Term(typed(x, dtype))
+
+
+def evaluate(
+    formula: Callable[..., Term],
+    *operands: ir.Value | float,
+    in_float64: bool = False,
+) -> ir.Value:
+    """A kernel's result by a formula, computed in the type that eager computes in, or in float64 and then rounded."""
+    types = [dtype_of(x) for x in operands if isinstance(x, ir.Value)]
+    result = eager_type() or next((dtype for dtype in types if dtype.is_floating_point()), FLOAT)
+    given = [Term.of(x, opmath(result)) for x in operands]
+    value = formula(*(x.to(DOUBLE) if in_float64 else x for x in given)).to(opmath(result))
+    # With float32 in place of half inputs, the caller rounds.
+    return value.to(result).value if result in HALF_TYPES and result in types else value.value

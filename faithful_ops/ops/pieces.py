@@ -4,12 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import onnx_ir as ir
 import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from faithful_ops.onnx.context import context
 from faithful_ops.ops.symbolic import is_symbolic
 from faithful_ops.registry import Condition, Function, decomposition
 
@@ -42,10 +40,6 @@ def is_empty(x: Tensor) -> bool:
 
 def same_shape(a: Tensor, b: Tensor) -> bool:
     return statically_known_true(sym_eq(a.shape, b.shape))
-
-
-def has_float64() -> bool:
-    return context().target.has_type(ir.DataType.DOUBLE)
 
 
 def comparable(x: Tensor) -> Tensor:

@@ -6,15 +6,11 @@ Before: Flatten(Gelu(Reshape(Gemm(x)))), or Reshape(Reshape(Gemm(x))). After: Ge
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
-from faithful_ops.onnx.editing import HALF_TYPES, Inserter, at_each, constant_of
+from faithful_ops.onnx.editing import Inserter, at_each, constant_of
+from faithful_ops.onnx.graph import HALF_TYPES
+from faithful_ops.onnx.patterns import made_by, operand_of
 
 _ACTIVATIONS = ("Gelu", "Relu", "Sigmoid", "Tanh")
-
-
-def _before(value: ir.Value | None, *op_types: str) -> ir.Value | None:
-    """The first input of the node that makes `value`, if that is one of these."""
-    node = None if value is None else value.producer()
-    return node.inputs[0] if node is not None and node.op_type in op_types else None
 
 
 def _width(value: ir.Value | None) -> int | None:
@@ -23,9 +19,9 @@ def _width(value: ir.Value | None) -> int | None:
 
 def _rows_behind(value: ir.Value | None) -> ir.Value | None:
     """The result of a Gemm that `value` is a view of, with the same last axis."""
-    rows = _before(value, "Reshape")
-    gemm = None if rows is None else rows.producer()
-    if gemm is None or gemm.op_type != "Gemm" or (weight := gemm.inputs[1]) is None or not weight.shape:
+    rows = operand_of(value, "Reshape")
+    gemm = made_by(rows, "Gemm", past=())
+    if gemm is None or (weight := gemm.inputs[1]) is None or not weight.shape:
         return None
     return rows if weight.shape[1 - gemm.attributes.get_int("transB", 0)] == _width(value) else None
 
@@ -39,7 +35,7 @@ def _skip_inner_reshape(node: ir.Node) -> None:
 
 def _read_shape_from_inputs(node: ir.Node, x: ir.Value) -> None:
     """A layer asks for the shape of its input, which would keep that view alive. The model's inputs tell it too."""
-    if x.shape is None or node.graph is None or _before(x, "Reshape", *_ACTIVATIONS) is None:
+    if x.shape is None or node.graph is None or operand_of(x, "Reshape", *_ACTIVATIONS) is None:
         return
     sizes = list(x.shape)[node.attributes.get_int("start") : node.attributes.get_int("end")]
     places = {str(size): (given, axis) for given in node.graph.inputs for axis, size in enumerate(given.shape or ())}
@@ -63,7 +59,7 @@ def keep_layers_flat(node: ir.Node) -> None:
         _skip_inner_reshape(node)
     elif node.attributes.get_int("axis") != -1 or not (width := _width(x)):
         return
-    elif (rows := _rows_behind(_before(x, *_ACTIVATIONS))) and (activation := x.producer()):
+    elif (rows := _rows_behind(operand_of(x, *_ACTIVATIONS))) and (activation := x.producer()):
         add.replace(add(activation.op_type, rows, **activation.attributes))
-    elif source := _before(x, "Reshape"):
+    elif source := operand_of(x, "Reshape"):
         add.replace(add("Reshape", source, [-1, width]))

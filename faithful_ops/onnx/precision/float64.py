@@ -3,12 +3,12 @@
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.onnx.context import context
 from faithful_ops.onnx.editing import Inserter, all_nodes
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, has_float64
 from faithful_ops.onnx.reductions import running_sum
-from faithful_ops.onnx.terms import Term, infer_types
+from faithful_ops.onnx.terms import Term
+from faithful_ops.onnx.type_inference import TYPE_ATTRIBUTES, infer_types
 
-DOUBLE, FLOAT = ir.DataType.DOUBLE, ir.DataType.FLOAT
 MODEL_HAS_FLOAT64 = "faithful_ops.model_has_float64"
 """The key in a model's `meta` that says whether the PyTorch model itself has a float64 tensor."""
 
@@ -30,7 +30,7 @@ def _demote(value: ir.Value) -> None:
 
 def demote_float64(model: ir.Model) -> None:
     """Compute in float32 what kernels wrote in float64. Constants have been folded by now, so they lose nothing."""
-    if context().target.has_type(DOUBLE) or model.meta.get(MODEL_HAS_FLOAT64, True):
+    if has_float64() or model.meta.get(MODEL_HAS_FLOAT64, True):
         return
     infer_types(model)
     sums = [node for node in all_nodes(model) if node.op_type == "CumSum" and node.outputs[0].dtype == DOUBLE]
@@ -43,7 +43,7 @@ def demote_float64(model: ir.Model) -> None:
                 continue
             if attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype == DOUBLE:
                 node.attributes[name] = ir.AttrTensor(name, _in_float32(attribute.value))
-            elif name in ("to", "dtype", "stash_type", "output_datatype") and attribute.value == DOUBLE:
+            elif name in (*TYPE_ATTRIBUTES, "stash_type") and attribute.value == DOUBLE:
                 node.attributes[name] = ir.AttrInt64(name, FLOAT)
         for value in node.outputs:
             _demote(value)

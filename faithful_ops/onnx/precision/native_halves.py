@@ -9,10 +9,11 @@ import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
-from faithful_ops.onnx.editing import HALF_TYPES, Inserter, all_nodes, constant_of
-from faithful_ops.onnx.graph import fits_type
-from faithful_ops.onnx.precision.rounding import FLOAT, MOVES, is_models_cast, widened_from
-from faithful_ops.onnx.terms import infer_types
+from faithful_ops.onnx.control_flow import with_results
+from faithful_ops.onnx.editing import Inserter, all_nodes, constant_of
+from faithful_ops.onnx.graph import FLOAT, HALF_TYPES, const, fits_type, typed
+from faithful_ops.onnx.precision.rounding import MOVES, is_models_cast, widened_from
+from faithful_ops.onnx.type_inference import infer_types
 
 # These only choose among their operands or change a sign, so a rounding may come before them or after.
 _CHOICES = MOVES | {"Abs", "Clip", "Max", "MaxPool", "Min", "Neg", "Pad", "ReduceMax", "ReduceMin", "Relu"}
@@ -63,16 +64,13 @@ class _Narrowing:
         typed = all(x is None or x.dtype is not None for x in node.inputs)
         return node.domain == "" and node.op_type in self.ops and others_unread and typed
 
-    def _rounded(self, array: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return array.astype(self.dtype.numpy())
-
     def is_exact(self, value: ir.Value) -> bool:
         """Whether it holds half values already."""
         if value not in self._exact:
             node = value.producer()
             if (array := constant_of(value, _LARGEST_CONSTANT)) is not None:
-                exact = np.array_equal(self._rounded(array).astype(np.float32), array, equal_nan=True)
+                with np.errstate(over="ignore"):
+                    exact = np.array_equal(array.astype(self.dtype.numpy()).astype(np.float32), array, equal_nan=True)
             elif node is not None and node.op_type in _CHOICES:
                 exact = self.takes_halves(node)
             else:
@@ -94,17 +92,14 @@ class _Narrowing:
 
     def twin(self, value: ir.Value, reader: ir.Node) -> ir.Value:
         if (array := constant_of(value, _LARGEST_CONSTANT)) is not None:
-            constant = Inserter(reader).constant(self._rounded(array))
-            constant.dtype, constant.shape = self.dtype, value.shape
-            return constant
+            return const(array, self.dtype, Inserter(reader))
         if (source := widened_from(value, self.dtype)) is not None:
             self._twins[value] = source
         elif value not in self._twins and (node := value.producer()) is not None:
             outputs = node.outputs if node.op_type == "Split" else node.outputs[:1]
-            half = Inserter(node)(node.op_type, *self.narrow_inputs(node), **node.attributes).producer()
-            half.resize_outputs(len(outputs))  # type: ignore[union-attr]
-            for wide, narrow in zip(outputs, half.outputs, strict=True):  # type: ignore[union-attr]
-                narrow.dtype, narrow.shape, self._twins[wide] = self.dtype, wide.shape, narrow
+            half = Inserter(node)(node.op_type, *self.narrow_inputs(node), **node.attributes)
+            for wide, narrow in zip(outputs, with_results(half, len(outputs)), strict=True):
+                self._twins[wide] = typed(narrow, self.dtype, wide.shape)
         for user in value.consumers():
             if user.op_type == "Shape":
                 user.replace_input_with(0, self._twins[value])

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.editing import HALF_TYPES, Inserter, all_nodes
+from faithful_ops.onnx.editing import Inserter, all_nodes, called_op
+from faithful_ops.onnx.graph import HALF_TYPES
+from faithful_ops.onnx.patterns import made_by, operand_of
 from faithful_ops.onnx.target import Target
-
-FLOAT = ir.DataType.FLOAT
 
 # These only move data, so they round nothing.
 MOVES = frozenset({
@@ -39,8 +39,7 @@ def needs_no_widening(inputs: Sequence[ir.Value], results: Sequence[ir.Value], t
 
 
 def widened_from(value: ir.Value | None, dtype: ir.DataType) -> ir.Value | None:
-    node = None if value is None else value.producer()
-    source = node.inputs[0] if node is not None and node.op_type == "Cast" else None
+    source = operand_of(value, "Cast")
     return source if source is not None and source.dtype == dtype else None
 
 
@@ -52,9 +51,8 @@ def lean_arithmetic(model: ir.Model) -> None:
     for last in all_nodes(model):
         if last.op_type != "Cast" or (dtype := last.attributes.get_int("to")) not in HALF_TYPES:
             continue
-        wide, result = last.inputs[0], last.outputs[0]
-        node = None if wide is None else wide.producer()
-        if node is None or node.op_type not in ("Add", "Sub", "Mul", "Div") or not _same_op(node, last):
+        node, result = made_by(last.inputs[0], "Add", "Sub", "Mul", "Div", past=()), last.outputs[0]
+        if node is None or not _same_op(node, last):
             continue
         sources = [widened_from(x, ir.DataType(dtype)) for x in node.inputs]
         own_casts = all(x is not None and _same_op(x.producer(), node) for x in node.inputs)
@@ -70,4 +68,4 @@ def _same_op(a: ir.Node | None, b: ir.Node) -> bool:
 
 
 def is_models_cast(node: ir.Node) -> bool:
-    return node.metadata_props.get("namespace", "").endswith("_to_copy.default")
+    return called_op(node).endswith("_to_copy.default")

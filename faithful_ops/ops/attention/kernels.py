@@ -5,22 +5,9 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
-from faithful_ops.onnx.graph import (
-    BOOL,
-    FLOAT,
-    arange,
-    cast,
-    const,
-    dtype_of,
-    narrow_to,
-    op,
-    opmath,
-    rank_of,
-    scalar,
-    shape_of,
-    size,
-)
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.graph import BOOL, FLOAT, cast, dtype_of, narrow_to, op, opmath, rank_of, shape_of
+from faithful_ops.onnx.sizes import arange, scalar, size
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.ops.random.kernels import after_dropout
 from faithful_ops.registry import Call, kernel
 
@@ -28,9 +15,8 @@ from faithful_ops.registry import Call, kernel
 def _zero_if_all_masked(result: ir.Value, mask: ir.Value, dtype: ir.DataType) -> ir.Value:
     """Reads the mask and not the weights, so that a runtime can still fuse the attention itself."""
     hidden = 0 if mask.dtype == BOOL else -math.inf
-    seen = op.Cast(op.Not(Real.of(mask, opmath(dtype)).equals(hidden)), to=FLOAT)
-    blind = op.Less(op.ReduceMax(seen, [-1] if rank_of(mask) else None), const(1, FLOAT))
-    return op.Where(blind, const(0, dtype), result)
+    seen = (~Term.of(mask, opmath(dtype)).equals(hidden)).to(FLOAT)
+    return as_term(result, dtype).unless(seen.along("ReduceMax", [-1] if rank_of(mask) else None) < 1, 0).value
 
 
 def _with_heads_of(query: ir.Value, x: ir.Value) -> ir.Value:
@@ -40,17 +26,17 @@ def _with_heads_of(query: ir.Value, x: ir.Value) -> ir.Value:
 
 def _attention_weights(
     query: ir.Value, key: ir.Value, key_rank: int, mask: ir.Value | None, is_causal: bool, scale: float | None
-) -> Real:
+) -> Term:
     dtype = dtype_of(query)
-    factor = 1 / Real.of(op.Shape(query, start=-1), dtype).apply("Sqrt") if scale is None else scale
+    factor = 1 / Term.of(op.Shape(query, start=-1), dtype).apply("Sqrt") if scale is None else scale
     columns = op.Transpose(key, perm=[*range(key_rank - 2), key_rank - 1, key_rank - 2])
-    scores = Real(op.MatMul((Real(query, dtype) * factor).value, columns), dtype)
+    scores = (Term(query) * factor).along("MatMul", columns)
     if is_causal:
         queries, keys = (arange(op.Shape(x, start=-2, end=-1)) for x in (query, key))
         scores = scores.unless(op.Less(op.Unsqueeze(queries, [1]), keys), -math.inf)
     if mask is not None:
-        scores += Real.of(-math.inf, dtype).unless(mask, 0) if mask.dtype == BOOL else Real.of(mask, dtype)
-    return Real(op.Softmax(scores.value, axis=-1), dtype)
+        scores += Term.of(-math.inf, dtype).unless(mask, 0) if mask.dtype == BOOL else Term.of(mask, dtype)
+    return scores.apply("Softmax", axis=-1)
 
 
 def _is_ordinary(query: ir.Value, key: ir.Value, value: ir.Value, dropout_p: float, scale: float | None) -> bool:
@@ -59,10 +45,10 @@ def _is_ordinary(query: ir.Value, key: ir.Value, value: ir.Value, dropout_p: flo
     return plain and context().stock is not None and 0 not in (*shape_of(query), *shape_of(key))
 
 
-def _needs_mending(call: Call) -> bool:
+def _stock_falls_short(call: Call) -> bool:
     if not _is_ordinary(call.query, call.key, call.value, call.dropout_p, call.scale):
         return True
-    # Below opset 23 attention is made of plain ops, and masks.py mends a boolean mask with no new node.
+    # Below opset 23 attention is made of plain ops, and masks.py corrects a boolean mask with no new node.
     return call.attn_mask is not None and (call.attn_mask.dtype != BOOL or context().opset >= 23)
 
 
@@ -71,7 +57,7 @@ def _needs_mending(call: Call) -> bool:
     family="arguments",
     fixes="a float mask that hides every key, or a negative `scale`, gives NaN; `dropout_p` is dropped; it needs 4-D",
     bound="that of the two matrix products and the softmax",
-    when=_needs_mending,
+    when=_stock_falls_short,
     takes_half=lambda call: bool(context().target.half_ops),
 )
 def aten_scaled_dot_product_attention(

@@ -7,9 +7,10 @@ import torch
 
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.control_flow import choose, repeat
-from faithful_ops.onnx.graph import Size, const, cut, dtype_of, ints, op, rank_of, scalar, size
+from faithful_ops.onnx.graph import const, dtype_of, op, rank_of
 from faithful_ops.onnx.products import chosen_first, product
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.sizes import Size, cut, ints, scalar, size
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.registry import kernel, own_op
 
 _AT_ONCE = 2**18
@@ -47,19 +48,17 @@ def _by_product(x1: ir.Value, x2: ir.Value) -> ir.Value:
     return op.Sqrt(op.Max(squares, const(0, dtype)))
 
 
-def _total_of_powers(a: ir.Value, b: ir.Value, p: float, dtype: ir.DataType) -> Real:
+def _total_of_powers(a: ir.Value, b: ir.Value, p: float, dtype: ir.DataType) -> Term:
     """Over the features, which are on the third axis from the end. For an infinite p it is the largest."""
-    gap = Real(op.Sub(a, b), dtype)
+    gap = as_term(a, dtype).along("Sub", b)
     if p == math.inf:
         # As in eager, a NaN is passed over.
-        return Real(op.ReduceMax(abs(gap).unless(op.IsNaN(gap.value), 0).value, [-3], keepdims=0), dtype).apply(
-            "Max", 0
-        )
+        return abs(gap).unless(gap.apply("IsNaN"), 0).along("ReduceMax", [-3], keepdims=0).apply("Max", 0)
     if p == 0:
         terms = abs(gap).apply("Ceil").apply("Min", 1)
     else:
         terms = gap * gap if p == 2 else abs(gap) if p == 1 else abs(gap).apply("Pow", p)
-    return Real(op.ReduceSum(terms.value, [-3], keepdims=0), dtype)
+    return terms.along("ReduceSum", [-3], keepdims=0)
 
 
 def _by_differences(x1: ir.Value, x2: ir.Value, p: float) -> ir.Value:
@@ -67,7 +66,7 @@ def _by_differences(x1: ir.Value, x2: ir.Value, p: float) -> ir.Value:
     dtype, features = dtype_of(x1), size(x1, -1)
     a, b = op.Unsqueeze(_swapped(x1), [-1]), op.Unsqueeze(_swapped(x2), [-2])
 
-    def total_of(start: Size, end: Size) -> Real:
+    def total_of(start: Size, end: Size) -> Term:
         return _total_of_powers(cut(a, -3, start, end), cut(b, -3, start, end), p, dtype)
 
     pairs = next((result.numel() for result in context().traced_results()), None)
@@ -81,12 +80,10 @@ def _by_differences(x1: ir.Value, x2: ir.Value, p: float) -> ir.Value:
 
         def take_in(turn: ir.Value, so_far: ir.Value) -> ir.Value:
             start = op.Mul(op.Add(turn, const(1)), step)
-            return (
-                total_of(start, op.Add(start, step)).apply("Max" if p == math.inf else "Add", Real(so_far, dtype)).value
-            )
+            return total_of(start, op.Add(start, step)).along("Max" if p == math.inf else "Add", so_far).value
 
         passes = scalar(op.Div(op.Max(op.Sub(ints(features), const(1)), const(0)), step))
-        total = Real(repeat("distances", passes, take_in, total_of(0, step).value, dtype), dtype)
+        total = as_term(repeat("distances", passes, take_in, total_of(0, step).value, dtype), dtype)
     return (total if p in (0, 1, math.inf) else total.apply("Sqrt") if p == 2 else total.apply("Pow", 1 / p)).value
 
 

@@ -4,8 +4,8 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import DOUBLE, op, rank_of
-from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.onnx.graph import op, rank_of
+from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.conditions import is_float64
 from faithful_ops.ops.elementwise.error_functions import stable_erfc
 from faithful_ops.ops.elementwise.exponentials import stable_expm1, stable_softplus
@@ -14,7 +14,7 @@ from faithful_ops.registry import kernel
 _FLOAT64 = "in float64 it does not load, or has float32's precision"
 
 
-def exponential_unit(x: Real, alpha: float, scale: float, input_scale: float) -> Real:
+def exponential_unit(x: Term, alpha: float, scale: float, input_scale: float) -> Term:
     return (stable_expm1(x * input_scale) * (alpha * scale)).unless(x > 0, x * scale)
 
 
@@ -46,7 +46,7 @@ def aten_softplus(self: ir.Value, beta: float = 1.0, threshold: float = 20.0) ->
 def aten_mish(self: ir.Value) -> ir.Value:
     """mish(Tensor self) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         # tanh(log(1 + e)) is a ratio of polynomials in e, and 1 to the last bit from x = 20 on.
         power = x.apply("Min", 20).apply("Exp")
         excess = power * (power + 2)
@@ -65,7 +65,7 @@ def aten_mish(self: ir.Value) -> ir.Value:
 def aten_gelu(self: ir.Value, approximate: str = "none") -> ir.Value:
     """gelu(Tensor self, *, str approximate="none") -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         if approximate == "tanh":
             return x / (1 + ((x + 0.044715 * (x * x * x)) * -math.sqrt(8 / math.pi)).apply("Exp"))
         return x * (0.5 * stable_erfc(x * -math.sqrt(0.5)))
@@ -95,10 +95,10 @@ def aten_leaky_relu(self: ir.Value, negative_slope: float = 0.01) -> ir.Value:
 def aten_prelu(self: ir.Value, weight: ir.Value) -> ir.Value:
     """prelu(Tensor self, Tensor weight) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         rank = rank_of(self)
         slopes = op.Reshape(weight, [-1] + [1] * (rank - 2)) if rank else op.Squeeze(weight)
-        return (x * Real(slopes, DOUBLE)).unless(x > 0, x)
+        return x.along("Mul", slopes).unless(x > 0, x)
 
     return evaluate(formula, self)
 

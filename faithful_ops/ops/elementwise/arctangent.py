@@ -5,7 +5,9 @@ import math
 import onnx_ir as ir
 import torch
 
-from faithful_ops.onnx.graph import DOUBLE, FLOAT, cast, const, dtype_of, narrow_to, op, opmath
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, dtype_of, opmath
+from faithful_ops.onnx.terms import Term
+from faithful_ops.ops.elementwise.signs import has_sign_bit
 from faithful_ops.registry import kernel
 
 # (atan(u) / u - 1) / u² as a polynomial in u², highest power first: mpmath.chebyfit on [0, 0.172].
@@ -21,34 +23,22 @@ _SERIES = {
 _EIGHTH_TURN = (0.78515625, 0.00024191339744830961)
 
 
-def arctangent2(y: ir.Value, x: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """The angle of the point (x, y), within 3 ULP. Both are of `dtype`, float32 or float64."""
-    zero, one, two, four = (const(value, dtype) for value in (0, 1, 2, 4))
+def arctangent2(y: Term, x: Term) -> Term:
+    """The angle of the point (x, y), within 3 ULP. Both are float32, or both float64."""
+    dtype, width, height = x.dtype, abs(x), abs(y)
+    is_left, is_below = ((v + 1 / v < 0).to(dtype) for v in (x, y))
+    slope = width.apply("Min", height) / width.apply("Max", height)
+    slope = slope.unless(width.equals(height), (width > 0).to(dtype))
 
-    def flag(test: ir.Value) -> ir.Value:
-        return op.Cast(test, to=dtype)
-
-    def sign_bit(v: ir.Value) -> ir.Value:
-        return flag(op.Less(op.Add(v, op.Div(one, v)), zero))
-
-    def sign(bit: ir.Value) -> ir.Value:
-        return op.Sub(one, op.Add(bit, bit))
-
-    width, height = op.Abs(x), op.Abs(y)
-    slope = op.Div(op.Min(width, height), op.Max(width, height))
-    slope = op.Where(op.Equal(width, height), flag(op.Greater(width, zero)), slope)
     # The angle is `eighths` of a turn, plus or minus the arctangent of u, where |u| <= tan(pi / 8).
-    eighths = flag(op.Greater(slope, const(math.tan(math.pi / 8), dtype)))
-    u = op.Div(op.Sub(slope, eighths), op.Add(one, op.Mul(slope, eighths)))
-    for mirrored, mirror in ((flag(op.Greater(height, width)), two), (sign_bit(x), four)):
-        eighths, u = op.Abs(op.Sub(eighths, op.Mul(mirrored, mirror))), op.Mul(u, sign(mirrored))
-    square = op.Mul(u, u)
-    series = const(_SERIES[dtype][0], dtype)
-    for coefficient in _SERIES[dtype][1:]:
-        series = op.Add(op.Mul(series, square), const(coefficient, dtype))
-    high, low = (op.Mul(eighths, const(term, dtype)) for term in _EIGHTH_TURN)
-    angle = op.Add(high, op.Add(u, op.Add(low, op.Mul(u, op.Mul(series, square)))))
-    return op.Mul(angle, sign(sign_bit(y)))
+    eighths = (slope > math.tan(math.pi / 8)).to(dtype)
+    u = (slope - eighths) / (1 + slope * eighths)
+    for mirrored, mirror in (((height > width).to(dtype), 2), (is_left, 4)):
+        eighths, u = abs(eighths - mirrored * mirror), u * (1 - (mirrored + mirrored))
+
+    square, (high, low) = u * u, (eighths * part for part in _EIGHTH_TURN)
+    angle = high + (u + (low + u * (square.polynomial(_SERIES[dtype][::-1]) * square)))
+    return angle * (1 - (is_below + is_below))
 
 
 def _floating(x: ir.Value) -> ir.DataType:
@@ -66,15 +56,13 @@ def _floating(x: ir.Value) -> ir.DataType:
 def aten_atan2(self: ir.Value, other: ir.Value) -> ir.Value:
     """atan2(Tensor self, Tensor other) -> Tensor"""
     dtype = opmath(_floating(self))
-    return narrow_to(arctangent2(cast(self, dtype), cast(other, dtype), dtype), _floating(self))
+    return arctangent2(Term.of(self, dtype), Term.of(other, dtype)).to(_floating(self)).value
 
 
 @kernel("aten::angle", family="complex", fixes="a real tensor does not export", bound="exact", takes_half=True)
 def aten_angle(self: ir.Value) -> ir.Value:
     """angle(Tensor self) -> Tensor"""
-    dtype = opmath(_floating(self))
-    x = cast(self, dtype)
+    x = Term.of(self, opmath(_floating(self)))
     # The angle of -0 is 0 in torch 2.13, and pi in 2.16. Its reciprocal is -inf.
-    side = op.Add(x, op.Reciprocal(x)) if torch.tensor(-0.0, device="cpu").angle() else x
-    angle = op.Mul(op.Cast(op.Less(side, const(0, dtype)), to=dtype), const(math.pi, dtype))
-    return narrow_to(op.Where(op.Equal(x, x), angle, x), _floating(self))
+    is_negative = has_sign_bit(x) if torch.tensor(-0.0, device="cpu").angle() else x < 0
+    return x.unless(x.equals(x), is_negative.to(x.dtype) * math.pi).to(_floating(self)).value

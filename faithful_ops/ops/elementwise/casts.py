@@ -6,7 +6,7 @@ import onnx_ir as ir
 import torch
 
 from faithful_ops.onnx.graph import DOUBLE, FLOAT, HALF_TYPES, TORCH_TYPES, cast, const, op
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.terms import Term
 from faithful_ops.registry import Call, kernel
 
 
@@ -16,14 +16,12 @@ def _eager_rounds_once(half: ir.DataType) -> bool:
     return torch.tensor([past_a_tie], dtype=torch.float64, device="cpu").to(TORCH_TYPES[half]).item() > 1
 
 
-def _nearest_half(x: ir.Value, half: ir.DataType) -> ir.Value:
+def _nearest_half(x: Term, half: ir.DataType) -> Term:
     """Going through float32 errs only by landing on a tie, so the next float32 toward x is tried too."""
-    near = cast(cast(x, FLOAT), DOUBLE)
-    step = op.Max(op.Mul(op.Abs(near), const(1.125 * 2.0**-24, DOUBLE)), const(2.0**-149, DOUBLE))
-    beside = op.Add(near, op.Mul(op.Sign(op.Sub(x, near)), step))
-    first, second = (cast(cast(cast(y, FLOAT), half), FLOAT) for y in (x, beside))
-    errors = [op.Abs(op.Sub(x, cast(y, DOUBLE))) for y in (first, second)]
-    return op.Cast(op.Where(op.Less(errors[1], errors[0]), second, first), to=half)
+    near = x.to(FLOAT).to(DOUBLE)
+    beside = near + (x - near).apply("Sign") * (abs(near) * (1.125 * 2.0**-24)).apply("Max", 2.0**-149)
+    first, second = (y.to(FLOAT).to(half).to(FLOAT) for y in (x, beside))
+    return first.unless(abs(x - second.to(DOUBLE)) < abs(x - first.to(DOUBLE)), second).to(half)
 
 
 @kernel(
@@ -39,7 +37,7 @@ def aten__to_copy(self: ir.Value, dtype: int = -1, **placement: Any) -> ir.Value
     """_to_copy(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, ...) -> Tensor"""
     half = ir.DataType(dtype)
     if self.dtype == DOUBLE and _eager_rounds_once(half):
-        return _nearest_half(self, half)
+        return _nearest_half(Term(self), half).value
     return op.Cast(cast(self, FLOAT), to=half)
 
 
@@ -61,5 +59,5 @@ def quantized_decomposed_quantize_per_tensor(
     """quantize_per_tensor(Tensor input, float scale, int zero_point, int quant_min, int quant_max, ScalarType dtype)"""
     stored = ir.DataType(dtype)
     # Clipping comes first, so that a runtime still finds QuantizeLinear next to its DequantizeLinear.
-    inside = Real.of(input, FLOAT).apply("Clip", (quant_min - zero_point) * scale, (quant_max - zero_point) * scale)
+    inside = Term.of(input, FLOAT).apply("Clip", (quant_min - zero_point) * scale, (quant_max - zero_point) * scale)
     return op.QuantizeLinear(inside.value, const(scale, FLOAT), const(zero_point, stored))

@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE, FLOAT
-from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.conditions import lacks
 from faithful_ops.registry import kernel
 
@@ -27,33 +27,33 @@ _FROM_A_HALF_TO_4E_18 = (
 # fmt: on
 
 
-def _erf_near_zero(x: Real) -> Real:
+def _erf_near_zero(x: Term) -> Term:
     """Taylor's series, for |x| up to a half."""
     terms = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(13)]
     return x * (x * x).polynomial(terms)
 
 
-def _exact_square(x: Real) -> tuple[Real, Real]:
+def _exact_square(x: Term) -> tuple[Term, Term]:
     """x * x and the error of its rounding, which exp would magnify up to 700 times. Past 30, exp is 0 or infinite."""
     x = abs(x).apply("Min", 30)
     high, square = x.to(FLOAT).to(DOUBLE), x * x
     return square, (high * high - square) + (x - high) * (x + high)
 
 
-def _erfcx_of_positive(x: Real, fit: tuple[float, ...], shrink: Real | None = None) -> Real:
+def _erfcx_of_positive(x: Term, fit: tuple[float, ...], shrink: Term | None = None) -> Term:
     """With `shrink`, times 1 - shrink, at the cost of no further rounding."""
     bounded = x.apply("Min", 1e18)
     half = ((bounded - 4) / (bounded + 4)).polynomial(fit) * 0.5
     return (0.5 + (half if shrink is None else half - shrink * (0.5 + half))) / (x + 0.5)
 
 
-def _erfc_tail(x: Real) -> Real:
+def _erfc_tail(x: Term) -> Term:
     """erfc(|x|), from a half up."""
     square, error = _exact_square(x)
     return (-square).apply("Exp") * _erfcx_of_positive(abs(x), _FROM_A_HALF_TO_4E_18, error)
 
 
-def stable_erfc(x: Real) -> Real:
+def stable_erfc(x: Term) -> Term:
     if x.dtype == DOUBLE:
         tail = _erfc_tail(x)
         return tail.unless(x < 0, 2 - tail).unless(abs(x) < 0.5, 1 - _erf_near_zero(x))
@@ -85,7 +85,7 @@ def aten_erfc(self: ir.Value) -> ir.Value:
 def aten_special_erfcx(self: ir.Value) -> ir.Value:
     """special_erfcx(Tensor self) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         square, error = _exact_square(x)
         growth, tail = square.apply("Exp"), _erfcx_of_positive(abs(x), _FROM_A_HALF_TO_4E_18)
         mirrored = tail.unless(x < 0, growth * (2 + 2 * error) - tail)

@@ -4,31 +4,31 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.context import context, target_suffers
-from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32, const, op
-from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.onnx.context import target_suffers
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32, has_float64
 from faithful_ops.onnx.target import Fault
+from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.registry import kernel
 
 
-def _log1p_by_series(x: Real) -> Real:
+def _log1p_by_series(x: Term) -> Term:
     """For x from -1/2 to 1, as 2 atanh(x / (2 + x)). It needs no Log, which a GPU gets wrong near 1."""
     ratio = x / (x + 2)
     return x - ratio * (x - (ratio * ratio).polynomial([0, *(2 / (2 * k + 1) for k in range(1, 7))]))
 
 
-def _log1p_by_log(x: Real, inner: Real) -> Real:
+def _log1p_by_log(x: Term, inner: Term) -> Term:
     """log(1 + x), plus the first-order effect of rounding the sum 1 + inner."""
     rounded = inner + 1
     return (rounded if inner is x else x + 1).apply("Log") + (inner - (rounded - 1)) / rounded
 
 
-def _has_no_good_log(x: Real) -> bool:
-    is_float32 = x.dtype == FLOAT or not context().target.has_type(DOUBLE)
+def _has_no_good_log(x: Term) -> bool:
+    is_float32 = x.dtype == FLOAT or not has_float64()
     return is_float32 and target_suffers(Fault.LOG_NEAR_ONE_IS_INEXACT)
 
 
-def stable_log1p(x: Real) -> Real:
+def stable_log1p(x: Term) -> Term:
     if _has_no_good_log(x):
         # 1 + x = (1 + near) (1 + rest). Either the rest is 0, or the first factor is a power of 2.
         near = x.apply("Clip", -0.5, 1)
@@ -38,43 +38,43 @@ def stable_log1p(x: Real) -> Real:
     return x.unless(abs(x) > 0, _log1p_by_log(x, x.apply("Clip", -0.5, 2.0**20)))
 
 
-def stable_expm1(x: Real) -> Real:
+def stable_expm1(x: Term) -> Term:
     terms = 15 if x.dtype == DOUBLE else 8
     series = x * x.polynomial([1 / math.factorial(k + 1) for k in range(terms)])
     return series.unless(abs(x) > 0.5, x.apply("Exp") - 1)
 
 
-def stable_softplus(x: Real) -> Real:
+def stable_softplus(x: Term) -> Term:
     """log(1 + exp(x))."""
     small = (-abs(x)).apply("Exp")
     return x.apply("Relu") + (_log1p_by_series(small) if _has_no_good_log(x) else _log1p_by_log(small, small))
 
 
-def stable_logaddexp(a: Real, b: Real, log_of_base: float = 1.0) -> Real:
+def stable_logaddexp(a: Term, b: Term, log_of_base: float = 1.0) -> Term:
     # Equal infinities have no difference.
     gap = (-abs(a - b)).unless(a.equals(b), 0)
     return a.apply("Max", b) + stable_softplus(gap * log_of_base) / log_of_base
 
 
-def _log_to_base(x: Real, base: int) -> Real:
+def _log_to_base(x: Term, base: int) -> Term:
     """The nearest whole power is taken out first, so that an exact power gives a whole number."""
     most = math.floor(1022 / math.log2(base))
     whole = (x.apply("Log") / math.log(base)).apply("Round").apply("Clip", -most, most)
-    return whole + (x / Real.of(base, x.dtype).apply("Pow", whole)).apply("Log") / math.log(base)
+    return whole + (x / x.like(base).apply("Pow", whole)).apply("Log") / math.log(base)
 
 
-def _log_in_float32(x: Real, base: int) -> Real:
+def _log_in_float32(x: Term, base: int) -> Term:
     """The nearest whole power is looked up, so that an exact power gives a whole number."""
     most, plain = math.floor(126 / math.log2(base)), x.apply("Log") / math.log(base)
-    whole = Real.of(0, FLOAT).unless(abs(plain) < most + 0.5, plain.apply("Round"))
-    powers = const([float(base) ** k for k in range(-most, most + 1)], FLOAT)
-    return plain.unless(op.Equal(x.value, op.Gather(powers, op.Cast((whole + most).value, to=INT32))), whole)
+    whole = Term.of(0, FLOAT).unless(abs(plain) < most + 0.5, plain.apply("Round"))
+    powers = x.like([float(base) ** k for k in range(-most, most + 1)])
+    return plain.unless(x.equals(powers.apply("Gather", (whole + most).to(INT32))), whole)
 
 
 def _logarithm(x: ir.Value, base: int) -> ir.Value:
     if x.dtype == DOUBLE:
         return evaluate(lambda x: _log_to_base(x, base), x)
-    if not context().target.has_type(DOUBLE):
+    if not has_float64():
         return evaluate(lambda x: _log_in_float32(x, base), x)
     return evaluate(lambda x: x.apply("Log") / math.log(base), x, in_float64=True)
 
@@ -132,8 +132,8 @@ def aten_logaddexp(self: ir.Value, other: ir.Value) -> ir.Value:
 def aten_logaddexp2(self: ir.Value, other: ir.Value) -> ir.Value:
     """logaddexp2(Tensor self, Tensor other) -> Tensor"""
 
-    def formula(a: Real, b: Real) -> Real:
-        small = Real.of(2, DOUBLE).apply("Pow", (-abs(a - b)).unless(a.equals(b), 0))
+    def formula(a: Term, b: Term) -> Term:
+        small = Term.of(2, DOUBLE).apply("Pow", (-abs(a - b)).unless(a.equals(b), 0))
         return a.apply("Max", b) + stable_log1p(small) / math.log(2)
 
     return evaluate(formula, self, other, in_float64=True)
@@ -143,9 +143,9 @@ def aten_logaddexp2(self: ir.Value, other: ir.Value) -> ir.Value:
 def aten_logit(self: ir.Value, eps: float | None = None) -> ir.Value:
     """logit(Tensor self, float? eps=None) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         if eps is not None and eps >= 0:
-            low = Real.of(eps, x.dtype)
+            low = x.like(eps)
             x = x.unless(x > 1 - low, 1 - low).unless(x < low, low)
         x = x.to(DOUBLE)
         return (x / (1 - x)).apply("Log").unless(abs(x - 0.5) < 0.25, stable_log1p((2 * x - 1) / (1 - x)))
@@ -164,7 +164,7 @@ def aten_logit(self: ir.Value, eps: float | None = None) -> ir.Value:
 def aten_xlogy(self: ir.Value | float, other: ir.Value | float) -> ir.Value:
     """xlogy.Tensor(Tensor self, Tensor other) -> Tensor"""
 
-    def formula(x: Real, y: Real) -> Real:
-        return (x * y.apply("Log")).unless(op.And(x.equals(0), y.equals(y)), 0)
+    def formula(x: Term, y: Term) -> Term:
+        return (x * y.apply("Log")).unless(x.equals(0) & y.equals(y), 0)
 
     return evaluate(formula, self, other, in_float64=True)

@@ -18,11 +18,14 @@ from faithful_ops.onnx.graph import (
     const,
     dtype_of,
     eager_type,
+    has_float64,
+    narrow_to,
     op,
     opmath,
     rank_of,
+    typed,
 )
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.terms import Term, as_term
 
 Operand: TypeAlias = ir.Value | bool | int | float
 
@@ -97,32 +100,26 @@ class Arithmetic:
         return op.Cast(op.Cast(x, to=self.result), to=self.wide) if self.is_half else x
 
     def finish(self, x: ir.Value) -> ir.Value:
-        return op.Cast(x, to=self.result) if self.is_half else x
+        return narrow_to(x, self.result)
 
     def multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
         """a * b + c. PyTorch fuses the two, which shows in a half result: float64 holds the exact product."""
         if not self.is_half:
             return op.Add(c, op.Mul(a, b))
-        if not context().target.has_type(DOUBLE):
-            return _fused_in_float32(*(Real(x, FLOAT) for x in (a, b, c))).value
+        if not has_float64():
+            return _fused_in_float32(*(as_term(x, FLOAT) for x in (a, b, c))).value
         a, b, c = (op.Cast(x, to=DOUBLE) for x in (a, b, c))
         return op.Cast(op.Add(c, op.Mul(a, b)), to=FLOAT)
 
 
-def _twelve_bit_parts(x: Real) -> tuple[Real, Real]:
-    spread = x * 2.0**12 + x
-    high = spread - (spread - x)
-    return high, x - high
-
-
-def _fused_in_float32(a: Real, b: Real, c: Real) -> Real:
+def _fused_in_float32(a: Term, b: Term, c: Term) -> Term:
     """a * b + c, with what the product and the sum each lost added back (Dekker's product and Knuth's sum)."""
-    (a_high, a_low), (b_high, b_low), product = _twelve_bit_parts(a), _twelve_bit_parts(b), a * b
-    total = product + c
+    a_high, b_high, product = a.leading(12), b.leading(12), a * b
+    a_low, b_low, total = a - a_high, b - b_high, product + c
     taken = total - product
     lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
     lost += (product - (total - taken)) + (c - taken)
-    return total.unless(op.And(abs(lost) > 0, abs(lost) < math.inf), total + lost)
+    return total.unless(lost.is_regular(), total + lost)
 
 
 def product_is_exact(factor: Operand) -> bool:
@@ -131,7 +128,14 @@ def product_is_exact(factor: Operand) -> bool:
 
 
 def as_double(x: Operand) -> ir.Value:
-    return cast(x.meta.get("exact", x), DOUBLE) if isinstance(x, ir.Value) else const(x, DOUBLE)
+    return Term.of(x, DOUBLE).value
+
+
+def as_symbolic_float(exact: ir.Value) -> ir.Value:
+    """The exporter records every symbolic float as float32. Kernels that take a scalar look for its float64 twin."""
+    result = cast(typed(exact, DOUBLE, []), FLOAT)
+    result.meta["exact"] = exact
+    return result
 
 
 def is_float(x: Operand) -> bool:

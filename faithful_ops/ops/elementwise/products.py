@@ -12,8 +12,8 @@ from faithful_ops.onnx.checks import within_32_bits
 from faithful_ops.onnx.context import context, target_has, target_suffers
 from faithful_ops.onnx.control_flow import iterate
 from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, op
-from faithful_ops.onnx.real import Real
 from faithful_ops.onnx.target import Fault
+from faithful_ops.onnx.terms import Term
 from faithful_ops.ops.elementwise.operands import Arithmetic, Operand, as_double, follows_gpu_eager, is_scalar
 from faithful_ops.ops.elementwise.sums import OWN_TYPES, SCALARS
 from faithful_ops.registry import kernel
@@ -211,7 +211,7 @@ def aten_pow(self: Operand, exponent: Operand) -> ir.Value:
     if not types.wide.is_floating_point():
 
         def estimate() -> ir.Value:
-            return abs(Real.of(base, FLOAT)).apply("Pow", Real.of(exponent, FLOAT).apply("Max", 0)).value
+            return abs(Term.of(base, FLOAT)).apply("Pow", Term.of(exponent, FLOAT).apply("Max", 0)).value
 
         return op.Cast(within_32_bits(_integer_power(cast(base, INT64), exponent), estimate), to=types.result)
     special = math.nan if isinstance(exponent, ir.Value) else exponent

@@ -4,9 +4,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import DOUBLE, FLOAT, HALF_TYPES, cast, const, dtype_of, eager_type, op
+from faithful_ops.onnx.graph import FLOAT, HALF_TYPES, cast, const, dtype_of, eager_type, op
 from faithful_ops.ops.conditions import is_float64
-from faithful_ops.ops.elementwise.operands import Arithmetic, Operand
+from faithful_ops.ops.elementwise.operands import Arithmetic, Operand, as_symbolic_float
 from faithful_ops.registry import kernel
 
 _COMPLEX_TYPES = (ir.DataType.COMPLEX64, ir.DataType.COMPLEX128)
@@ -54,9 +54,4 @@ def aten_clamp(self: ir.Value, min: Operand | None = None, max: Operand | None =
 )
 def aten__local_scalar_dense(self: ir.Value) -> ir.Value:
     """_local_scalar_dense(Tensor self) -> Scalar"""
-    exact = op.Reshape(self, const([]))
-    exact.dtype, exact.shape = DOUBLE, ir.Shape([])
-    # The exporter records every symbolic float as float32. Kernels that take a scalar look for its twin.
-    result = cast(exact, FLOAT)
-    result.meta["exact"] = exact
-    return result
+    return as_symbolic_float(op.Reshape(self, const([])))

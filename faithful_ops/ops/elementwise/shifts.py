@@ -3,8 +3,9 @@
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context, target_suffers
-from faithful_ops.onnx.graph import INT32, const, dtype_of, op
+from faithful_ops.onnx.graph import INT32, as_value, const, op
 from faithful_ops.onnx.target import Fault
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.registry import Call, kernel
 
 
@@ -19,7 +20,7 @@ def _needs_own_sign(call: Call) -> bool:
 
 def _shift_bytes(x: ir.Value | int, count: ir.Value | int, direction: str) -> ir.Value:
     byte = ir.DataType.UINT8
-    bits, steps = (y if isinstance(y, ir.Value) else const(y, byte) for y in (x, count))
+    bits, steps = as_value(x, byte), as_value(count, byte)
     shifted = op.BitShift(bits, steps, direction=direction)
     if isinstance(count, int) and count < 8:
         return shifted
@@ -60,11 +61,7 @@ def aten_bitwise_right_shift(self: ir.Value | int, other: ir.Value | int) -> ir.
     if _on_bytes(Call(self=self, other=other)) or stock is None or not isinstance(self, ir.Value):
         return _shift_bytes(self, other, "RIGHT")
     # A negative number is the complement of one that is not.
-    dtype = dtype_of(self)
-    signs = op.Neg(op.Cast(op.Less(self, const(0, dtype)), to=dtype))
-    size = op.BitwiseXor(self, signs)
-    count = op.Min(other, const(31, dtype)) if isinstance(other, ir.Value) else min(other, 31)
-    size.dtype = dtype
-    if isinstance(count, ir.Value):
-        count.dtype = dtype
-    return op.BitwiseXor(stock(size, count), signs)
+    x = Term(self)
+    signs = -(x < 0).to(x.dtype)
+    count = as_term(other, x.dtype).apply("Min", 31).value if isinstance(other, ir.Value) else min(other, 31)
+    return op.BitwiseXor(stock(x.apply("BitwiseXor", signs).value, count), signs.value)

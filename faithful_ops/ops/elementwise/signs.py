@@ -3,30 +3,26 @@
 import onnx_ir as ir
 
 from faithful_ops.onnx.graph import BOOL, dtype_of, op, opmath
-from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.conditions import is_float64, is_floating
 from faithful_ops.registry import kernel
 
 _NAN_IS_POSITIVE = "eager's bits, but ONNX cannot read the sign of a NaN, which counts as positive"
 
 
-def has_sign_bit(x: Real) -> ir.Value:
+def has_sign_bit(x: Term) -> Term:
     # The reciprocal of -0 is -inf.
     return x + x.apply("Reciprocal") < 0
 
 
-def _indicator(condition: ir.Value, dtype: ir.DataType) -> Real:
-    return Real(op.Cast(condition, to=dtype), dtype)
-
-
-def _toward_zero(x: Real) -> Real:
+def _toward_zero(x: Term) -> Term:
     return x.apply("Ceil").unless(x > 0, x.apply("Floor"))
 
 
 @kernel("aten::signbit", family="math", fixes="-0 counts as positive", bound=_NAN_IS_POSITIVE, when=is_floating)
 def aten_signbit(self: ir.Value) -> ir.Value:
     """signbit(Tensor self) -> Tensor"""
-    return has_sign_bit(Real.of(self, opmath(dtype_of(self))))
+    return has_sign_bit(Term.of(self, opmath(dtype_of(self)))).value
 
 
 @kernel(
@@ -34,7 +30,7 @@ def aten_signbit(self: ir.Value) -> ir.Value:
 )
 def aten_copysign(self: ir.Value, other: ir.Value | float) -> ir.Value:
     """copysign.Tensor(Tensor self, Tensor other) -> Tensor"""
-    return evaluate(lambda x, y: abs(x) * (1 - 2 * _indicator(has_sign_bit(y), x.dtype)), self, other)
+    return evaluate(lambda x, y: abs(x) * (1 - 2 * has_sign_bit(y).to(x.dtype)), self, other)
 
 
 @kernel(
@@ -46,7 +42,7 @@ def aten_copysign(self: ir.Value, other: ir.Value | float) -> ir.Value:
 )
 def aten_sign(self: ir.Value) -> ir.Value:
     """sign(Tensor self) -> Tensor"""
-    return evaluate(lambda x: _indicator(x > 0, x.dtype) - _indicator(x < 0, x.dtype), self)
+    return evaluate(lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype), self)
 
 
 @kernel(
@@ -54,9 +50,7 @@ def aten_sign(self: ir.Value) -> ir.Value:
 )
 def aten_heaviside(self: ir.Value, values: ir.Value) -> ir.Value:
     """heaviside(Tensor self, Tensor values) -> Tensor"""
-    return evaluate(
-        lambda x, at_zero: at_zero.unless(op.Cast(x.value, to=BOOL), _indicator(x > 0, x.dtype)), self, values
-    )
+    return evaluate(lambda x, at_zero: at_zero.unless(x.to(BOOL), (x > 0).to(x.dtype)), self, values)
 
 
 @kernel("aten::trunc", family="math", fixes="-0 loses its sign", bound="eager's bits")

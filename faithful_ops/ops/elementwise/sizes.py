@@ -10,22 +10,15 @@ import onnx_ir as ir
 import torch
 
 from faithful_ops.onnx.context import context, target_suffers
-from faithful_ops.onnx.graph import BOOL, DOUBLE, END, FLOAT, INT64, cast, const, op
+from faithful_ops.onnx.graph import BOOL, INT64, as_value, const, op
+from faithful_ops.onnx.sizes import END
 from faithful_ops.onnx.target import Fault
-from faithful_ops.ops.elementwise.operands import Operand, as_double, is_float, is_number
+from faithful_ops.ops.elementwise.operands import Operand, as_double, as_symbolic_float, is_float, is_number
 from faithful_ops.registry import Call, Condition, kernel
 
 
 def _symbolic_float(formula: Callable[..., ir.Value], *operands: Operand) -> ir.Value:
-    exact = formula(*map(as_double, operands))
-    exact.dtype, exact.shape = DOUBLE, ir.Shape([])
-    result = cast(exact, FLOAT)
-    result.meta["exact"] = exact
-    return result
-
-
-def _as_integers(*operands: Operand) -> list[ir.Value]:
-    return [x if isinstance(x, ir.Value) else const(x) for x in operands]
+    return as_symbolic_float(formula(*map(as_double, operands)))
 
 
 def _has_a_float(call: Call) -> bool:
@@ -83,7 +76,7 @@ def operator_neg(self: Operand) -> ir.Value:
 def operator_floordiv(self: Operand, other: Operand) -> ir.Value:
     if is_float(self) or is_float(other):
         return _symbolic_float(lambda a, b: op.Floor(op.Div(a, b)), self, other)
-    a, b = _as_integers(self, other)
+    a, b = as_value(self), as_value(other)
     return op.Div(op.Sub(a, op.Mod(a, b)), b)
 
 
@@ -103,7 +96,7 @@ def sym_extreme(self: Operand, other: Operand) -> ir.Value:
     pick = op.Max if context().op is torch.sym_max else op.Min
     if is_float(self) or is_float(other):
         return _symbolic_float(pick, self, other)
-    return pick(*_as_integers(self, other))
+    return pick(as_value(self), as_value(other))
 
 
 @_on_sizes("math::floor")

@@ -4,8 +4,8 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import DOUBLE, op
-from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.onnx.graph import DOUBLE
+from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.conditions import is_float64, lacks
 from faithful_ops.ops.elementwise.arctangent import arctangent2
 from faithful_ops.ops.elementwise.exponentials import stable_log1p
@@ -15,12 +15,12 @@ _NO_KERNEL = "in float64 it does not load"
 _NOT_EVERYWHERE = "in float64 it does not load, and on a GPU it falls back to the CPU"
 
 
-def _with_sign_of(x: Real, magnitude: Real) -> Real:
+def _with_sign_of(x: Term, magnitude: Term) -> Term:
     """For an odd function whose slope at zero is 1."""
     return x.unless(abs(x) > 1e-9, magnitude * x.apply("Sign"))
 
 
-def _halves_of_exp(x: Real) -> tuple[Real, Real, Real]:
+def _halves_of_exp(x: Term) -> tuple[Term, Term, Term]:
     """exp(x) / 2 and exp(-x) / 2, but for a common factor that is 1 until exp is about to overflow."""
     most = 700.0 if x.dtype == DOUBLE else 86.0
     inner = x.apply("Clip", -most, most)
@@ -32,7 +32,7 @@ def _halves_of_exp(x: Real) -> tuple[Real, Real, Real]:
 def aten_sinh(self: ir.Value) -> ir.Value:
     """sinh(Tensor self) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         rising, falling, rest = _halves_of_exp(x)
         series = x * (x * x).polynomial([1 / math.factorial(2 * k + 1) for k in range(9 if x.dtype == DOUBLE else 6)])
         return series.unless(abs(x) > 1, (rising - falling) * rest)
@@ -44,7 +44,7 @@ def aten_sinh(self: ir.Value) -> ir.Value:
 def aten_cosh(self: ir.Value) -> ir.Value:
     """cosh(Tensor self) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         rising, falling, rest = _halves_of_exp(abs(x))
         return (rising + falling) * rest
 
@@ -55,12 +55,12 @@ def aten_cosh(self: ir.Value) -> ir.Value:
 def aten_hypot(self: ir.Value, other: ir.Value) -> ir.Value:
     """hypot(Tensor self, Tensor other) -> Tensor"""
 
-    def formula(a: Real, b: Real) -> Real:
+    def formula(a: Term, b: Term) -> Term:
         a, b, largest = abs(a), abs(b), float(a.limits.max)
         scale = a.apply("Max", b).apply("Clip", float(a.limits.tiny), largest)
         x, y = a / scale, b / scale
         # An infinite side wins over a NaN.
-        return ((x * x + y * y).apply("Sqrt") * scale).unless(op.Or(a > largest, b > largest), math.inf)
+        return ((x * x + y * y).apply("Sqrt") * scale).unless((a > largest) | (b > largest), math.inf)
 
     return evaluate(formula, self, other)
 
@@ -75,7 +75,7 @@ def aten_hypot(self: ir.Value, other: ir.Value) -> ir.Value:
 def aten_sinc(self: ir.Value) -> ir.Value:
     """sinc(Tensor self) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         # Both steps are exact: into [-1, 1] by the period, then into [-1/2, 1/2] by symmetry.
         turn = x - 2 * (x / 2).apply("Round")
         folded = 2 * turn.apply("Clip", -0.5, 0.5) - turn
@@ -84,33 +84,29 @@ def aten_sinc(self: ir.Value) -> ir.Value:
     return evaluate(formula, self, in_float64=True)
 
 
-def _angle_of(rise: Real, run: Real) -> Real:
-    return Real(arctangent2(rise.value, run.value, rise.dtype), rise.dtype)
-
-
-def _cosine_of_asin(x: Real) -> Real:
+def _cosine_of_asin(x: Term) -> Term:
     return ((1 - x) * (1 + x)).apply("Sqrt")
 
 
 @kernel("aten::atan", family="math", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Atan"))
 def aten_atan(self: ir.Value) -> ir.Value:
     """atan(Tensor self) -> Tensor"""
-    return evaluate(lambda x: _angle_of(x, Real.of(1, x.dtype)), self)
+    return evaluate(lambda x: arctangent2(x, x.like(1)), self)
 
 
 @kernel("aten::asin", family="math", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Asin"))
 def aten_asin(self: ir.Value) -> ir.Value:
     """asin(Tensor self) -> Tensor"""
-    return evaluate(lambda x: _angle_of(x, _cosine_of_asin(x)), self)
+    return evaluate(lambda x: arctangent2(x, _cosine_of_asin(x)), self)
 
 
 @kernel("aten::acos", family="math", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Acos"))
 def aten_acos(self: ir.Value) -> ir.Value:
     """acos(Tensor self) -> Tensor"""
-    return evaluate(lambda x: _angle_of(_cosine_of_asin(x), x), self)
+    return evaluate(lambda x: arctangent2(_cosine_of_asin(x), x), self)
 
 
-def _log_of_twice_if_large(x: Real, otherwise: Real) -> Real:
+def _log_of_twice_if_large(x: Term, otherwise: Term) -> Term:
     """What asinh and acosh come to, long before x * x overflows."""
     return otherwise.unless(x > 1e9, x.apply("Log") + math.log(2))
 
@@ -119,11 +115,10 @@ def _log_of_twice_if_large(x: Real, otherwise: Real) -> Real:
 def aten_asinh(self: ir.Value) -> ir.Value:
     """asinh(Tensor self) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         size, square = abs(x), x * x
-        return _with_sign_of(
-            x, _log_of_twice_if_large(size, stable_log1p(size + square / (1 + (1 + square).apply("Sqrt"))))
-        )
+        moderate = stable_log1p(size + square / (1 + (1 + square).apply("Sqrt")))
+        return _with_sign_of(x, _log_of_twice_if_large(size, moderate))
 
     return evaluate(formula, self)
 
@@ -132,7 +127,7 @@ def aten_asinh(self: ir.Value) -> ir.Value:
 def aten_acosh(self: ir.Value) -> ir.Value:
     """acosh(Tensor self) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         excess = x - 1
         moderate = stable_log1p(excess + (excess * (x + 1)).apply("Sqrt"))
         return _log_of_twice_if_large(x, moderate).unless(x < 1, math.nan)
@@ -144,7 +139,7 @@ def aten_acosh(self: ir.Value) -> ir.Value:
 def aten_atanh(self: ir.Value) -> ir.Value:
     """atanh(Tensor self) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         size = abs(x)
         return _with_sign_of(x, 0.5 * stable_log1p(2 * (size / (1 - size)))).unless(size > 1, math.nan)
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from faithful_ops.onnx.checks import require_zero
-from faithful_ops.onnx.graph import INT64, Size, cast, const, cut, ints, op, size
+from faithful_ops.onnx.graph import INT64, cast, const, node_of, op
 from faithful_ops.onnx.marks import NEVER_EMPTY
+from faithful_ops.onnx.sizes import Size, cut, ints, size
 from faithful_ops.ops.embedding_bag.table import Table
 
 SUM, MEAN, MAX = range(3)
@@ -67,11 +68,6 @@ def longest(lengths: ir.Value, least: int = 0) -> ir.Value:
     return op.ReduceMax(op.Concat(lengths, const([least]), axis=0))
 
 
-def shares(count: ir.Value, parts: ir.Value) -> ir.Value:
-    """The quotient, rounded up."""
-    return op.Div(op.Add(count, op.Sub(parts, const([1]))), parts)
-
-
 def divided(sums: ir.Value, counts: ir.Value, dtype: ir.DataType) -> ir.Value:
     """Each bag's mean. That of an empty bag is 0."""
     return op.Div(sums, op.Unsqueeze(op.Max(op.Cast(counts, to=dtype), const(1, dtype)), [1]))
@@ -80,7 +76,5 @@ def divided(sums: ir.Value, counts: ir.Value, dtype: ir.DataType) -> ir.Value:
 def reduced(reduce: Callable[..., ir.Value], x: ir.Value, axis: int) -> ir.Value:
     """x without an axis that has at least one item. Saying so spares a Squeeze, which at a branch's end is a copy."""
     result = reduce(x, [axis], keepdims=0)
-    node = result.producer()
-    assert node is not None
-    node.meta[NEVER_EMPTY] = True
+    node_of(result).meta[NEVER_EMPTY] = True
     return result

@@ -4,38 +4,34 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_suffers
 from faithful_ops.onnx.control_flow import choose
-from faithful_ops.onnx.graph import INT32, INT64, Size, cast, const, ints, op, reshape, shape_of, size
+from faithful_ops.onnx.editing import constant_of
+from faithful_ops.onnx.graph import INT32, INT64, cast, const, op, shape_of
+from faithful_ops.onnx.patterns import made_by, operand_of
 from faithful_ops.onnx.products import chosen_first, product
+from faithful_ops.onnx.sizes import Size, ints, reshape, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, RUN, Request, divided
 from faithful_ops.ops.embedding_bag.maxima import any_nonfinite, dense_maxima
 
+_CASTS = ("Cast", "CastLike")
+
 
 def _same_integer(x: ir.Value | None, dim: int | ir.SymbolicDim) -> bool:
     """Whether x is provably `dim`: the constant itself, or a size read from an axis of that name."""
-    while x is not None and (node := x.producer()) is not None:
-        if node.op_type == "Constant":
-            return bool((tensor := ir.convenience.get_const_tensor(x)) and tensor.numpy().item() == dim)
-        x = node.inputs[0]
-        if node.op_type == "Shape":
-            axes = slice(node.attributes.get_int("start"), node.attributes.get_int("end"))
-            return x is not None and x.shape is not None and list(x.shape[axes]) == [dim]
-        if node.op_type not in ("Cast", "CastLike", "Squeeze"):
-            break
-    return False
+    if (node := made_by(x, "Constant", "Shape", past=(*_CASTS, "Squeeze"))) is None:
+        return False
+    if node.op_type == "Constant":
+        return (number := constant_of(node.outputs[0], most=1)) is not None and number.item() == dim
+    x, axes = node.inputs[0], slice(node.attributes.get_int("start"), node.attributes.get_int("end"))
+    return x is not None and x.shape is not None and list(x.shape[axes]) == [dim]
 
 
 def equal_length(indices: ir.Value, offsets: ir.Value) -> Size | None:
     """The bags' common length, if these are the flat indices and offsets that a 2-D input turns into."""
-    flatten, count = indices.producer(), offsets.producer()
-    if count is not None and count.op_type == "Cast" and count.inputs[0] is not None:
-        count = count.inputs[0].producer()
-    if flatten is None or count is None or (flatten.op_type, count.op_type) != ("Reshape", "Range"):
+    grid, count = operand_of(indices, "Reshape"), made_by(offsets, "Range", past=("Cast",))
+    if count is None or grid is None or grid.shape is None or len(grid.shape) != 2:
         return None
-    grid, (start, end, step) = flatten.inputs[0], count.inputs
-    if grid is None or grid.shape is None or len(grid.shape) != 2:
-        return None
-    bags, length = grid.shape
+    (bags, length), (start, end, step) = grid.shape, count.inputs
     if not (_same_integer(start, 0) and _same_integer(step, length)):
         return None
     if shape_of(offsets)[0] != bags and not _is_product(end, bags, length):
@@ -45,11 +41,8 @@ def equal_length(indices: ir.Value, offsets: ir.Value) -> Size | None:
 
 
 def _is_product(x: ir.Value | None, a: int | ir.SymbolicDim, b: int | ir.SymbolicDim) -> bool:
-    while x is not None and (node := x.producer()) is not None and node.op_type in ("Cast", "CastLike", "Mul"):
-        if node.op_type == "Mul":
-            return any(all(map(_same_integer, node.inputs, dims)) for dims in ((a, b), (b, a)))
-        x = node.inputs[0]
-    return False
+    node = made_by(x, "Mul", past=_CASTS)
+    return node is not None and any(all(map(_same_integer, node.inputs, dims)) for dims in ((a, b), (b, a)))
 
 
 def _weighted_sums(rows: ir.Value, factors: ir.Value, slots: Size, dtype: ir.DataType) -> ir.Value:
@@ -97,10 +90,8 @@ def _of_grid(request: Request, grid: tuple[Size, Size]) -> ir.Value:
     weights = None if request.weights is None else reshape(request.weights, *grid)
     if request.padding_idx != NO_PADDING:
         used = op.Not(op.Equal(ids, const(request.padding_idx, index_type)))
-        sums, counts = (
-            _sums_without_padding(request, ids, used, weights),
-            op.ReduceSum(cast(used, dtype), [1], keepdims=0),
-        )
+        sums = _sums_without_padding(request, ids, used, weights)
+        counts = op.ReduceSum(cast(used, dtype), [1], keepdims=0)
         return divided(sums, counts, dtype) if request.mode == MEAN else sums
     rows = request.table.checked_rows(ids)
     if request.mode == MAX:

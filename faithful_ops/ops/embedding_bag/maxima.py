@@ -6,7 +6,8 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_suffers
 from faithful_ops.onnx.control_flow import choose
-from faithful_ops.onnx.graph import arange, const, cut, op, size
+from faithful_ops.onnx.graph import const, op
+from faithful_ops.onnx.sizes import arange, cut, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.embedding_bag.bags import Bags, longest, reduced
 from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, by_length

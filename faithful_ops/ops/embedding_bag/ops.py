@@ -4,7 +4,8 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import RefusedError, context, target_suffers
 from faithful_ops.onnx.control_flow import replaced_if
-from faithful_ops.onnx.graph import INT32, INT64, cast, const, dtype_of, ints, narrow_to, op, rank_of, shape_of, size
+from faithful_ops.onnx.graph import INT32, INT64, cast, const, dtype_of, narrow_to, op, rank_of, shape_of, typed
+from faithful_ops.onnx.sizes import ints, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.elementwise.operands import follows_gpu_eager
 from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, SUM, Request
@@ -101,9 +102,7 @@ def aten_embedding_bag(
     table = table_for(weight, indices)
     if rows == 0:
         # Unused slots need a row to point at.
-        filler = op.Expand(const(0, table.compute_type), ints(1, size(weight, 1)))
-        filler.dtype = table.compute_type
-        table = Table(filler)
+        table = Table(typed(op.Expand(const(0, table.compute_type), ints(1, size(weight, 1))), table.compute_type))
     total = size(indices, 0) if rank_of(indices) == 1 else ints(op.Size(indices))
     ids = indices if rank_of(indices) == 1 else op.Reshape(indices, [-1])
     weights = None if per_sample_weights is None else cast(per_sample_weights, table.compute_type)

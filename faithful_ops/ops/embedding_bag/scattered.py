@@ -9,17 +9,14 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.onnx.checks import nan_unless
-from faithful_ops.onnx.graph import INT32, INT64, Size, cast, const, cut, ints, op, scalar, size
+from faithful_ops.onnx.graph import INT32, INT64, cast, const, op
+from faithful_ops.onnx.sizes import Size, cut, ints, plus, scalar, size
 from faithful_ops.ops.embedding_bag.bags import MEAN, NO_PADDING, RUN, Request, divided
 from faithful_ops.ops.embedding_bag.maxima import without_nan
 
 
 def _int32(value: int | ir.Value) -> ir.Value:
     return const(value, INT32) if isinstance(value, int) else op.Cast(scalar(value), to=INT32)
-
-
-def _plus(count: Size, more: int) -> Size:
-    return count + more if isinstance(count, int) else op.Add(count, const([more]))
 
 
 def _filled(value: ir.Value, *sizes: Size) -> ir.Value:
@@ -30,13 +27,13 @@ class Scattered:
     def __init__(self, request: Request) -> None:
         self.request, self.dtype = request, request.table.compute_type
         total = request.total
-        self.count = _plus(size(request.offsets, 0), -request.include_last_offset)
+        self.count = plus(size(request.offsets, 0), -request.include_last_offset)
         self.ids, self.positions = cast(request.ids, INT32), op.Range(_int32(0), _int32(total), _int32(1))
         # An index's bag is the number of offsets up to its position, less one.
         # In any other type than int64, a GPU's CumSum takes quadratic time.
         offsets = op.Clip(cast(request.offsets, INT64), const(0), scalar(total))
         ones = _filled(const(1), size(request.offsets, 0))
-        marks = op.ScatterElements(_filled(const(0), _plus(total, 1)), offsets, ones, reduction="add")
+        marks = op.ScatterElements(_filled(const(0), plus(total, 1)), offsets, ones, reduction="add")
         self.offset2bag = op.Cast(op.Sub(cut(op.CumSum(marks, const(0)), 0, 0, -1), const(1)), to=INT32)
         self.owners = self.offset2bag
         if request.padding_idx != NO_PADDING:
@@ -48,7 +45,7 @@ class Scattered:
         return op.ScatterElements(_filled(start, places, self.request.dim), index, rows, reduction=reduction)
 
     def _per_bag(self, start: ir.Value, items: ir.Value, reduction: str) -> ir.Value:
-        return op.ScatterElements(_filled(start, _plus(self.count, 1)), self.owners, items, reduction=reduction)
+        return op.ScatterElements(_filled(start, plus(self.count, 1)), self.owners, items, reduction=reduction)
 
     def _real_bags(self, x: ir.Value) -> ir.Value:
         return op.Gather(x, op.Range(_int32(0), _int32(self.count), _int32(1)))
@@ -71,17 +68,17 @@ class Scattered:
         if not isinstance(total, int) or total > RUN:
             # Runs first. A new one starts with each bag and at every RUN-th position, so this sum numbers them.
             runs = op.Add(self.offset2bag, op.Div(self.positions, _int32(RUN)))
-            last = op.Add(ints(_plus(self.count, 1)), op.Div(ints(total), const([RUN])))
+            last = op.Add(ints(plus(self.count, 1)), op.Div(ints(total), const([RUN])))
             if request.padding_idx != NO_PADDING:
                 runs = op.Where(op.Equal(owners, self.offset2bag), runs, _int32(last))
-            rows = self._onto(_plus(last, 1), zero, runs, rows, "add")
-            owners = op.ScatterElements(_filled(_int32(self.count), _plus(last, 1)), runs, owners)
-        sums = self._real_bags(self._onto(_plus(self.count, 1), zero, owners, rows, "add"))
+            rows = self._onto(plus(last, 1), zero, runs, rows, "add")
+            owners = op.ScatterElements(_filled(_int32(self.count), plus(last, 1)), runs, owners)
+        sums = self._real_bags(self._onto(plus(self.count, 1), zero, owners, rows, "add"))
         return divided(sums, self.counts(), self.dtype) if request.mode == MEAN else sums
 
     def maxima(self, of_empty: int) -> tuple[ir.Value, ir.Value]:
         """The maxima, and the table row that each came from. As in eager, a NaN wins only in a bag's first row."""
-        places, past_the_end = _plus(self.count, 1), _int32(self.request.total)
+        places, past_the_end = plus(self.count, 1), _int32(self.request.total)
         # An empty bag's first row is one that is added at the end.
         ids = op.Concat(self.ids, const([0], INT32), axis=0)
         first = self._real_bags(self._per_bag(past_the_end, self.positions, "min"))
@@ -97,6 +94,5 @@ class Scattered:
         at = op.Where(
             op.IsNaN(first_rows), first, self._real_bags(self._onto(places, past_the_end, self.owners, at, "min"))
         )
-        return op.Where(is_empty, const(0, self.dtype), values), op.Where(
-            is_empty, _int32(of_empty), op.Gather(ids, at)
-        )
+        sources = op.Where(is_empty, _int32(of_empty), op.Gather(ids, at))
+        return op.Where(is_empty, const(0, self.dtype), values), sources

@@ -8,19 +8,10 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.checks import named
 from faithful_ops.onnx.control_flow import choose
-from faithful_ops.onnx.graph import INT64, Size, arange, cast, const, cut, ints, op, pad_end, reshape, size
+from faithful_ops.onnx.graph import INT64, cast, const, op
 from faithful_ops.onnx.products import product
-from faithful_ops.ops.embedding_bag.bags import (
-    MEAN,
-    NO_PADDING,
-    OFFSETS_RULE,
-    RUN,
-    Bags,
-    divided,
-    longest,
-    reduced,
-    shares,
-)
+from faithful_ops.onnx.sizes import Size, arange, cut, ints, pad_end, reshape, shares, size
+from faithful_ops.ops.embedding_bag.bags import MEAN, NO_PADDING, OFFSETS_RULE, RUN, Bags, divided, longest, reduced
 from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, by_length, in_order
 
 _STAGE = RUN // 2

@@ -7,7 +7,9 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.checks import nan_unless
 from faithful_ops.onnx.context import target_may_meet, target_suffers
-from faithful_ops.onnx.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath, scalar, size
+from faithful_ops.onnx.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath
+from faithful_ops.onnx.patterns import sources
+from faithful_ops.onnx.sizes import scalar, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.registry import kernel
 
@@ -80,12 +82,7 @@ def _limit_norm(rows: ir.Value, max_norm: float, p: float, stored: ir.DataType) 
 
 
 def _undetached(x: ir.Value) -> ir.Value:
-    node = x.producer()
-    return (
-        _undetached(node.inputs[0])
-        if node is not None and node.op_type == "Identity" and node.inputs[0] is not None
-        else x
-    )
+    return sources(x, ("Identity",))[-1]
 
 
 def table_for(weight: ir.Value, indices: ir.Value) -> Table:

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.control_flow import iterate
-from faithful_ops.onnx.graph import BOOL, INT64, Size, arange, cast, const, cut, ints, op, reshape, scalar, size
-from faithful_ops.ops.embedding_bag.bags import NO_PADDING, Bags, Request, reduced, shares
+from faithful_ops.onnx.control_flow import iterate, stack
+from faithful_ops.onnx.graph import BOOL, INT64, cast, const, op, typed
+from faithful_ops.onnx.sizes import Size, arange, cut, ints, reshape, scalar, shares, size
+from faithful_ops.ops.embedding_bag.bags import NO_PADDING, Bags, Request, reduced
 from faithful_ops.ops.embedding_bag.table import INDEX_RULE, without_negatives
 
 ZERO_ROW = 0
@@ -76,10 +77,8 @@ def _with_first_row_cleared(request: Request, ids: ir.Value, count: str | int) -
 
 def gather(request: Request, name: str) -> Gathered:
     """`name` is that of the indices, and goes into the name of the number of rows."""
-    # One more index makes room for the row of zeros.
-    ids = op.Concat(const([0]), cast(request.ids, INT64), axis=0)
-    ids.dtype = INT64
-    ids = without_negatives(ids)
+    # One more index makes a place for the row of zeros.
+    ids = without_negatives(typed(op.Concat(const([0]), cast(request.ids, INT64), axis=0), INT64))
 
     def all_weights() -> ir.Value:
         return op.Concat(const([0], request.table.compute_type), request.weights, axis=0)
@@ -116,13 +115,11 @@ def in_order(
     empty = op.Expand(const([0]), op.Sub(padded, count))
     tiled = Bags(*(op.Concat(x, empty, axis=0) for x in (bags.starts, bags.lengths))).shaped(ints(tiles, each))
 
-    def one_tile(turn: ir.Value) -> list[ir.Value | None]:
+    def one_tile(turn: ir.Value) -> ir.Value:
         # The layout is given here, and not once outside, because a Gather by `turn` keeps spare axes on OpenCV.
-        results = reduce(Bags(op.Gather(tiled.starts, turn), op.Gather(tiled.lengths, turn)).shaped(layout))
-        results.dtype = gathered.request.table.compute_type
-        return [None, results]
+        return reduce(Bags(op.Gather(tiled.starts, turn), op.Gather(tiled.lengths, turn)).shaped(layout))
 
-    (stacked,) = iterate("bag_neighbours", scalar(tiles), one_tile)
+    stacked = stack("bag_neighbours", scalar(tiles), one_tile, gathered.request.table.compute_type)
     return cut(reshape(stacked, padded, gathered.request.dim), 0, 0, count)
 
 

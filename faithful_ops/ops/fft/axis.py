@@ -11,9 +11,10 @@ import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import RefusedError
-from faithful_ops.onnx.graph import INT64, Size, const, cut, ints, op, reshape
+from faithful_ops.onnx.graph import INT64, const, op
 from faithful_ops.onnx.products import chosen_first, product, redone_if_rounded
-from faithful_ops.ops.fft.blocks import count_of, for_each, size_plus, steps_to, whole_or_in_blocks
+from faithful_ops.onnx.sizes import Size, count_of, cut, ints, plus, reshape
+from faithful_ops.ops.fft.blocks import for_each, steps_to, whole_or_in_blocks
 from faithful_ops.ops.fft.borders import Finish, Parts
 from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns, real_columns
 from faithful_ops.ops.fft.lines import Line
@@ -128,7 +129,7 @@ def along_axis(
             return for_each([op.Reshape(x, [-1, block, width]) for x in held], dtype, step, shape, dtype)
         items, total = [op.Reshape(x, [-1, piece]) for x in held], count_of([outer, pieces])
         order = np.arange(block * pieces).reshape(block, pieces).T if pieces > 1 else np.arange(block)
-        last = ints(size_plus(total, -1))
+        last = ints(plus(total, -1))
 
         def step_from(start: ir.Value) -> Parts:
             index = op.Min(op.Add(start, const(order)), last)  # The last piece fills up the last block.

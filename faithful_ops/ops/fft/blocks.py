@@ -1,28 +1,17 @@
 """Doing many transforms a block at a time, so that each step finds the last one's result in the cache."""
 
-import functools
-import math
 from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_has, target_suffers
 from faithful_ops.onnx.control_flow import Way, choose_all, subgraph, with_results
-from faithful_ops.onnx.graph import Size, as_size, const, ints, op, scalar
-from faithful_ops.onnx.products import chosen_first, may_round, needs_a_probe, redone_if_rounded, with_products_in
+from faithful_ops.onnx.graph import const, op, typed
+from faithful_ops.onnx.probes import probe
+from faithful_ops.onnx.products import chosen_first, needs_a_probe, redone_if_rounded, with_products_in
+from faithful_ops.onnx.sizes import Size, count_of, scalar
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.fft.borders import Parts
-
-
-def count_of(sizes: Sequence[Size]) -> Size:
-    """The product of sizes."""
-    static = math.prod(size for size in sizes if isinstance(size, int))
-    dynamic = [ints(size) for size in sizes if not isinstance(size, int)]
-    return as_size(functools.reduce(op.Mul, dynamic + [const([static])] * (static != 1))) if dynamic else static
-
-
-def size_plus(count: Size, more: int) -> Size:
-    return count + more if isinstance(count, int) else as_size(op.Add(ints(count), const([more])))
 
 
 def frames_to_block(batch: Size, count: Size) -> Size:
@@ -48,7 +37,7 @@ def whole_or_in_blocks(
     if isinstance(count, int):
         return chosen_first(x, whole, dtype, in_blocks) if count > 2 * block else at_once()
     if needs_a_probe(dtype):
-        count = op.Where(may_round(x), const([0]), count)
+        count = op.Where(probe(x), const([0]), count)
         in_blocks, single = with_products_in(dtype, in_blocks), single and with_products_in(dtype, single)
 
     def several() -> Parts:
@@ -70,5 +59,5 @@ def for_each(
     """
     body = subgraph("block", step, *(ir.val(f"block_item_{k}", item_type) for k in range(len(items))))
     for result in body.outputs:
-        result.dtype, result.shape = dtype, ir.Shape(shape)
+        typed(result, dtype, shape)
     return with_results(op.Scan(*items, body=body, num_scan_inputs=len(items)), len(body.outputs))

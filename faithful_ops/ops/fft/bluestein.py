@@ -10,30 +10,30 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.onnx.control_flow import iterate
-from faithful_ops.onnx.graph import INT64, Size, arange, cast, const, cut, ints, op, pad_end, reshape, scalar
-from faithful_ops.onnx.real import Real
-from faithful_ops.ops.fft.blocks import size_plus
+from faithful_ops.onnx.graph import INT64, cast, const, op
+from faithful_ops.onnx.sizes import Size, arange, cut, ints, pad_end, plus, reshape, scalar
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.ops.fft.borders import Parts, packed, unpacked
 from faithful_ops.ops.fft.frames import multiplied
 
 _BITS = 24
 
 
-def _square_modulo(k: Real, modulus: Real) -> Real:
+def _square_modulo(k: Term, modulus: Term) -> Term:
     """k * k, less the multiple of an even modulus that is nearest to it, for integers k below 2^24.
 
     The square itself fits neither a float32 nor an int32. So it is built bit by bit, and every step is exact.
     """
 
     def next_bit(_: ir.Value, so_far: ir.Value, bits_left: ir.Value) -> tuple[None, ir.Value, ir.Value]:
-        doubled, shifted = Real(so_far, k.dtype) * 2, Real(bits_left, k.dtype) * 2
+        doubled, shifted = Term(so_far) * 2, Term(bits_left) * 2
         bit = shifted.apply("Floor")
         term = bit * k
         multiple = ((doubled + term) / modulus + 0.5).apply("Floor") * modulus
         return None, ((doubled - multiple) + term).value, (shifted - bit).value
 
     states = ((k - k).value, k.dtype), ((k * 2.0**-_BITS).value, k.dtype)
-    return Real(iterate("square", const(_BITS), next_bit, *states)[0], k.dtype)
+    return as_term(iterate("square", const(_BITS), next_bit, *states)[0], k.dtype)
 
 
 def _padded_length(n: Size) -> ir.Value:
@@ -51,13 +51,13 @@ def _spectrum(z: Parts, inverse: int = 0) -> Parts:
 def by_powers_of_two(x: Parts, sizes: Sequence[Size], axis: int, forward: bool, dtype: ir.DataType) -> Parts:
     """What DFT gives along an axis."""
     n, order = sizes[axis], [*range(axis), *range(axis + 1, len(sizes)), axis]
-    length, padding = Real.of(scalar(n), dtype), op.Sub(_padded_length(n), ints(n))
-    angle = _square_modulo(Real.of(arange(n), dtype), length * 2) / length * (-math.pi if forward else math.pi)
+    length, padding = Term.of(scalar(n), dtype), op.Sub(_padded_length(n), ints(n))
+    angle = _square_modulo(Term.of(arange(n), dtype), length * 2) / length * (-math.pi if forward else math.pi)
     cos, sin = angle.apply("Cos"), angle.apply("Sin")
 
-    def on_both_sides(w: Real) -> ir.Value:
+    def on_both_sides(w: Term) -> ir.Value:
         before_zero = cut(op.Slice(w.value, [-1], [-(2**31)], [0], [-1]), 0, 0, -1)
-        gap = op.Sub(padding, ints(size_plus(n, -1)))
+        gap = op.Sub(padding, ints(plus(n, -1)))
         return op.Reshape(op.Concat(pad_end(w.value, 0, gap), before_zero, axis=0), [1, -1])
 
     rows, chirp = [op.Reshape(op.Transpose(part, perm=order), ints(-1, n)) for part in x], [cos.value, sin.value]

@@ -8,14 +8,15 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.control_flow import subgraph
 from faithful_ops.onnx.graph import op, rank_of, shape_of
+from faithful_ops.onnx.patterns import made_by
 
 Parts = list[ir.Value]
 """One tensor, or the real and imaginary parts of a complex one."""
 
 Finish = Callable[[ir.Value, ir.Value], list[ir.Value]]
 """A pointwise function from the parts of a spectrum to real tensors, which are then the results in its place."""
+_COPIES = ("Identity",)
 
 
 def apart(re: ir.Value, im: ir.Value) -> Parts:
@@ -31,15 +32,6 @@ def packed(x: Parts) -> ir.Value:
     return op.Concat(*(op.Unsqueeze(part, [-1]) for part in x), axis=-1) if len(x) == 2 else x[0]
 
 
-def _made_by(x: ir.Value | None, op_type: str) -> ir.Node | None:
-    node = None if x is None else x.producer()
-    if node is None or node.domain:
-        return None
-    if node.op_type == "Identity":
-        return _made_by(node.inputs[0], op_type)
-    return node if node.op_type == op_type else None
-
-
 def _items(x: ir.Value | None) -> list[float] | None:
     tensor = None if x is None or x.producer() is None else ir.convenience.get_const_tensor(x)
     return None if tensor is None else tensor.numpy().ravel().tolist()
@@ -47,10 +39,10 @@ def _items(x: ir.Value | None) -> list[float] | None:
 
 def as_held(z: ir.Value) -> Parts:
     """The two parts that the pair z was just made from, or else z."""
-    last_axis, joined = ([-1], [rank_of(z) - 1]), _made_by(z, "Concat")
+    last_axis, joined = ([-1], [rank_of(z) - 1]), made_by(z, "Concat", past=_COPIES)
     if joined is None or [joined.attributes.get_int("axis")] not in last_axis:
         return [z]
-    nodes = [_made_by(x, "Unsqueeze") for x in joined.inputs]
+    nodes = [made_by(x, "Unsqueeze", past=_COPIES) for x in joined.inputs]
     parts = [node.inputs[0] for node in nodes if node is not None and _items(node.inputs[1]) in last_axis]
     known = [x for x in parts if x is not None and x.shape is not None and x.dtype == z.dtype]
     return known if len(known) == len(nodes) == 2 else [z]
@@ -58,7 +50,7 @@ def as_held(z: ir.Value) -> Parts:
 
 def unpadded(x: ir.Value, axis: int) -> ir.Value:
     """x without the zeros that were just appended to a static axis, as `n=` does."""
-    node = _made_by(x, "Pad")
+    node = made_by(x, "Pad", past=_COPIES)
     if node is None or node.attributes.get_string("mode", "constant") != "constant":
         return x
     source, pads, value, axes = (*node.inputs, None, None)[:4]
@@ -73,5 +65,5 @@ def unpadded(x: ir.Value, axis: int) -> ir.Value:
 def rebuildable(build: Callable[[Finish | None], Parts], sources: Sequence[ir.Value], is_complex: bool) -> ir.Value:
     """The result of `build(None)`, which is computed from `sources`. Only a complex one is ever given a `Finish`."""
     (result,) = build(None)
-    result.meta["transform"] = (lambda finish: subgraph("rebuilt", lambda: build(finish))), sources, is_complex
+    result.meta["transform"] = build, sources, is_complex
     return result

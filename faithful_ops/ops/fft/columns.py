@@ -9,14 +9,9 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import cut, op, pad_end
-from faithful_ops.ops.fft.matrices import (
-    convolution_matrices,
-    filter_spectrum,
-    inverse_weights,
-    roots,
-    stage_matrices,
-)
+from faithful_ops.onnx.graph import op
+from faithful_ops.onnx.sizes import cut, pad_end
+from faithful_ops.ops.fft.matrices import convolution_matrices, filter_spectrum, inverse_weights, roots, stage_matrices
 from faithful_ops.ops.fft.plan import Radices, convolution_lengths, convolution_radices, halves_for, radices_for
 from faithful_ops.ops.fft.rader import complex_prime, inverse_real_prime, real_prime
 from faithful_ops.ops.fft.stages import Pair, Spectrum, pick_rows, reshaped, run_backwards, run_stages, swap, times

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_has, target_suffers
-from faithful_ops.onnx.graph import DOUBLE, Size, arange, cast, const, cut, ints, op, scalar
+from faithful_ops.onnx.graph import DOUBLE, cast, const, op
+from faithful_ops.onnx.sizes import Size, arange, cut, ints, plus, scalar
 from faithful_ops.onnx.target import Fault
-from faithful_ops.ops.fft.blocks import size_plus
 from faithful_ops.ops.fft.bluestein import by_powers_of_two
 from faithful_ops.ops.fft.borders import Parts, packed, unpacked
 
@@ -26,7 +26,7 @@ def dynamic_transform(
     if inexact and dtype != DOUBLE and not target_has("DFT", DOUBLE):
         wide, x = dtype, held if len(held) == 2 else unpacked(held[0], is_complex)
         y = packed(by_powers_of_two(x, sizes, axis, forward, dtype))
-        y = cut(y, axis, 0, size_plus(op.Div(ints(n), const([2])), 1)) if onesided else y
+        y = cut(y, axis, 0, plus(op.Div(ints(n), const([2])), 1)) if onesided else y
     else:
         wide, pair = DOUBLE if inexact else dtype, packed(held) if is_complex else op.Unsqueeze(held[0], [-1])
         # A leading axis, since DFT keeps the first for the batch.

@@ -3,25 +3,10 @@
 import onnx_ir as ir
 
 from faithful_ops.onnx.checks import zero_or_nan
-from faithful_ops.onnx.graph import (
-    INT64,
-    Size,
-    arange,
-    cast,
-    const,
-    cut,
-    ints,
-    narrow_to,
-    op,
-    opmath,
-    pad_end,
-    rank_of,
-    reshape,
-    shape_of,
-    size,
-)
+from faithful_ops.onnx.graph import INT64, cast, const, narrow_to, op, opmath, rank_of, shape_of
+from faithful_ops.onnx.sizes import Size, arange, count_of, cut, ints, pad_end, plus, reshape, size
 from faithful_ops.ops.fft.axis import check_length, scale_for
-from faithful_ops.ops.fft.blocks import count_of, for_each, frames_to_block, size_plus, whole_or_in_blocks
+from faithful_ops.ops.fft.blocks import for_each, frames_to_block, whole_or_in_blocks
 from faithful_ops.ops.fft.borders import Parts, as_held, packed
 from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns
 from faithful_ops.ops.fft.frames import centred_window, multiplied, result_type_of
@@ -52,7 +37,7 @@ def _envelope(squares: ir.Value, count: Size, n: int, hop: int, dtype: ir.DataTy
     few = op.Min(ints(count), const([span]))
     # The optimiser would store an Expand of a constant in the file. It leaves ConstantOfShape alone.
     ones = op.ConstantOfShape(ints(1, 1, few), value=ir.tensor([1], dtype))
-    steps, t = _overlap_add(op.Mul(ones, squares), 0, span, n, hop), arange(size_plus(count, span - 1))
+    steps, t = _overlap_add(op.Mul(ones, squares), 0, span, n, hop), arange(plus(count, span - 1))
     index = op.Min(t, op.Max(op.Sub(few, const([1])), op.Add(t, op.Sub(few, ints(count)))))
     return op.Reshape(op.Gather(steps, index), [1, -1])
 
@@ -115,28 +100,28 @@ def aten_istft(
         return [_overlap_add(x, before, after, n, hop) for x in frames]
 
     def whole() -> Parts:
-        samples = count_of([size_plus(count, span), hop])
+        samples = count_of([plus(count, span), hop])
         return [reshape(x, batch, samples) for x in overlapped(z, batch, count, 0, span)]
 
     def in_blocks() -> Parts:
-        per_signal = op.Div(ints(size_plus(count, span + block - 2)), const([block]))
+        per_signal = op.Div(ints(plus(count, span + block - 2)), const([block]))
 
         def step(turn: ir.Value) -> Parts:
             signal, start = op.Div(turn, per_signal), op.Mul(op.Mod(turn, per_signal), const([block]))
             first, end = op.Sub(start, const([span - 1])), op.Add(start, const([block]))
             low, high = op.Max(first, const([0])), op.Min(end, ints(count))
-            piece = [op.Slice(x, ints(signal, low), ints(size_plus(signal, 1), high), [0, 2]) for x in z]
-            steps = overlapped(piece, 1, op.Sub(high, low), op.Sub(low, first), size_plus(op.Sub(end, high), 1))
+            piece = [op.Slice(x, ints(signal, low), ints(plus(signal, 1), high), [0, 2]) for x in z]
+            steps = overlapped(piece, 1, op.Sub(high, low), op.Sub(low, first), plus(op.Sub(end, high), 1))
             return [cut(x, 0, span - 1, span - 1 + block) for x in steps]
 
         results = for_each([arange(count_of([batch, per_signal]))], INT64, step, [block, hop], dtype)
         return [op.Reshape(x, ints(batch, -1)) for x in results]
 
     signal = whole_or_in_blocks(z[0], frames_to_block(batch, count), block, whole, in_blocks, dtype)
-    start, end = n // 2 if center else 0, size_plus(count_of([count, hop]), n - hop)
-    stop = size_plus(end, -start) if length is None else op.Min(ints(end), ints(size_plus(length, start)))
+    start, end = n // 2 if center else 0, plus(count_of([count, hop]), n - hop)
+    stop = plus(end, -start) if length is None else op.Min(ints(end), ints(plus(length, start)))
     envelope = [cut(_envelope(w, count, n, hop, dtype), 1, start, stop) for w in multiplied(taps, taps)]
     signal = _divided([cut(x, 1, start, stop) for x in signal], envelope, dtype)
     if length is not None:
-        signal = [pad_end(x, 1, op.Sub(ints(size_plus(length, start)), ints(stop))) for x in signal]
+        signal = [pad_end(x, 1, op.Sub(ints(plus(length, start)), ints(stop))) for x in signal]
     return narrow_to(packed(signal) if axis else op.Squeeze(packed(signal), [0]), result_type)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import Size, op, reshape
-from faithful_ops.ops.fft.blocks import count_of
+from faithful_ops.onnx.graph import op
+from faithful_ops.onnx.sizes import Size, count_of, reshape
 from faithful_ops.ops.fft.borders import Finish, Parts
 from faithful_ops.ops.fft.stages import Spectrum, reshaped
 

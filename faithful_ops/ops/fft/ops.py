@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import Size, cast, cut, dtype_of, narrow_to, op, opmath, rank_of, shape_of, size
+from faithful_ops.onnx.graph import cast, dtype_of, narrow_to, op, opmath, rank_of, shape_of
+from faithful_ops.onnx.sizes import Size, cut, size
 from faithful_ops.ops.fft.axis import Transform, along_axis, check_length, scale_for
 from faithful_ops.ops.fft.borders import Finish, Parts, apart, as_held, packed, rebuildable, unpacked, unpadded
 from faithful_ops.ops.fft.dynamic import dynamic_transform, whole_spectrum

@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import const, cut, op
+from faithful_ops.onnx.graph import const, op
+from faithful_ops.onnx.sizes import cut
 from faithful_ops.ops.fft.matrices import generator_powers, roots
 from faithful_ops.ops.fft.stages import Pair, Spectrum, pick_rows
 

@@ -13,10 +13,11 @@ from typing import Any
 
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
-from onnxscript.onnx_opset import opset18
 
 from faithful_ops.onnx.context import context, using
 from faithful_ops.onnx.editing import POINTWISE, Inserter, all_nodes, bodies_of, constant_of, is_random
+from faithful_ops.onnx.graph import emit, node_of, op
+from faithful_ops.onnx.patterns import uncast
 
 _MOST_RESULTS = 2
 """Each result is moved out of the blocks on its own, so more would cost more than the spectrum itself."""
@@ -34,10 +35,7 @@ class _Form:
 
 def _number(value: ir.Value | None, through: Collection[str] = ("Cast", "Identity", "Reshape")) -> Any:
     """The array of a constant with one item, which may have passed through these ops, or else None."""
-    node = None if value is None else value.producer()
-    if node is not None and node.op_type in through:
-        return _number(node.inputs[0], through)
-    return constant_of(value, most=1)
+    return constant_of(uncast(value, through), most=1)
 
 
 def _axis(node: ir.Node) -> int | None:
@@ -95,7 +93,6 @@ def _reach(z: ir.Value, pointwise: Collection[str]) -> tuple[list[ir.Node], dict
 def _replay(z: ir.Value, nodes: Sequence[ir.Node], read: Sequence[ir.Value], *parts: ir.Value) -> list[ir.Value]:
     """What `nodes` compute, made again from the parts of z. A value with the pair's axis is a list of two."""
     made: dict[Any, list[ir.Value]] = {z: list(parts)}
-    op: Any = opset18
     for node in nodes:
         first = next(made[x] for x in node.inputs if x in made)
         if node.op_type == "Split":
@@ -109,28 +106,17 @@ def _replay(z: ir.Value, nodes: Sequence[ir.Node], read: Sequence[ir.Value], *pa
         else:
             attributes = {name: attribute.value for name, attribute in node.attributes.items()}
             calls = ([made[x][part] if x in made else x for x in node.inputs] for part in range(len(first)))
-            made[node.outputs[0]] = [getattr(op, node.op_type)(*inputs, **attributes) for inputs in calls]
+            made[node.outputs[0]] = [emit(node.op_type, *inputs, **attributes) for inputs in calls]
     results: list[ir.Value] = []
     for (x,) in (made[value] for value in read):
         results.append(op.Identity(x) if x in results else x)  # A subgraph cannot give one value twice.
     return results
 
 
-def _put_in_place(rebuilt: ir.Graph, z: ir.Value, read: dict[ir.Value, _Form]) -> None:
+def _put_in_place(results: Sequence[ir.Value], read: dict[ir.Value, _Form]) -> None:
     """Each value that is read stays, as a copy of the new result, since a later transform may be built from it."""
-    results, nodes, last = list(rebuilt.outputs), list(rebuilt), z.producer()
-    assert last is not None
-    rebuilt.outputs.clear()
-    rebuilt.remove(nodes)
-    for node in nodes:
-        node.metadata_props.update(last.metadata_props)
-        for value in node.outputs:
-            value.name = None
-        node.name = None
-    last.prepend(nodes)
     for (value, form), result in zip(read.items(), results, strict=True):
-        copy = value.producer()
-        assert copy is not None
+        copy = node_of(value)
         for piece in form.slices:
             result = Inserter(copy)("Slice", result, *piece.inputs[1:])
         copy.op_type = "Identity"
@@ -161,9 +147,12 @@ def fit_transforms(model: ir.Model) -> None:
         reach = is_complex and z.shape is not None and (_reach(z, POINTWISE) or _reach(z, {"Identity"}))
         if reach or is_constant:
             taken, read = reach or ([], {z: _Form(2)})
-            with using(dataclasses.replace(facts, target=no_blocks) if is_constant else facts):
-                rebuilt = build(functools.partial(_replay, z, taken, list(read)) if reach else None)
-            _put_in_place(rebuilt, z, read)
+            with (
+                using(dataclasses.replace(facts, target=no_blocks) if is_constant else facts),
+                Inserter(node).as_current(),
+            ):
+                results = build(functools.partial(_replay, z, taken, list(read)) if reach else None)
+            _put_in_place(results, read)
             changed[node.graph] = None
     for graph in changed:
         graph.sort()  # A constant that a pointwise op takes may have stood after the transform.

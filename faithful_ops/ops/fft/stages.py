@@ -13,6 +13,7 @@ from faithful_ops.onnx.context import target_suffers
 from faithful_ops.onnx.graph import DOUBLE, INT32, const, op
 from faithful_ops.onnx.products import product
 from faithful_ops.onnx.target import Fault
+from faithful_ops.ops.fft.frames import multiplied
 
 Pair = tuple[ir.Value, ir.Value]
 """The real and imaginary parts of a matrix."""
@@ -48,8 +49,8 @@ def pick_rows(x: ir.Value, rows: np.ndarray) -> ir.Value:
 
 
 def times(z: Pair, w: np.ndarray, dtype: ir.DataType) -> Pair:
-    (a, b), c, d = z, const(w.real, dtype), const(w.imag, dtype)
-    return op.Sub(op.Mul(a, c), op.Mul(b, d)), op.Add(op.Mul(a, d), op.Mul(b, c))
+    re, im = multiplied(list(z), [const(w.real, dtype), const(w.imag, dtype)])
+    return re, im
 
 
 def swap(z: Pair) -> Pair:

@@ -7,25 +7,10 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.checks import require_zero
 from faithful_ops.onnx.context import context
-from faithful_ops.onnx.graph import (
-    INT64,
-    Size,
-    arange,
-    as_size,
-    cast,
-    const,
-    cut,
-    ints,
-    narrow_to,
-    op,
-    opmath,
-    pad_end,
-    rank_of,
-    reshape,
-    size,
-)
+from faithful_ops.onnx.graph import INT64, cast, const, narrow_to, op, opmath, rank_of
+from faithful_ops.onnx.sizes import Size, arange, as_size, count_of, cut, ints, pad_end, plus, reshape, size
 from faithful_ops.ops.fft.axis import check_length, scale_for
-from faithful_ops.ops.fft.blocks import count_of, for_each, frames_to_block, size_plus, steps_to, whole_or_in_blocks
+from faithful_ops.ops.fft.blocks import for_each, frames_to_block, steps_to, whole_or_in_blocks
 from faithful_ops.ops.fft.borders import Finish, Parts, rebuildable, unpacked
 from faithful_ops.ops.fft.columns import complex_columns, real_columns
 from faithful_ops.ops.fft.frames import centred_window, multiplied, result_type_of
@@ -39,10 +24,10 @@ from faithful_ops.registry import kernel
 def _frame_count(samples: Size, n: int, hop: int) -> Size:
     if isinstance(samples, int) and samples >= n:
         return (samples - n) // hop + 1
-    room = op.Sub(ints(samples), const([n]))
-    too_short = op.Cast(op.Less(room, const(0)), to=INT64)
+    spare = op.Sub(ints(samples), const([n]))
+    too_short = op.Cast(op.Less(spare, const(0)), to=INT64)
     one = require_zero(too_short, "stft: the signal must be at least n_fft long", 1)
-    return as_size(op.Add(op.Div(room, const([hop])), one))
+    return as_size(op.Add(op.Div(spare, const([hop])), one))
 
 
 def _frames(pieces: ir.Value, n: int, piece: int) -> ir.Value:
@@ -87,14 +72,14 @@ def aten_stft(
     signal = [x if batched else op.Unsqueeze(x, [0]) for x in unpacked(cast(self, dtype), is_complex)]
     if align_to_window:
         signal = [op.Pad(x, [0, (n - length) // 2] * 2) for x in signal]
-        samples = size_plus(samples, (n - length) // 2 * 2)
+        samples = plus(samples, (n - length) // 2 * 2)
     count, block = _frame_count(samples, n, hop), block_size(n)
     # Frames are copied in pieces. A frame has `span` of them, and starts `stride` after the frame before it.
     piece = math.gcd(n, hop) if math.gcd(n, hop) >= SHORTEST_PIECE else hop
     in_pieces = n % piece == 0 and piece_for(n, block) < n
     piece = math.gcd(piece, piece_for(n, block)) if in_pieces else piece
     span, stride = -(-n // piece), hop // piece
-    per_signal = size_plus(count_of([count, stride]), span - stride)
+    per_signal = plus(count_of([count, stride]), span - stride)
     signal = [cut(pad_end(x, 1, -n % piece), 1, 0, count_of([per_signal, piece])) for x in signal]
     pieces = [reshape(x, batch, per_signal, piece) for x in signal]
     taps = centred_window(window, length, n, dtype) if window is not None or length < n else []
@@ -120,7 +105,7 @@ def aten_stft(
             # A signal's last block runs on into the next signal. Those frames are cut off at the end.
             joined, total = [op.Reshape(x, [-1, piece]) for x in pieces], count_of([batch, per_signal])
             starts = op.Add(op.Unsqueeze(steps_to(total, per_signal), [1]), steps_to(end, block * stride))
-            last, order = ints(size_plus(total, -1)), stride * np.arange(block)[:, None] + np.arange(span)
+            last, order = ints(plus(total, -1)), stride * np.arange(block)[:, None] + np.arange(span)
             factors = [op.Reshape(w, [span, 1, piece]) for w in taps] if in_pieces else taps
 
             def step(start: ir.Value) -> Parts:

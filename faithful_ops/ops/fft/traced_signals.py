@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from faithful_ops.onnx.context import context
-from faithful_ops.onnx.graph import DOUBLE
+from faithful_ops.onnx.graph import has_float64
 from faithful_ops.ops.symbolic import has_symbolic_number
 from faithful_ops.registry import own_op, traced_as
 
@@ -64,7 +63,7 @@ def _window(shape: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     """`shape` gives the window's values at positions from 0 to 1."""
 
     def window(window_length: int, periodic: bool = True, *args: float, **kwargs: Any) -> torch.Tensor:
-        wide = torch.float64 if context().target.has_type(DOUBLE) else torch.float32
+        wide = torch.float64 if has_float64() else torch.float32
         k = torch.arange(window_length, dtype=wide, device=kwargs.get("device"))
         span = torch.full_like(k, window_length if periodic else window_length - 1)
         values = shape(k / span, *args, **{name: kwargs[name] for name in ("alpha", "beta") if name in kwargs})

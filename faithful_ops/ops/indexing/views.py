@@ -8,23 +8,8 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.checks import require
 from faithful_ops.onnx.context import RefusedError, context, target_has
-from faithful_ops.onnx.graph import (
-    BOOL,
-    INT64,
-    Size,
-    arange,
-    cast,
-    const,
-    cut,
-    dtype_of,
-    ints,
-    op,
-    rank_of,
-    reshape,
-    scalar,
-    shape_of,
-    size,
-)
+from faithful_ops.onnx.graph import BOOL, INT64, cast, const, dtype_of, op, rank_of, shape_of
+from faithful_ops.onnx.sizes import Size, arange, cut, ints, reshape, scalar, size
 from faithful_ops.ops.symbolic import in_example
 from faithful_ops.registry import Call, kernel
 

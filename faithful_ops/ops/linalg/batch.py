@@ -8,10 +8,10 @@ import onnx_ir as ir
 from onnxscript import evaluator
 
 from faithful_ops.onnx.context import target_suffers
-from faithful_ops.onnx.graph import DOUBLE, END, INT32, INT64, Size, arange, const, op
+from faithful_ops.onnx.graph import DOUBLE, INT32, INT64, const, emit, op
 from faithful_ops.onnx.products import product
+from faithful_ops.onnx.sizes import END, Size, arange, plus, times
 from faithful_ops.onnx.target import Fault
-from faithful_ops.ops.linalg.sizes import plus, times
 
 Plane: TypeAlias = Any
 """The real or the imaginary parts of all the matrices, in the form that their `Batch` keeps."""
@@ -75,7 +75,7 @@ class Batch:
 
     def apply(self, op_type: str, dtype: ir.DataType, *planes: Plane, **attributes: Any) -> Plane:
         """An elementwise op on entries of type `dtype`."""
-        return getattr(op, op_type)(*planes, **attributes)
+        return emit(op_type, *planes, **attributes)
 
     def flags(self, x: Plane) -> ir.Value:
         """A boolean tensor that has a true entry if the plane has."""
@@ -116,7 +116,7 @@ class Batch:
         return op.Concat(*planes, axis=self.first_axis + axis)
 
     def reduce(self, op_type: str, x: Plane, dtype: ir.DataType, axes: Sequence[int]) -> Plane:
-        return getattr(op, f"Reduce{op_type}")(x, self._axes(axes))
+        return emit(f"Reduce{op_type}", x, self._axes(axes))
 
     def argmax(self, x: Plane, dtype: ir.DataType) -> Plane:
         return op.ArgMax(x, axis=self.first_axis + 1)

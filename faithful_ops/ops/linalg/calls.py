@@ -10,12 +10,12 @@ import torch
 
 from faithful_ops.onnx.checks import require, zero_if_reported
 from faithful_ops.onnx.context import context
-from faithful_ops.onnx.graph import DOUBLE, Size, const, dtype_of, op, opmath, reshape, shape_of, size
+from faithful_ops.onnx.graph import DOUBLE, const, dtype_of, has_float64, op, opmath, shape_of
+from faithful_ops.onnx.sizes import Size, at_most, broadcast_sizes, reshape, size, times
 from faithful_ops.ops.linalg.batch import Batch, InnermostBatch
 from faithful_ops.ops.linalg.entrywise import EntrywiseBatch
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import any_true, filled, joined
-from faithful_ops.ops.linalg.sizes import at_most, broadcast_sizes, times
 from faithful_ops.registry import Function, kernel
 
 BACKWARD_STABLE = "a residual within 4 n eps"
@@ -66,7 +66,7 @@ class Tensors:
 
     def widest(self) -> "Tensors":
         """These in float64, if the target has it."""
-        if self.dtype == DOUBLE or not context().target.has_type(DOUBLE):
+        if self.dtype == DOUBLE or not has_float64():
             return self
         return replace(self, value=op.Cast(self.value, to=DOUBLE), dtype=DOUBLE)
 
@@ -105,7 +105,7 @@ class Arguments:
 
 def widest(x: Matrices) -> Matrices:
     """x in float64, if the target has it."""
-    return x.to(DOUBLE) if context().target.has_type(DOUBLE) else x
+    return x.to(DOUBLE) if has_float64() else x
 
 
 def is_widened(x: Matrices) -> bool:

@@ -5,12 +5,12 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
-from faithful_ops.onnx.graph import FLOAT, Size, op
+from faithful_ops.onnx.graph import FLOAT, op
+from faithful_ops.onnx.sizes import Size, at_most
 from faithful_ops.ops.linalg.calls import Arguments, Tensors, linalg_kernel, stored, widest
 from faithful_ops.ops.linalg.elimination import Elimination, eliminate
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import filled, joined, minus_one_if, polar_form
-from faithful_ops.ops.linalg.sizes import at_most
 from faithful_ops.ops.linalg.steps import State, in_steps
 from faithful_ops.registry import kernel
 

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import BOOL, INT64, Size, op
+from faithful_ops.onnx.graph import BOOL, INT64, emit, op
+from faithful_ops.onnx.sizes import Size
 from faithful_ops.ops.linalg.batch import Batch, Plane
 
 Item: TypeAlias = Any
@@ -66,7 +67,7 @@ class EntrywiseBatch(Batch):
 
     def _node(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
         if (key := (op_type, *inputs, *attributes.values())) not in self._known:
-            self._known[key] = getattr(op, op_type)(*inputs, **attributes)
+            self._known[key] = emit(op_type, *inputs, **attributes)
         return self._known[key]
 
     def _on_items(self, op_type: str, dtype: ir.DataType, *items: Item, **attributes: Any) -> Item:

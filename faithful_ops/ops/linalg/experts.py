@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import RefusedError
-from faithful_ops.onnx.graph import INT64, Size, cast, const, cut, op, pad_end, shape_of
+from faithful_ops.onnx.graph import INT64, cast, const, op, shape_of
+from faithful_ops.onnx.sizes import Size, cut, pad_end
 from faithful_ops.registry import kernel
 
 

@@ -4,7 +4,8 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import DOUBLE, INT64, Size, op
+from faithful_ops.onnx.graph import DOUBLE, INT64, op
+from faithful_ops.onnx.sizes import Size
 from faithful_ops.ops.linalg.calls import Arguments, linalg_kernel, stored, widest
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import as_entry, identity, polar_form

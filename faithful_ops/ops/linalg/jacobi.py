@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import Size, op
+from faithful_ops.onnx.graph import op
+from faithful_ops.onnx.sizes import Size, at_most, plus
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import above_diagonal, any_true, as_entry, filled, identity, joined, scale_of
-from faithful_ops.ops.linalg.sizes import at_most, plus
 from faithful_ops.ops.linalg.steps import State, until_done
 
 MOST_TURNS = 300

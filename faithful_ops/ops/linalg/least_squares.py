@@ -4,20 +4,12 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from faithful_ops.onnx.graph import INT64, Size
+from faithful_ops.onnx.graph import INT64
+from faithful_ops.onnx.sizes import Size, larger, minus, smaller
 from faithful_ops.ops.linalg.calls import Arguments, acting_on, checked, linalg_kernel, stored
 from faithful_ops.ops.linalg.householder import reflect_to_triangle, times_q
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import (
-    any_true,
-    as_entry,
-    filled,
-    identity,
-    joined,
-    lengths_of,
-    triangle,
-)
-from faithful_ops.ops.linalg.sizes import larger, minus, smaller
+from faithful_ops.ops.linalg.pieces import any_true, as_entry, filled, identity, joined, lengths_of, triangle
 from faithful_ops.ops.linalg.spectral import row_spectrum
 from faithful_ops.ops.linalg.steps import State, if_needed
 from faithful_ops.ops.linalg.triangular import substitute

@@ -8,7 +8,8 @@ from typing import TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import BOOL, INT64, Size
+from faithful_ops.onnx.graph import BOOL, INT64
+from faithful_ops.onnx.sizes import Size
 from faithful_ops.ops.linalg.batch import Batch, Plane
 
 Entries: TypeAlias = "Matrices | float | ir.Value"

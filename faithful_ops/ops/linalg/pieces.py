@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import FLOAT, INT32, INT64, Size, op
+from faithful_ops.onnx.graph import FLOAT, INT32, INT64, op
+from faithful_ops.onnx.sizes import Size
 from faithful_ops.ops.linalg.batch import Batch
 from faithful_ops.ops.linalg.matrices import Matrices
 

@@ -3,19 +3,8 @@
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_has
-from faithful_ops.onnx.graph import (
-    DOUBLE,
-    HALF_TYPES,
-    cast,
-    const,
-    dtype_of,
-    fits_type,
-    op,
-    rank_of,
-    reshape,
-    shape_of,
-    size,
-)
+from faithful_ops.onnx.graph import DOUBLE, HALF_TYPES, cast, const, dtype_of, fits_type, op, rank_of, shape_of
+from faithful_ops.onnx.sizes import reshape, size
 from faithful_ops.ops.conditions import is_float64
 from faithful_ops.ops.elementwise.operands import Arithmetic, Operand, is_number, product_is_exact
 from faithful_ops.registry import Call, kernel

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import Size, op
+from faithful_ops.onnx.graph import op
+from faithful_ops.onnx.sizes import Size, larger, smaller
 from faithful_ops.ops.linalg.calls import ENTRYWISE_ORDER, Arguments, batch_for, linalg_kernel, moved, stored, widest
 from faithful_ops.ops.linalg.householder import reflect_to_triangle, times_q
 from faithful_ops.ops.linalg.jacobi import diagonalising_basis, ranking
@@ -19,7 +20,6 @@ from faithful_ops.ops.linalg.pieces import (
     polar_form,
     triangle,
 )
-from faithful_ops.ops.linalg.sizes import larger, smaller
 from faithful_ops.ops.linalg.steps import one_of
 
 

@@ -7,13 +7,13 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import RefusedError, target_suffers
 from faithful_ops.onnx.control_flow import choose, iterate
-from faithful_ops.onnx.graph import INT64, Size, op, scalar
+from faithful_ops.onnx.graph import INT64, op
+from faithful_ops.onnx.sizes import Size, at_most, over, plus, scalar
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.linalg.batch import Batch
 from faithful_ops.ops.linalg.entrywise import EntrywiseBatch
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import joined
-from faithful_ops.ops.linalg.sizes import at_most, over, plus
 
 UNROLLED_STEPS = 4
 PANEL = 32

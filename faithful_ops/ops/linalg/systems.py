@@ -5,12 +5,12 @@ import functools
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
-from faithful_ops.onnx.graph import Size, opmath
+from faithful_ops.onnx.graph import opmath
+from faithful_ops.onnx.sizes import Size, smaller
 from faithful_ops.ops.linalg.calls import Arguments, Tensors, acting_on, checked, columns_of, linalg_kernel, stored
 from faithful_ops.ops.linalg.elimination import Elimination, eliminate, order_after, solve_eliminated, solve_system
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import first_true, identity, numbers_along, triangle
-from faithful_ops.ops.linalg.sizes import smaller
 from faithful_ops.ops.linalg.steps import is_one_panel
 
 

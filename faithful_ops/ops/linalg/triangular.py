@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import Size
+from faithful_ops.onnx.sizes import Size
 from faithful_ops.ops.linalg.calls import Arguments, acting_on, linalg_kernel, stored
 from faithful_ops.ops.linalg.matrices import Matrices
 from faithful_ops.ops.linalg.pieces import any_true, identity, joined, triangle

@@ -7,8 +7,9 @@ import torch
 
 from faithful_ops.onnx.checks import require
 from faithful_ops.onnx.control_flow import refuse_where_loops_go_wrong, repeat
-from faithful_ops.onnx.graph import arange, const, cut, dtype_of, ints, op, rank_of, size
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.graph import const, dtype_of, op, rank_of
+from faithful_ops.onnx.sizes import arange, cut, ints, size
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.ops.elementwise.exponentials import stable_logaddexp
 from faithful_ops.registry import kernel, own_op
 
@@ -53,11 +54,13 @@ def ctc_losses(
 
     def step(frame: ir.Value, reached: ir.Value) -> ir.Value:
         never = const(-math.inf, dtype)
-        stay, walk, skip = (Real(x, dtype) for x in (reached, moved_on(reached, 1, never), moved_on(reached, 2, never)))
+        stay, walk, skip = (
+            as_term(x, dtype) for x in (reached, moved_on(reached, 1, never), moved_on(reached, 2, never))
+        )
         skip = skip.unless(cannot_skip, -math.inf)
         peak = stay.apply("Max", walk, skip, float(stay.limits.min))
         total = (stay - peak).apply("Exp") + (walk - peak).apply("Exp") + (skip - peak).apply("Exp")
-        emitted = Real(op.GatherElements(op.Gather(log_probs, frame), symbols, axis=1), dtype)
+        emitted = Term(log_probs).along("Gather", frame).along("GatherElements", symbols, axis=1)
         return op.Where(op.Less(frame, frames), (total.apply("Log") + peak + emitted).value, reached)
 
     is_first = op.Expand(op.Equal(arange(op.Shape(symbols, start=1)), const(0)), op.Shape(symbols))
@@ -68,7 +71,6 @@ def ctc_losses(
     reached = repeat("ctc", count, step, op.Log(op.Cast(is_first, to=dtype)), dtype)
     # An alignment ends on the last label, or on the blank after it.
     end = op.Unsqueeze(op.Mul(target_lengths, const(2)), [1])
-    on_blank, on_label = (
-        Real(op.GatherElements(x, end, axis=1), dtype) for x in (reached, moved_on(reached, 1, const(-math.inf, dtype)))
-    )
+    before = moved_on(reached, 1, const(-math.inf, dtype))
+    on_blank, on_label = (as_term(x, dtype).along("GatherElements", end, axis=1) for x in (reached, before))
     return op.Squeeze((-stable_logaddexp(on_blank, on_label)).value, [1])

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from faithful_ops.onnx.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of
-from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.reductions.axes import may_reduce_nothing, sum_along
 from faithful_ops.registry import kernel
 
@@ -27,23 +27,23 @@ def aten_cross_entropy_loss(
     soft = dtype_of(target).is_floating_point()
     dtype, axis = opmath(dtype_of(self)), min(rank_of(self) - 1, 1)
 
-    def total(x: Real, axes: list[int] | None = None) -> Real:
-        return Real(op.ReduceSum(x.value, axes, keepdims=0), dtype)
+    def total(x: Term, axes: list[int] | None = None) -> Term:
+        return x.along("ReduceSum", axes, keepdims=0)
 
-    terms = -Real(op.LogSoftmax(cast(self, dtype), axis=axis), dtype)
+    terms = -Term.of(self, dtype).apply("LogSoftmax", axis=axis)
     if weight is not None:
-        terms *= Real(op.Reshape(cast(weight, dtype), [-1] + [1] * (rank_of(self) - 2)), dtype)
-    share = label_smoothing / Real.of(op.Gather(op.Shape(self), const(axis)), dtype)
+        terms *= Term.of(weight, dtype).along("Reshape", [-1] + [1] * (rank_of(self) - 2))
+    share = label_smoothing / Term.of(op.Gather(op.Shape(self), const(axis)), dtype)
     if soft:
-        losses = total(terms * (Real.of(target, dtype) * (1 - label_smoothing) + share), [axis])
-        count = Real.of(op.Size(losses.value), dtype)
+        losses = total(terms * (Term.of(target, dtype) * (1 - label_smoothing) + share), [axis])
+        count = Term.of(op.Size(losses.value), dtype)
     else:
         target = target if rank_of(self) > 1 else op.Reshape(target, const([]))
         ignored = op.Equal(cast(target, INT64), const(ignore_index))
         labels = op.Where(ignored, const(0), cast(target, INT64))
-        own = Real(op.Squeeze(op.GatherElements(terms.value, op.Unsqueeze(labels, [axis]), axis=axis), [axis]), dtype)
+        own = terms.along("GatherElements", op.Unsqueeze(labels, [axis]), axis=axis).along("Squeeze", [axis])
         losses = (own * (1 - label_smoothing) + total(terms, [axis]) * share).unless(ignored, 0)
-        weights = Real.of(1, dtype) if weight is None else Real(op.Gather(cast(weight, dtype), labels), dtype)
+        weights = Term.of(1, dtype) if weight is None else Term.of(weight, dtype).along("Gather", labels)
         count = total(weights.unless(ignored, 0))
     result = losses if reduction == 0 else total(losses) / count if reduction == 1 else total(losses)
     return narrow_to(result.value, dtype_of(self))
@@ -59,8 +59,8 @@ def aten_cross_entropy_loss(
 def aten_mse_loss(self: ir.Value, target: ir.Value, reduction: int = 1) -> ir.Value:
     """mse_loss(Tensor self, Tensor target, int reduction=Mean) -> Tensor"""
 
-    def formula(x: Real, y: Real) -> Real:
+    def formula(x: Term, y: Term) -> Term:
         miss = x - y
-        return sum_along(miss * miss, None, keepdim=False) / Real.of(op.Size(miss.value), x.dtype)
+        return sum_along(miss * miss, None, keepdim=False) / Term.of(op.Size(miss.value), x.dtype)
 
     return evaluate(formula, self, target)

@@ -6,21 +6,16 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import DOUBLE, const, dtype_of, op, opmath, rank_of
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.terms import Term
 from faithful_ops.ops.conditions import is_float64
+from faithful_ops.ops.norms.moments import two_pass_moments
 from faithful_ops.registry import Call, kernel
 
 _IGNORES_TRAINING = "`training=True` normalises by the running statistics, and `eps` is a float32"
 _TWO_PASSES = "that of a two-pass variance"
 
 
-def _moments(x: Real, axes: list[int]) -> tuple[Real, Real]:
-    mean = Real(op.ReduceMean(x.value, axes), x.dtype)
-    centred = x - mean
-    return mean, Real(op.ReduceMean((centred * centred).value, axes), x.dtype)
-
-
-def _inverse_deviation(variance: Real, eps: float) -> Real:
+def _inverse_deviation(variance: Term, eps: float) -> Term:
     return (variance + eps).apply("Sqrt").apply("Reciprocal")
 
 
@@ -41,20 +36,20 @@ def _batch_norm(
     dtype, rank = opmath(dtype_of(input)), rank_of(input)
     saved_type = next(dtype_of(x) for x in (*affine, *running, input) if x is not None)
 
-    def per_channel(x: ir.Value) -> Real:
-        return Real(op.Reshape(Real.of(x, dtype).value, [1, -1] + [1] * (rank - 2)), dtype)
+    def per_channel(x: ir.Value) -> Term:
+        return Term.of(x, dtype).along("Reshape", [1, -1] + [1] * (rank - 2))
 
-    def flat(x: Real, to: ir.DataType) -> ir.Value:
+    def flat(x: Term, to: ir.DataType) -> ir.Value:
         return op.Reshape(x.to(to).value, [-1])
 
-    x, kept = Real.of(input, dtype), [value for value in running if value is not None]
-    mean, variance = _moments(x, [0, *range(2, rank)]) if training else map(per_channel, kept)
+    x, kept = Term.of(input, dtype), [value for value in running if value is not None]
+    mean, variance = two_pass_moments(x, [0, *range(2, rank)]) if training else map(per_channel, kept)
     scale, (weight, bias) = _inverse_deviation(variance, eps), affine
     result = (x - mean) * (scale if weight is None else scale * per_channel(weight))
     output = (result if bias is None else result + per_channel(bias)).to(dtype_of(input)).value
     if not training:
         return [output, const([], saved_type), const([], saved_type), *kept]
-    count = Real.of(op.Div(op.Size(input), op.Shape(input, start=1, end=2)), dtype)
+    count = Term.of(op.Div(op.Size(input), op.Shape(input, start=1, end=2)), dtype)
     updated = [
         flat((1 - momentum) * per_channel(old) + momentum * new, dtype_of(old))
         for old, new in zip(kept, (mean, variance * count / (count - 1)), strict=False)
@@ -125,12 +120,12 @@ def aten_native_layer_norm(
     input: ir.Value, normalized_shape: Sequence[int], weight: ir.Value | None, bias: ir.Value | None, eps: float
 ) -> list[ir.Value]:
     """native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps)"""
-    x = Real(input, DOUBLE)
-    mean, variance = _moments(x, list(range(-len(normalized_shape), 0)))
+    x = Term(input)
+    mean, variance = two_pass_moments(x, list(range(-len(normalized_shape), 0)))
     scale = _inverse_deviation(variance, eps)
     result = (x - mean) * scale
-    result = result if weight is None else result * Real.of(weight, DOUBLE)
-    return [(result if bias is None else result + Real.of(bias, DOUBLE)).value, mean.value, scale.value]
+    result = result if weight is None else result * Term.of(weight, DOUBLE)
+    return [(result if bias is None else result + Term.of(bias, DOUBLE)).value, mean.value, scale.value]
 
 
 @kernel("aten::layer_norm", family="arguments", fixes=_FLOAT32_INSIDE, bound=_TWO_PASSES, when=is_float64)

@@ -4,14 +4,15 @@ import onnx_ir as ir
 import torch
 
 from faithful_ops.onnx.control_flow import choose_all
-from faithful_ops.onnx.graph import DOUBLE, FLOAT, Size, const, cut, ints, op, rank_of, reshape, size
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, const, op, rank_of
+from faithful_ops.onnx.sizes import Size, cut, ints, reshape, size
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.registry import kernel, own_op
 
 _SHORT = 2**12
 """Up to this many items, the one running sum of a LayerNormalization stays within 1e-6."""
 _PIECE = 2**10
-Moments = tuple[Real, Real]
+Moments = tuple[Term, Term]
 
 
 def _eager_moments(x: torch.Tensor, eps: float) -> tuple[torch.Tensor, torch.Tensor]:
@@ -24,23 +25,29 @@ def _traced_moments(x: torch.Tensor, eps: float) -> tuple[torch.Tensor, torch.Te
     return x.new_empty((*x.shape[:-1], 1)), x.new_empty((*x.shape[:-1], 1))
 
 
+def two_pass_moments(x: Term, axes: list[int]) -> Moments:
+    mean = x.along("ReduceMean", axes)
+    centred = x - mean
+    return mean, (centred * centred).along("ReduceMean", axes)
+
+
 def _of_short_rows(x: ir.Value, length: Size, eps: float) -> Moments:
     """A layer norm gives both in one node."""
     ones = op.Expand(const(1, FLOAT), ints(length))
-    _, mean, scale = (Real(y, FLOAT) for y in op.LayerNormalization(x, ones, axis=-1, epsilon=eps))
+    _, mean, scale = (as_term(y, FLOAT) for y in op.LayerNormalization(x, ones, axis=-1, epsilon=eps))
     return mean, 1 / (scale * scale)
 
 
 def _of_pieces(x: ir.Value, outer: ir.Value, count: Size, width: int, eps: float) -> Moments:
     """[..., count], for rows of `count` pieces."""
     mean, spread = _of_short_rows(reshape(x, outer, count, width), width, eps)
-    return Real(op.Squeeze(mean.value, [-1]), FLOAT), Real(op.Squeeze(spread.value, [-1]), FLOAT)
+    return mean.along("Squeeze", [-1]), spread.along("Squeeze", [-1])
 
 
-def _combined(means: Real, spreads: Real, shares: Real | float) -> Moments:
+def _combined(means: Term, spreads: Term, shares: Term | float) -> Moments:
     """The variance is that within the pieces plus that between."""
-    mean = Real(op.ReduceSum((means * shares).value, [-1]), FLOAT)
-    return mean, Real(op.ReduceSum(((spreads + (means - mean) * (means - mean)) * shares).value, [-1]), FLOAT)
+    mean = (means * shares).along("ReduceSum", [-1])
+    return mean, ((spreads + (means - mean) * (means - mean)) * shares).along("ReduceSum", [-1])
 
 
 def _of_long_rows(x: ir.Value, length: Size, eps: float) -> Moments:
@@ -52,9 +59,9 @@ def _of_long_rows(x: ir.Value, length: Size, eps: float) -> Moments:
     rest = op.Sub(ints(length), start := op.Mul(count, const([_PIECE])))
     whole = _of_pieces(cut(x, last_axis, 0, start), outer, count, _PIECE, eps)
     last = _of_short_rows(cut(x, last_axis, start), rest, eps)
-    means, spreads = (Real(op.Concat(a.value, b.value, axis=-1), FLOAT) for a, b in zip(whole, last, strict=True))
+    means, spreads = (a.apply("Concat", b, axis=-1) for a, b in zip(whole, last, strict=True))
     widths = op.Concat(op.Expand(const([_PIECE]), count), rest, axis=0)
-    return _combined(means, spreads, Real.of(widths, FLOAT) / Real.of(ints(length), FLOAT))
+    return _combined(means, spreads, Term.of(widths, FLOAT) / Term.of(ints(length), FLOAT))
 
 
 @kernel(
@@ -67,9 +74,8 @@ def row_moments(x: ir.Value, eps: float) -> list[ir.Value]:
     """row_moments(Tensor x, float eps) -> (Tensor mean, Tensor variance_plus_eps), for rows that have items"""
     length = size(x, rank_of(x) - 1)
     if x.dtype == DOUBLE:
-        mean = Real(op.ReduceMean(x, [-1]), DOUBLE)
-        centred = Real(x, DOUBLE) - mean
-        return [mean.value, (Real(op.ReduceMean((centred * centred).value, [-1]), DOUBLE) + eps).value]
+        mean, variance = two_pass_moments(Term(x), [-1])
+        return [mean.value, (variance + eps).value]
 
     def short() -> list[ir.Value]:
         return [y.value for y in _of_short_rows(x, length, eps)]

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE, cast, op, rank_of
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.terms import Term
 from faithful_ops.ops.reductions.axes import reduction_axes, sum_along, widens_to_float64
 from faithful_ops.registry import kernel
 
@@ -31,6 +31,6 @@ def aten_softmax(self: ir.Value, dim: int, dtype: int | None = None) -> ir.Value
 )
 def aten_log_softmax(self: ir.Value, dim: int, dtype: int | None = None) -> ir.Value:
     """log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor"""
-    axes, x = reduction_axes(self, dim), Real.of(self, DOUBLE)
-    shifted = x - Real(op.ReduceMax(x.value, axes), DOUBLE)
+    axes, x = reduction_axes(self, dim), Term.of(self, DOUBLE)
+    shifted = x - x.along("ReduceMax", axes)
     return (shifted - sum_along(shifted.apply("Exp"), axes, keepdim=True).apply("Log")).value

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context, target_has, target_suffers
-from faithful_ops.onnx.graph import INT64, arange, const, dtype_of, ints, op, rank_of, reshape, shape_of
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.graph import INT64, const, dtype_of, emit, op, rank_of, shape_of, typed
+from faithful_ops.onnx.patterns import made_by
+from faithful_ops.onnx.sizes import arange, ints, reshape
 from faithful_ops.onnx.target import Fault
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.ops.conditions import is_floating
 from faithful_ops.registry import Call, Condition, kernel, per_axis
 
@@ -108,13 +110,6 @@ def _needs_only_values(dilation: Sequence[int]) -> bool:
     return per_axis(dilation, 6) == [1] * 6 and 1 not in context().results_read
 
 
-def _is_not_negative(x: ir.Value | None) -> bool:
-    node = None if x is None else x.producer()
-    if node is not None and node.op_type in ("Cast", "Identity"):
-        return _is_not_negative(node.inputs[0])
-    return node is not None and node.op_type in ("Abs", "Relu", "Sigmoid")
-
-
 def _pools_in_half(call: Call) -> bool:
     first_opsets = (
         context().target.half_ops.get((op_type, dtype_of(call.self)), math.inf)
@@ -150,13 +145,14 @@ def aten_max_pool(
 
     def pooled(op_type: str, x: ir.Value, **more: Sequence[int] | int) -> ir.Value:
         x = op.Unsqueeze(x, [0]) if unbatched else x
-        y = getattr(op, op_type)(x, kernel_shape=window, strides=strides, pads=before * 2, ceil_mode=ceil_mode, **more)
+        y = emit(op_type, x, kernel_shape=window, strides=strides, pads=before * 2, ceil_mode=ceil_mode, **more)
         y = y[0] if op_type == "MaxPool" else y
         return op.Squeeze(y, [0]) if unbatched else y
 
     has_indices = name.endswith("indices")
     values = result[0] if has_indices else result
-    halved = Real(self, dtype) * 0.5 if not _is_not_negative(self) else None
+    is_not_negative = made_by(self, "Abs", "Relu", "Sigmoid", past=("Cast", "Identity"))
+    halved = None if is_not_negative else Term(self) * 0.5
     if _needs_only_values(gaps) and target_has("AveragePool", dtype):
         if halved is None:
             # Unlike IsNaN, these ops suit a CNN's blocked layout.
@@ -169,12 +165,11 @@ def aten_max_pool(
     indices = result[1] if has_indices else None
     if halved is not None:
         # A pool starts from the lowest finite number, and takes no item that is not above it. These all are.
-        raised = halved.apply("Max", -0.75 * float(dtype.max)).value
-        raised.dtype, raised.shape = dtype, self.shape
+        raised = typed(halved.apply("Max", -0.75 * float(dtype.max)).value, dtype, self.shape)
         again = stock(raised, window, strides, before, gaps, ceil_mode)
-        halves = Real(again[0] if has_indices else again, dtype)
+        halves = as_term(again[0] if has_indices else again, dtype)
         is_lowest = op.LessOrEqual(halves.value, const(-0.5 * float(dtype.max), dtype))
-        values = Real(values, dtype).unless(is_lowest, halves * 2).value
+        values = as_term(values, dtype).unless(is_lowest, halves * 2).value
         indices = op.Where(is_lowest, again[1], indices) if has_indices else None
     marks = op.Cast(op.IsNaN(self), to=dtype)
     if has_indices:

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from faithful_ops.onnx.context import context
+from faithful_ops.onnx.context import context, target_has
+from faithful_ops.onnx.graph import DOUBLE
 from faithful_ops.ops.pieces import along, comparable, extreme, is_empty, missing
 from faithful_ops.registry import Call, per_axis
 
@@ -40,10 +40,8 @@ def _gathered(x: Tensor, dim: int, places: Tensor, fill: float) -> Tensor:
 
 
 def _lacks_average_pool(call: Call) -> bool:
-    is_float64 = call.self.dtype == torch.float64
-    return not call.self.is_floating_point() or (
-        is_float64 and not context().target.has("AveragePool", ir.DataType.DOUBLE)
-    )
+    lacks_float64 = call.self.dtype == torch.float64 and not target_has("AveragePool", DOUBLE)
+    return not call.self.is_floating_point() or lacks_float64
 
 
 @missing("avg_pool1d avg_pool2d avg_pool3d", bound="that of the sum", fixes=_NO_LOAD, when=_lacks_average_pool)
@@ -119,10 +117,10 @@ def fractional_max_pool(
     shifts = random_samples.flip(-1) if axes == 2 else random_samples
     shifts = shifts if self.ndim == axes + 2 else shifts[0]
     for dim, size, count in _along_axes(kernel_size, output_size):
-        shift, room = shifts[..., dim, None], self.shape[dim] - size
+        shift, reach = shifts[..., dim, None], self.shape[dim] - size
         turns = torch.arange(count, device=self.device)
-        step = shift.new_full((), room) / shift.new_full((), max(count - 1, 1))
-        starts = torch.where(turns == count - 1, room, ((turns + shift) * step).long() - (shift * step).long())
+        step = shift.new_full((), reach) / shift.new_full((), max(count - 1, 1))
+        starts = torch.where(turns == count - 1, reach, ((turns + shift) * step).long() - (shift * step).long())
         places = (torch.arange(size, device=self.device).unsqueeze(1) + starts.unsqueeze(-2)).flatten(-2)
         places = places[(..., *[None] * (axes + dim), slice(None), *[None] * (-1 - dim))]
         places = places.expand([size * count if axis == dim else n for axis, n in enumerate(values.shape, -self.ndim)])

@@ -3,18 +3,19 @@
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_suffers
-from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, const, dtype_of, ints, narrow_to, op, opmath
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, const, dtype_of, narrow_to, op, opmath
+from faithful_ops.onnx.sizes import ints
 from faithful_ops.onnx.target import Fault
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.registry import kernel
 
 
-def after_dropout(x: Real, p: float) -> tuple[Real, ir.Value]:
+def after_dropout(x: Term, p: float) -> tuple[Term, ir.Value]:
     """The result and the mask. No runtime deletes a Dropout whose mask is read, and it loads at every opset."""
     if p == 1:
         return x * 0, op.Expand(const(False, BOOL), op.Shape(x.value))
     kept = op.Dropout(x.value, const(p, FLOAT), const(True, BOOL))[1]
-    return x * Real.of(kept, x.dtype) * (1 / (1 - p)), kept
+    return x * Term.of(kept, x.dtype) * (1 / (1 - p)), kept
 
 
 @kernel(
@@ -26,7 +27,7 @@ def after_dropout(x: Real, p: float) -> tuple[Real, ir.Value]:
 )
 def aten_native_dropout(input: ir.Value, p: float, train: bool | None = True) -> tuple[ir.Value, ir.Value]:
     """native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)"""
-    result, kept = after_dropout(Real.of(input, opmath(dtype_of(input))), p)
+    result, kept = after_dropout(Term.of(input, opmath(dtype_of(input))), p)
     return narrow_to(result.value, dtype_of(input)), kept
 
 
@@ -40,6 +41,6 @@ def aten_native_dropout(input: ir.Value, p: float, train: bool | None = True) ->
 def aten_multinomial(self: ir.Value, num_samples: int, replacement: bool = False) -> ir.Value:
     """multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, Generator? generator=None) -> Tensor"""
     # The order in which exponential clocks ring, at rates `self`, is that of drawing without replacement.
-    rates = Real.of(self, DOUBLE)
-    waits = -Real(op.RandomUniformLike(rates.value), DOUBLE).apply("Max", 1e-300).apply("Log")
+    rates = Term.of(self, DOUBLE)
+    waits = -as_term(op.RandomUniformLike(rates.value), DOUBLE).apply("Max", 1e-300).apply("Log")
     return op.TopK((rates / waits).value, ints(num_samples))[1]

@@ -4,7 +4,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT64, arange, const, eager_type, narrow_to, op, opmath
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT64, as_value, eager_type, narrow_to, op, opmath
+from faithful_ops.onnx.sizes import arange
 from faithful_ops.ops.elementwise.operands import Operand, as_double, is_float
 from faithful_ops.registry import Call, kernel
 
@@ -34,7 +35,7 @@ def aten_arange_start_step(start: Operand, end: Operand, step: Operand = 1, **op
     """arange.start_step(Scalar start, Scalar end, Scalar step=1, *, ScalarType? dtype=None, ...) -> Tensor"""
     dtype = _type_of_range(options)
     if dtype.is_integer():
-        return op.Cast(op.Range(*(x if isinstance(x, ir.Value) else const(x) for x in (start, end, step))), to=dtype)
+        return op.Cast(op.Range(*map(as_value, (start, end, step))), to=dtype)
     first, stride = as_double(start), as_double(step)
     count = op.Cast(op.Ceil(op.Div(op.Sub(as_double(end), first), stride)), to=INT64)
     values = op.Add(first, op.Mul(op.Cast(arange(count), to=DOUBLE), stride))

@@ -9,8 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from faithful_ops.onnx.context import context
-from faithful_ops.onnx.graph import DOUBLE
+from faithful_ops.onnx.graph import has_float64
 from faithful_ops.ops.symbolic import has_symbolic_number, in_example, is_symbolic
 from faithful_ops.registry import Call, traced_as
 
@@ -56,7 +55,7 @@ def _type_of(dtype: torch.dtype | None, *ends: Any) -> tuple[torch.dtype, torch.
     """The result's type, and a wider one to compute in."""
     is_complex = any(isinstance(x, complex) or (isinstance(x, Tensor) and x.is_complex()) for x in ends)
     result = dtype or (torch.get_default_dtype().to_complex() if is_complex else torch.get_default_dtype())
-    return result, torch.promote_types(result, torch.float64 if context().target.has_type(DOUBLE) else torch.float32)
+    return result, torch.promote_types(result, torch.float64 if has_float64() else torch.float32)
 
 
 @traced_as(torch.linspace, family="arguments", when=has_symbolic_number)

@@ -8,23 +8,9 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_has
 from faithful_ops.onnx.control_flow import loop, subgraph
-from faithful_ops.onnx.graph import (
-    BOOL,
-    DOUBLE,
-    INT32,
-    INT64,
-    cast,
-    const,
-    cut,
-    dtype_of,
-    op,
-    pad_end,
-    reshape,
-    scalar,
-    shape_of,
-    size,
-)
+from faithful_ops.onnx.graph import BOOL, DOUBLE, INT32, INT64, cast, const, dtype_of, op, shape_of
 from faithful_ops.onnx.products import product
+from faithful_ops.onnx.sizes import cut, pad_end, reshape, scalar, size
 from faithful_ops.registry import kernel
 
 # ONNX's op for each cell, and where each of its gates is among PyTorch's.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE, const, op, rank_of, shape_of
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.terms import Term
 
 Dims = int | Sequence[int] | None
 
@@ -27,12 +27,12 @@ def may_reduce_nothing(x: ir.Value, dim: Dims) -> bool:
     return any(not isinstance(length, int) or length == 0 for length in lengths)
 
 
-def item_count(x: ir.Value, dim: Dims, dtype: ir.DataType) -> Real:
-    return Real.of(op.ReduceProd(op.Gather(op.Shape(x), const(reduced_axes(x, dim))), keepdims=0), dtype)
+def item_count(x: ir.Value, dim: Dims, dtype: ir.DataType) -> Term:
+    return Term.of(op.ReduceProd(op.Gather(op.Shape(x), const(reduced_axes(x, dim))), keepdims=0), dtype)
 
 
-def sum_along(x: Real, axes: ir.Value | None, keepdim: bool) -> Real:
-    return Real(op.ReduceSum(x.value, axes, keepdims=keepdim), x.dtype)
+def sum_along(x: Term, axes: ir.Value | None, keepdim: bool) -> Term:
+    return x.along("ReduceSum", axes, keepdims=keepdim)
 
 
 def widens_to_float64(x: ir.Value, dtype: int | None) -> bool:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_suffers
-from faithful_ops.onnx.graph import BOOL, INT64, cast, const, dtype_of, ints, op, rank_of, shape_of, size
+from faithful_ops.onnx.graph import BOOL, INT64, cast, const, dtype_of, op, rank_of, shape_of
+from faithful_ops.onnx.patterns import operand_of
+from faithful_ops.onnx.sizes import ints, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.scans.loops import running_products
 from faithful_ops.registry import Call, kernel
@@ -17,9 +19,7 @@ _LONGEST = 2**31
 
 def significant_bits(x: ir.Value) -> int:
     """Type promotion has made every term an int64. Most were narrower before."""
-    node = x.producer()
-    source = node.inputs[0] if node is not None and node.op_type == "Cast" else x
-    dtype = source.dtype if source is not None and source.dtype is not None else INT64
+    dtype = (operand_of(x, "Cast") or x).dtype or INT64
     return 1 if dtype == BOOL else dtype.bitwidth if dtype.is_integer() else 64
 
 

@@ -4,13 +4,12 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.context import context
 from faithful_ops.onnx.editing import Inserter, called_op, is_template
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, has_float64, typed
 from faithful_ops.onnx.patterns import made_by
 from faithful_ops.onnx.reductions import reduced_axes
 from faithful_ops.onnx.terms import Term
 
-FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 _SUMS = ("ReduceL1", "ReduceL2", "ReduceMean", "ReduceSum", "Softmax")
 # About so many terms of each kind are off by 1e-5. Small positive ones are lost against the total, all in one way.
 _LONGEST_OF_MAGNITUDES, _LONGEST_OF_ROWS, _LONGEST_SOFTMAX = 2**15, 2**17, 2**18
@@ -64,9 +63,8 @@ def widen_long_sums(model: ir.Model) -> None:
         if x is None or x.dtype != FLOAT or x.shape is None or _IS_STAGE in node.meta or not _drifts(node, x.shape):
             continue
         add = Inserter(node, {**node.meta, _IS_STAGE: True})
-        if context().target.has_type(DOUBLE):
-            wide = add("Cast", x, to=DOUBLE)
-            wide.shape = x.shape
+        if has_float64():
+            wide = typed(add("Cast", x, to=DOUBLE), DOUBLE, x.shape)
             add.replace(add("Cast", add(node.op_type, wide, *node.inputs[1:], **node.attributes), to=FLOAT))
         elif node.op_type != "Softmax" and model.opset_imports[""] >= 18:
             add.replace(_in_two_stages(node, Term(x, add), x.shape).value)

@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import BOOL, DOUBLE, cast, dtype_of, narrow_to, op, opmath, rank_of
-from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.onnx.graph import BOOL, DOUBLE, dtype_of, narrow_to, op, opmath, rank_of, typed
+from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.conditions import is_floating
 from faithful_ops.ops.reductions.axes import (
     Dims,
@@ -43,7 +43,7 @@ def _mean_departs(call: Call) -> bool:
 def aten_mean(self: ir.Value, dim: Dims = None, keepdim: bool = False, dtype: int = -1) -> ir.Value:
     """mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
     result = _type_of_result(self, dtype)
-    total = sum_along(Real.of(self, opmath(result)), reduction_axes(self, dim), keepdim)
+    total = sum_along(Term.of(self, opmath(result)), reduction_axes(self, dim), keepdim)
     return narrow_to((total / item_count(self, dim, total.dtype)).value, result)
 
 
@@ -57,7 +57,7 @@ def aten_mean(self: ir.Value, dim: Dims = None, keepdim: bool = False, dtype: in
 def prims_var(inp: ir.Value, dims: Sequence[int] | None, correction: float | None = 1, **output: Any) -> ir.Value:
     """var(Tensor inp, int[]? dims, float? correction=1, *, ScalarType? output_dtype=None) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         axes, count = reduction_axes(inp, dims), item_count(inp, dims, x.dtype)
         centred = x - sum_along(x, axes, keepdim=True) / count
         freedom = (count - (1 if correction is None else correction)).apply("Max", 0)
@@ -84,15 +84,14 @@ def aten_linalg_vector_norm(
 ) -> ir.Value:
     """linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None)"""
     result = _type_of_result(self, dtype)
-    x, axes = Real.of(self, opmath(result)), reduction_axes(self, dim)
+    x, axes = Term.of(self, opmath(result)), reduction_axes(self, dim)
     if math.isinf(ord):
-        sizes = abs(x).value
-        sizes.dtype, sizes.shape = x.dtype, self.shape
+        sizes = typed(abs(x).value, x.dtype, self.shape)
         norm = extreme_value(op.ReduceMax if ord > 0 else op.ReduceMin, sizes, dim, keepdim)
     elif ord in (1, 2):
         norm = (op.ReduceL1 if ord == 1 else op.ReduceL2)(x.value, axes, keepdims=keepdim)
     elif ord == 0:
-        norm = sum_along(Real.of(cast(x.value, BOOL), x.dtype), axes, keepdim).value
+        norm = sum_along(x.to(BOOL).to(x.dtype), axes, keepdim).value
     else:
         norm = sum_along(abs(x).apply("Pow", ord), axes, keepdim).apply("Pow", 1 / ord).value
     return narrow_to(norm, result)

@@ -7,20 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import RefusedError, target_has, target_suffers
-from faithful_ops.onnx.graph import (
-    DOUBLE,
-    INT64,
-    Size,
-    cast,
-    const,
-    dtype_of,
-    narrow_to,
-    op,
-    opmath,
-    rank_of,
-    shape_of,
-    size,
-)
+from faithful_ops.onnx.graph import DOUBLE, INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of, shape_of
+from faithful_ops.onnx.sizes import Size, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.resizing.resampling import (
     ResizedAxis,

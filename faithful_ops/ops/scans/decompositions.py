@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from faithful_ops.onnx.context import context
-from faithful_ops.ops.pieces import comparable, has_float64, is_empty, missing, positions
+from faithful_ops.onnx.graph import has_float64
+from faithful_ops.ops.pieces import comparable, is_empty, missing, positions
 from faithful_ops.ops.scans.doubling import Scan
 from faithful_ops.registry import decomposition
 

@@ -3,8 +3,9 @@
 import onnx_ir as ir
 import torch
 
-from faithful_ops.onnx.graph import DOUBLE, dtype_of, op, rank_of, size
-from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.onnx.graph import DOUBLE, dtype_of, op, rank_of
+from faithful_ops.onnx.sizes import size
+from faithful_ops.onnx.terms import Term, as_term, evaluate
 from faithful_ops.ops.elementwise.exponentials import stable_logaddexp
 from faithful_ops.ops.scans.loops import running_products, running_totals
 from faithful_ops.registry import kernel, own_op
@@ -23,10 +24,10 @@ def aten_logcumsumexp(self: ir.Value, dim: int) -> ir.Value:
     axis = dim % rank_of(self)
 
     def add(a: ir.Value, b: ir.Value) -> ir.Value:
-        return stable_logaddexp(Real(a, DOUBLE), Real(b, DOUBLE)).value
+        return stable_logaddexp(as_term(a, DOUBLE), as_term(b, DOUBLE)).value
 
-    def scan(x: Real) -> Real:
-        return Real(running_totals("logcumsumexp", add, x.value, axis, size(self, axis), DOUBLE), DOUBLE)
+    def scan(x: Term) -> Term:
+        return as_term(running_totals("logcumsumexp", add, x.value, axis, size(self, axis), DOUBLE), DOUBLE)
 
     return evaluate(scan, self, in_float64=True)
 

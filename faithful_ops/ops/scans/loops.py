@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.checks import within_32_bits
 from faithful_ops.onnx.control_flow import repeat
-from faithful_ops.onnx.graph import FLOAT, INT64, Size, const, cut, ints, op
+from faithful_ops.onnx.graph import FLOAT, INT64, const, op
+from faithful_ops.onnx.sizes import Size, cut, ints
 from faithful_ops.ops.scans.doubling import Scan
 
 Binary: TypeAlias = Callable[[ir.Value, ir.Value], ir.Value]

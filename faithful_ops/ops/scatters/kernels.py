@@ -7,23 +7,10 @@ import onnx_ir as ir
 from faithful_ops.onnx.checks import require
 from faithful_ops.onnx.context import branches_are_cheap, target_suffers
 from faithful_ops.onnx.control_flow import choose
-from faithful_ops.onnx.graph import (
-    BOOL,
-    DOUBLE,
-    FLOAT,
-    INT64,
-    Size,
-    cast,
-    const,
-    dtype_of,
-    ints,
-    narrow_to,
-    op,
-    opmath,
-    rank_of,
-)
-from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of
+from faithful_ops.onnx.sizes import Size, ints
 from faithful_ops.onnx.target import Fault
+from faithful_ops.onnx.terms import Term, as_term, evaluate
 from faithful_ops.ops.conditions import is_floating
 from faithful_ops.registry import Call, kernel
 
@@ -77,14 +64,14 @@ def _scatter_product(
     if not include_self:
         base = _scatter_into(base, dim, index, _filled_like(index, 1, dtype), "none")
 
-    def taken_apart(x: Real) -> tuple[ir.Value, ir.Value]:
+    def taken_apart(x: Term) -> tuple[ir.Value, ir.Value]:
         """A zero, an infinity or a NaN becomes its sign and the logarithm of its size. Other items stay as they are."""
-        is_plain = op.And(abs(x) > 0, abs(x) < math.inf)
-        sign = Real.of(1, dtype).unless(x + 1 / x < 0, -1)
+        is_plain = x.is_regular()
+        sign = Term.of(1, dtype).unless(x + 1 / x < 0, -1)
         return sign.unless(is_plain, x).value, abs(x).unless(is_plain, 1).apply("Log").value
 
     def without_nan() -> ir.Value:
-        (start, start_logs), (factors, logs) = (taken_apart(Real(x, dtype)) for x in (base, source))
+        (start, start_logs), (factors, logs) = (taken_apart(as_term(x, dtype)) for x in (base, source))
         sizes = op.Exp(_scatter_into(start_logs, dim, index, logs, "add"))
         return op.Mul(_scatter_into(start, dim, index, factors, "mul"), sizes)
 
@@ -95,7 +82,7 @@ def _scatter_product(
         return without_nan()
     # Only a zero, an infinity or a NaN among the factors can make a NaN.
     logs = (op.ReduceSum(op.Log(op.Abs(x)), keepdims=0) for x in (base, source))
-    return choose("scatter_nan", abs(Real(op.Add(*logs), dtype)) < math.inf, plainly, without_nan, dtype)
+    return choose("scatter_nan", (abs(as_term(op.Add(*logs), dtype)) < math.inf).value, plainly, without_nan, dtype)
 
 
 def _stock_falls_short(call: Call) -> bool:
@@ -136,18 +123,18 @@ def aten_scatter_reduce(
 def aten_histc(self: ir.Value, bins: int = 100, min: float = 0, max: float = 0) -> ir.Value:
     """histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor"""
 
-    def formula(x: Real, low: Real, high: Real) -> Real:
-        x = Real(op.Reshape(x.value, [-1]), x.dtype)
+    def formula(x: Term, low: Term, high: Term) -> Term:
+        x = x.along("Reshape", [-1])
         if min == max:
-            low, high = (Real(reduce(x.value, keepdims=0), x.dtype) for reduce in (op.ReduceMin, op.ReduceMax))
-            margin = Real.of(low.equals(high), x.dtype)
+            low, high = x.apply("ReduceMin", keepdims=0), x.apply("ReduceMax", keepdims=0)
+            margin = low.equals(high).to(x.dtype)
             low, high = low - margin, high + margin
-        inside = op.And(op.GreaterOrEqual(x.value, low.value), op.LessOrEqual(x.value, high.value))
+        inside = x.apply("GreaterOrEqual", low) & x.apply("LessOrEqual", high)
         # What lies outside is counted in one more bin, which is dropped.
-        places = Real.of(bins, x.dtype).unless(inside, ((x - low) * bins / (high - low)).apply("Min", bins - 1))
+        places = x.like(bins).unless(inside, ((x - low) * bins / (high - low)).apply("Min", bins - 1))
         index = op.Cast(places.value, to=INT64)
         counts = _scatter_into(op.Expand(const(0), [bins + 1]), 0, index, _filled_like(index, 1, INT64), "add")
-        return Real.of(op.Slice(counts, [0], [bins]), x.dtype)
+        return Term.of(op.Slice(counts, [0], [bins]), x.dtype)
 
     return evaluate(formula, self, min, max)
 

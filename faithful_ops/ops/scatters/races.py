@@ -6,17 +6,20 @@ thread, so a large one is cut into small ones wherever that pays.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import RefusedError, target_suffers
+from faithful_ops.onnx.control_flow import choose, repeat, stack
 from faithful_ops.onnx.editing import Inserter, all_nodes, at_each, called_op, constant_of, static_size
+from faithful_ops.onnx.graph import FLOAT, INT64, op
+from faithful_ops.onnx.patterns import operand_of, sources
+from faithful_ops.onnx.precision.rounding import MOVES
+from faithful_ops.onnx.sizes import as_size, ints, shares
 from faithful_ops.onnx.target import Fault
-
-FLOAT, INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 
 SERIAL_ITEMS = 3 * 2**16
 """The runtime's cost model brings in a second thread at 210,000 updated items."""
@@ -27,7 +30,6 @@ _ONE_STRIPE = 2**10
 _MOST_SUMMED = 2**8
 """There, a Loop fails if it has more results to stack."""
 _IS_SAFE = "faithful_ops.serial"
-_Step = Callable[..., ir.Value]
 
 
 @dataclass(frozen=True)
@@ -43,95 +45,80 @@ class _Rows:
     reduction: str
 
     @classmethod
-    def of(cls, add: Inserter, node: ir.Node) -> "_Rows":
+    def of(cls, node: ir.Node) -> "_Rows":
         data, indices, updates = node.inputs
-        shape, depth = add("Shape", data), add("Shape", indices, start=-1)
-        indexed, rest = add("Slice", shape, [0], depth), add("Slice", shape, depth, add("Shape", shape))
-        height, width = (add("ReduceProd", add("Concat", sizes, [1], axis=0)) for sizes in (indexed, rest))
+        shape, depth = op.Shape(data), op.Shape(indices, start=-1)
+        indexed, rest = op.Slice(shape, [0], depth), op.Slice(shape, depth, op.Shape(shape))
+        height, width = (as_size(op.ReduceProd(op.Concat(sizes, [1], axis=0))) for sizes in (indexed, rest))
         # GatherND numbers the rows, and wraps and checks the indices as ScatterND would.
-        numbers = add("Reshape", add("Range", 0, add("Squeeze", height), 1), indexed, allowzero=1)
-        places = add("Reshape", add("GatherND", numbers, indices), [-1, 1])
-        count = add("Shape", places, end=1)
-        table, updates = (
-            add("Reshape", x, add("Concat", rows, width, axis=0), allowzero=1)
-            for x, rows in ((data, height), (updates, count))
-        )
-        return cls(table, places, updates, count, height, width, node.attributes.get_string("reduction", "none"))
+        numbers = op.Reshape(op.Range(0, op.Squeeze(height), 1), indexed, allowzero=1)
+        places = op.Reshape(op.GatherND(numbers, indices), [-1, 1])
+        count = as_size(op.Shape(places, end=1))
+        table, flat = (op.Reshape(x, ints(rows, width), allowzero=1) for x, rows in ((data, height), (updates, count)))
+        return cls(table, places, flat, count, height, width, node.attributes.get_string("reduction", "none"))
 
-    def by_items(self, add: Inserter) -> ir.Value:
-        places = add("Expand", self.places, add("Concat", self.count, self.width, axis=0))
-        return add("ScatterElements", self.table, places, self.updates, reduction=self.reduction)
+    def by_items(self) -> ir.Value:
+        places = op.Expand(self.places, ints(self.count, self.width))
+        return op.ScatterElements(self.table, places, self.updates, reduction=self.reduction)
 
-    def by_columns(self, add: Inserter) -> ir.Value:
+    def by_columns(self) -> ir.Value:
         """A CPU goes through one column at a time, so it is several times quicker if each lies in one piece."""
-        table, places, updates = (add("Transpose", x, perm=[1, 0]) for x in (self.table, self.places, self.updates))
-        places = add("Expand", places, add("Concat", self.width, self.count, axis=0))
-        result = add("ScatterElements", table, places, updates, axis=1, reduction=self.reduction)
-        return add("Transpose", result, perm=[1, 0])
+        table, places, updates = (op.Transpose(x, perm=[1, 0]) for x in (self.table, self.places, self.updates))
+        places = op.Expand(places, ints(self.width, self.count))
+        return op.Transpose(op.ScatterElements(table, places, updates, axis=1, reduction=self.reduction), perm=[1, 0])
 
-    def band(self, add: Inserter) -> tuple[ir.Value, ir.Value]:
-        """The rows in a band, and the number of bands."""
-        bands = _shares(add, self.height, add("Max", add("Div", [BAND_ITEMS], self.width), [1]))
-        return _shares(add, self.height, bands), bands
+    def _in_pieces(self, name: str, taken: ir.Value, step: Callable[..., ir.Value], rows: ir.Value) -> ir.Value:
+        """`rows`, after `step(rows, numbers)` for each piece of the updates that are `taken`."""
+        piece = op.Max(op.Div([SERIAL_ITEMS], self.width), [1])
 
-    def _in_pieces(self, add: Inserter, name: str, taken: ir.Value, step: _Step, rows: ir.Value) -> ir.Value:
-        """`rows`, after `step(add, rows, numbers)` for each piece of the updates that are `taken`."""
-        piece = add("Max", add("Div", [SERIAL_ITEMS], self.width), [1])
+        def one_piece(turn: ir.Value, rows: ir.Value) -> ir.Value:
+            start = op.Mul(turn, piece)
+            return step(rows, op.Slice(taken, start, op.Add(start, piece)))
 
-        def one_piece(add: Inserter, turn: ir.Value, rows: ir.Value) -> ir.Value:
-            start = add("Mul", turn, piece)
-            return step(add, rows, add("Slice", taken, start, add("Add", start, piece)))
+        return repeat(f"{name}_piece", op.Squeeze(shares(op.Shape(taken), piece)), one_piece, rows, FLOAT)
 
-        return add.loop(f"{name}_piece", _shares(add, add("Shape", taken), piece), one_piece, FLOAT, rows)
-
-    def _finder(self, add: Inserter, owners: ir.Value) -> _Step:
+    def _finder(self, owners: ir.Value) -> Callable[[ir.Value], ir.Value]:
         """A function that gives the numbers of the updates that one of their `owners` has."""
-        owners, numbers = add("Reshape", owners, [-1]), add("Range", 0, add("Squeeze", self.count), 1)
-        return lambda add, owner: add("Compress", numbers, add("Equal", owners, owner), axis=0)
+        owners, numbers = op.Reshape(owners, [-1]), op.Range(0, op.Squeeze(self.count), 1)
+        return lambda owner: op.Compress(numbers, op.Equal(owners, owner), axis=0)
 
-    def by_bands(self, add: Inserter, name: str, band: ir.Value, bands: ir.Value) -> ir.Value:
-        updates_of = self._finder(add, add("Div", self.places, band))
+    def by_bands(self, name: str, band: ir.Value, bands: ir.Value) -> ir.Value:
+        updates_of = self._finder(op.Div(self.places, band))
 
-        def one_band(add: Inserter, turn: ir.Value) -> ir.Value:
-            top = add("Mul", turn, band)
+        def one_band(turn: ir.Value) -> ir.Value:
+            top = op.Mul(turn, band)
 
-            def scatter(add: Inserter, rows: ir.Value, some: ir.Value) -> ir.Value:
-                places, updates = add("Sub", add("Gather", self.places, some), top), add("Gather", self.updates, some)
-                return add("ScatterND", rows, places, updates, reduction=self.reduction)
+            def scatter(rows: ir.Value, some: ir.Value) -> ir.Value:
+                places, updates = op.Sub(op.Gather(self.places, some), top), op.Gather(self.updates, some)
+                return op.ScatterND(rows, places, updates, reduction=self.reduction)
 
             # A Loop stacks only results of one shape, so the last band is padded.
-            rows = add("Slice", self.table, top, add("Add", top, band))
-            lacking = add("Sub", band, add("Shape", rows, end=1))
-            rows = add("Pad", rows, add("Concat", [0, 0], lacking, [0], axis=0))
-            return self._in_pieces(add, name, updates_of(add, turn), scatter, rows)
+            rows = op.Slice(self.table, top, op.Add(top, band))
+            rows = op.Pad(rows, op.Concat([0, 0], op.Sub(band, op.Shape(rows, end=1)), [0], axis=0))
+            return self._in_pieces(name, updates_of(turn), scatter, rows)
 
-        stacked = add(
-            "Reshape", add.loop(f"{name}_band", bands, one_band, FLOAT), add("Concat", [-1], self.width, axis=0)
-        )
-        return add("Slice", stacked, [0], self.height)
+        stacked = stack(f"{name}_band", op.Squeeze(bands), one_band, FLOAT)
+        return op.Slice(op.Reshape(stacked, ints(-1, self.width)), [0], self.height)
 
-    def by_sums(self, add: Inserter, name: str) -> ir.Value:
+    def by_sums(self, name: str) -> ir.Value:
         """Each row is summed with its own updates. Nothing is scattered, so no runtime's threads can meet."""
-        updates_of = self._finder(add, self.places)
+        updates_of = self._finder(self.places)
 
-        def total(add: Inserter, row: ir.Value, some: ir.Value) -> ir.Value:
-            return add("ReduceSum", add("Concat", row, add("Gather", self.updates, some), axis=0), [0])
+        def total(row: ir.Value, some: ir.Value) -> ir.Value:
+            return op.ReduceSum(op.Concat(row, op.Gather(self.updates, some), axis=0), [0])
 
-        def one_row(add: Inserter, turn: ir.Value) -> ir.Value:
-            row = add("Gather", self.table, add("Reshape", turn, [1]))
-            return self._in_pieces(add, name, updates_of(add, turn), total, row)
+        def one_row(turn: ir.Value) -> ir.Value:
+            return self._in_pieces(name, updates_of(turn), total, op.Gather(self.table, op.Reshape(turn, [1])))
 
-        return add.loop(f"{name}_row", self.height, one_row, FLOAT)
+        return stack(f"{name}_row", op.Squeeze(self.height), one_row, FLOAT)
 
-    def are_distinct(self, add: Inserter) -> ir.Value:
-        places = add("Reshape", self.places, [-1])
-        zeros, ones = add("Expand", 0, self.height), add("Expand", 1, self.count)
-        return add("Less", add("ReduceMax", add("ScatterElements", zeros, places, ones, reduction="add")), 2)
+    def are_distinct(self) -> ir.Value:
+        places, zeros, ones = op.Reshape(self.places, [-1]), op.Expand(0, self.height), op.Expand(1, self.count)
+        return op.Less(op.ReduceMax(op.ScatterElements(zeros, places, ones, reduction="add")), 2)
 
 
-def _shares(add: Inserter, count: ir.Value, parts: ir.Value) -> ir.Value:
-    """The quotient, rounded up."""
-    return add("Div", add("Add", count, add("Sub", parts, [1])), parts)
+def _in_the_shape_of(node: ir.Node, flat: ir.Value) -> ir.Value:
+    return op.Reshape(flat, op.Shape(node.inputs[0]), allowzero=1)
 
 
 def _adds_to_few_rows(node: ir.Node) -> bool:
@@ -148,56 +135,47 @@ def _adds_to_few_rows(node: ir.Node) -> bool:
 
 
 def _without_races(node: ir.Node, name: str, may_be_small: bool) -> ir.Value:
-    def plain(add: Inserter) -> ir.Value:
-        return add("ScatterND", *node.inputs, **node.attributes)
+    def plain() -> ir.Value:
+        return op.ScatterND(*node.inputs, reduction=node.attributes.get_string("reduction"))
 
-    def large(add: Inserter) -> ir.Value:
-        rows = _Rows.of(add, node)
+    def large() -> ir.Value:
+        rows = _Rows.of(node)
 
-        def shaped(add: Inserter, flat: ir.Value) -> ir.Value:
-            return add("Reshape", flat, add("Shape", node.inputs[0]), allowzero=1)
-
-        def repeated(add: Inserter) -> ir.Value:
-            band, bands = rows.band(add)
+        def repeated() -> ir.Value:
+            bands = shares(rows.height, op.Max(op.Div([BAND_ITEMS], rows.width), [1]))
+            banded = functools.partial(rows.by_bands, name, shares(rows.height, bands), bands)
             # Each band looks through all the places, which short rows do not repay.
-            pays = add("LessOrEqual", add("Add", bands, 16), add("Mul", rows.width, 2))
-            banded = functools.partial(rows.by_bands, name=name, band=band, bands=bands)
-            return shaped(add, add.choose(f"{name}_bands", pays, banded, rows.by_columns, FLOAT))
+            pays = op.LessOrEqual(op.Add(bands, 16), op.Mul(rows.width, 2))
+            return _in_the_shape_of(node, choose(f"{name}_bands", pays, banded, rows.by_columns, FLOAT))
 
         if _adds_to_few_rows(node):
-            return shaped(add, rows.by_sums(add, name))
-        return add.choose(f"{name}_distinct", rows.are_distinct(add), plain, repeated, FLOAT)
+            return _in_the_shape_of(node, rows.by_sums(name))
+        return choose(f"{name}_distinct", rows.are_distinct(), plain, repeated, FLOAT)
 
-    add = Inserter(node, {_IS_SAFE: True})
     if not may_be_small:
-        return large(add)
-    is_small = add("LessOrEqual", add("Size", node.inputs[2]), SERIAL_ITEMS)
-    return add.choose(f"{name}_small", is_small, plain, large, FLOAT)
+        return large()
+    return choose(f"{name}_small", op.LessOrEqual(op.Size(node.inputs[2]), SERIAL_ITEMS), plain, large, FLOAT)
 
 
-def _reducing_scatters(model: ir.Model) -> list[ir.Node]:
-    scatters = (node for node in all_nodes(model) if node.domain == "" and node.op_type == "ScatterND")
+def _reducing_scatters(model: ir.Model, op_types: Collection[str] = ("ScatterND",)) -> list[ir.Node]:
+    scatters = (node for node in all_nodes(model) if node.domain == "" and node.op_type in op_types)
     return [node for node in scatters if node.attributes.get_string("reduction", "none") != "none"]
 
 
 def _element_type(value: ir.Value | None) -> ir.DataType | None:
     """A translation's inner values have no types yet. Those that lead to a scatter only move its data."""
-    while value is not None and value.dtype is None and (node := value.producer()) is not None:
-        value = node.inputs[0]
-    return None if value is None else value.dtype
+    return next((x.dtype for x in sources(value, MOVES | {"CastLike"}) if x.dtype is not None), None)
 
 
 def _row_indices(node: ir.Node) -> ir.Value | None:
     """For a ScatterElements whose indices are one column, spread over whole rows, that column."""
     data, indices, updates = node.inputs
-    spread = None if indices is None else indices.producer()
-    if spread is None or spread.op_type != "Expand":
-        return None
-    table, grid, source, column = (None if x is None else x.shape for x in (data, indices, updates, spread.inputs[0]))
+    spread = operand_of(indices, "Expand")
+    table, grid, source, column = (None if x is None else x.shape for x in (data, indices, updates, spread))
     if table is None or grid is None or column is None or len(grid) < 2 or grid.has_unknown_dim():
         return None
     on_rows = node.attributes.get_int("axis", 0) % len(grid) == 0 and source == grid and table[1:] == grid[1:]
-    return spread.inputs[0] if on_rows and list(column[1:]) == [1] * (len(grid) - 1) else None
+    return spread if on_rows and list(column[1:]) == [1] * (len(grid) - 1) else None
 
 
 @at_each("ScatterElements")
@@ -217,9 +195,9 @@ def scatter_by_items(model: ir.Model) -> None:
     for node in _reducing_scatters(model):
         on_device = target_suffers(Fault.READING_BACK_WAITS)
         if on_device or _element_type(node.inputs[0]) != FLOAT:
-            rows = _Rows.of(add := Inserter(node), node)
-            flat = rows.by_items(add) if on_device else rows.by_columns(add)
-            add.replace(add("Reshape", flat, add("Shape", node.inputs[0]), allowzero=1))
+            with (add := Inserter(node)).as_current():
+                rows = _Rows.of(node)
+                add.replace(_in_the_shape_of(node, rows.by_items() if on_device else rows.by_columns()))
 
 
 def scatter_in_pieces(model: ir.Model) -> None:
@@ -232,8 +210,8 @@ def scatter_in_pieces(model: ir.Model) -> None:
         else:
             is_wanted = _IS_SAFE not in node.meta and (items is None or items > SERIAL_ITEMS)
         if is_wanted:
-            may_be_small = items is None and not all_race
-            Inserter(node).replace(_without_races(node, f"scatter_{number}", may_be_small))
+            with (add := Inserter(node, {_IS_SAFE: True})).as_current():
+                add.replace(_without_races(node, f"scatter_{number}", may_be_small=items is None and not all_race))
 
 
 def _never_meets_itself(node: ir.Node) -> bool:
@@ -246,9 +224,8 @@ def _never_meets_itself(node: ir.Node) -> bool:
 
 
 def refuse_racing_scatters(model: ir.Model) -> None:
-    for node in all_nodes(model):
-        is_scatter = node.domain == "" and node.op_type in ("ScatterElements", "ScatterND")
-        if is_scatter and node.attributes.get_string("reduction", "none") != "none" and not _never_meets_itself(node):
+    for node in _reducing_scatters(model, ("ScatterElements", "ScatterND")):
+        if not _never_meets_itself(node):
             cause = f"this target can lose updates in a reducing scatter, unless it has at most {_ONE_STRIPE} items"
             way_out = "fix its size at so few, use `index_add` on at most 256 rows, or use another runtime"
             raise RefusedError(cause, way_out).at(called_op(node), None)

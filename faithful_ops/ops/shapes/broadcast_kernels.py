@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_has
-from faithful_ops.onnx.graph import Size, ints, op, rank_of, shape_of, size
+from faithful_ops.onnx.graph import op, rank_of, shape_of
+from faithful_ops.onnx.sizes import Size, ints, size
 from faithful_ops.registry import kernel
 
 

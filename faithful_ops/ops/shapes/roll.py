@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
-from faithful_ops.onnx.graph import Size, const, cut, ints, op, rank_of, reshape, size
+from faithful_ops.onnx.graph import const, op, rank_of
+from faithful_ops.onnx.sizes import Size, cut, ints, reshape, size
 from faithful_ops.registry import kernel
 
 

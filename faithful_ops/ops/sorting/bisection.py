@@ -6,7 +6,8 @@ import onnx_ir as ir
 import torch
 
 from faithful_ops.onnx.control_flow import iterate
-from faithful_ops.onnx.graph import INT64, const, op, scalar, size
+from faithful_ops.onnx.graph import INT64, const, op
+from faithful_ops.onnx.sizes import scalar, size
 from faithful_ops.ops.scans.loops import doublings
 from faithful_ops.registry import kernel, own_op
 

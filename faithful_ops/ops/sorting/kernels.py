@@ -10,26 +10,10 @@ import onnx_ir as ir
 from faithful_ops.onnx.checks import require
 from faithful_ops.onnx.context import RefusedError, branches_are_cheap, target_has, target_suffers
 from faithful_ops.onnx.control_flow import replaced_if
-from faithful_ops.onnx.graph import (
-    DOUBLE,
-    FLOAT,
-    INT32,
-    INT64,
-    Size,
-    cast,
-    const,
-    cut,
-    dtype_of,
-    ints,
-    op,
-    opmath,
-    rank_of,
-    scalar,
-    shape_of,
-    size,
-)
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32, INT64, cast, const, dtype_of, op, opmath, rank_of, shape_of
+from faithful_ops.onnx.sizes import Size, cut, ints, scalar, size
 from faithful_ops.onnx.target import Fault
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.registry import Call, kernel
 
 _LONGEST_IN_INT32 = math.isqrt(2**31 - 1)
@@ -39,7 +23,7 @@ _SHORTEST_PADDED = 257
 """On fewer items, an integer wins its tie with the padding."""
 
 
-def _keys(x: ir.Value, dtype: ir.DataType) -> tuple[ir.Value, Real | None]:
+def _keys(x: ir.Value, dtype: ir.DataType) -> tuple[ir.Value, Term | None]:
     """Values in x's order, with NaN last, that stop short of the ends of their type's range.
 
     Without a wider type that merges the few items at each end. The second result then numbers those by their distance
@@ -51,8 +35,8 @@ def _keys(x: ir.Value, dtype: ir.DataType) -> tuple[ir.Value, Real | None]:
             return cast(x, wide), None
         lowest, highest = int(INT64.min), int(INT64.max)
         beyond = op.Sub(x, op.Clip(x, const(lowest + 2), const(highest - 2)))
-        return op.Clip(x, const(lowest + 1), const(highest - 1)), Real.of(beyond, FLOAT)
-    items = Real.of(x, DOUBLE if dtype == FLOAT and target_has("TopK", DOUBLE) else opmath(dtype))
+        return op.Clip(x, const(lowest + 1), const(highest - 1)), Term.of(beyond, FLOAT)
+    items = Term.of(x, DOUBLE if dtype == FLOAT and target_has("TopK", DOUBLE) else opmath(dtype))
     largest, is_nan = items.limits.max, op.IsNaN(x)
     # Beside a Python zero, NumPy 1 would take the step in float64.
     step = float(largest - np.nextafter(largest, np.zeros_like(largest)))
@@ -64,7 +48,7 @@ def _keys(x: ir.Value, dtype: ir.DataType) -> tuple[ir.Value, Real | None]:
 
 
 def _first_in_order(
-    keys: ir.Value, beyond: Real | None, k: Size, axis: int, largest: bool, in_order: bool = True
+    keys: ir.Value, beyond: Term | None, k: Size, axis: int, largest: bool, in_order: bool = True
 ) -> ir.Value:
     """The indices of the first k. Items that `beyond` tells apart take the same places by either key."""
     _, order = op.TopK(keys, ints(k), axis=axis, largest=largest, sorted=in_order or beyond is not None)
@@ -73,12 +57,12 @@ def _first_in_order(
 
     def with_ends_in_order() -> ir.Value:
         ends, places = op.TopK(beyond.value, ints(k), axis=axis, largest=largest)
-        return op.Where(Real(ends, beyond.dtype).equals(0), order, places)
+        return op.Where(as_term(ends, beyond.dtype).equals(0).value, order, places)
 
     if not branches_are_cheap():
         return with_ends_in_order()
-    has_ends = Real(op.ReduceSum(abs(beyond).value, keepdims=0), beyond.dtype) > 0
-    return replaced_if("ends", has_ends, [order], lambda: [with_ends_in_order()], INT64)[0]
+    has_ends = abs(beyond).apply("ReduceSum", keepdims=0) > 0
+    return replaced_if("ends", has_ends.value, [order], lambda: [with_ends_in_order()], INT64)[0]
 
 
 def _first_few(x: ir.Value, k: Size, axis: int, largest: bool, in_order: bool) -> ir.Value:
@@ -87,12 +71,12 @@ def _first_few(x: ir.Value, k: Size, axis: int, largest: bool, in_order: bool) -
     values, order = op.TopK(cast(x, dtype), ints(k), axis=axis, largest=largest, sorted=in_order)
     # This is finite unless x holds a NaN, or an item near the end of the range was picked.
     nan_or_zero = op.Min(op.Abs(op.ReduceSum(cast(x, dtype), keepdims=0)), const(0, dtype))
-    doubt = op.Not(Real(op.Add(op.ReduceSumSquare(values, keepdims=0), nan_or_zero), dtype) < math.inf)
+    doubt = ~(as_term(values, dtype).apply("ReduceSumSquare", keepdims=0).along("Add", nan_or_zero) < math.inf)
 
     def by_keys() -> list[ir.Value]:
         return [_first_in_order(*_keys(x, dtype_of(x)), k, axis, largest, in_order)]
 
-    return replaced_if("doubt", doubt, [order], by_keys, INT64)[0]
+    return replaced_if("doubt", doubt.value, [order], by_keys, INT64)[0]
 
 
 def _ties_in_order(keys: Sequence[ir.Value], order: ir.Value, axis: int, length: Size) -> ir.Value:

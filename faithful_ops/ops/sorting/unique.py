@@ -5,23 +5,10 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_suffers
-from faithful_ops.onnx.graph import (
-    BOOL,
-    DOUBLE,
-    END,
-    INT64,
-    arange,
-    cast,
-    const,
-    dtype_of,
-    op,
-    rank_of,
-    reshape,
-    shape_of,
-    size,
-)
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.graph import BOOL, DOUBLE, INT64, cast, const, dtype_of, op, rank_of, shape_of
+from faithful_ops.onnx.sizes import END, arange, reshape, size
 from faithful_ops.onnx.target import Fault
+from faithful_ops.onnx.terms import Term
 from faithful_ops.ops.conditions import is_floating
 from faithful_ops.ops.fft.borders import packed
 from faithful_ops.ops.sorting.kernels import stable_order
@@ -94,12 +81,12 @@ def aten_unique_dim(
     """unique_dim(Tensor self, int dim, bool sorted=True, bool return_inverse=False, bool return_counts=False)"""
     axis = dim % rank_of(self)
     slices = op.Transpose(self, perm=[axis, *(k for k in range(rank_of(self)) if k != axis)])
-    items = Real.of(op.Flatten(slices), DOUBLE)
-    nans = Real.of(op.IsNaN(items.value), DOUBLE)
+    items = Term.of(op.Flatten(slices), DOUBLE)
+    nans = items.apply("IsNaN").to(DOUBLE)
     # A NaN sorts as an infinity followed by a 1. A last key, its own number, keeps such a slice from all others.
     keys = op.Flatten(packed([items.unless(nans > 0, math.inf).value, nans.value]))
-    numbers = Real.of(op.Unsqueeze(arange(size(self, axis)), [1]), DOUBLE)
-    own = numbers * Real(op.ReduceSum(nans.value, [1]), DOUBLE).apply("Min", 1)
+    numbers = Term.of(op.Unsqueeze(arange(size(self, axis)), [1]), DOUBLE)
+    own = numbers * nans.along("ReduceSum", [1]).apply("Min", 1)
     _, first, inverse, counts = op.Unique(op.Concat(keys, own.value, axis=1), axis=0, sorted=True)
     extras = (x if wanted else const([]) for x, wanted in ((inverse, return_inverse), (counts, return_counts)))
     return [op.Gather(self, first, axis=axis), *extras]

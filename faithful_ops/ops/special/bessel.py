@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.terms import Term
 from faithful_ops.ops.special.circular import sine_and_cosine
 from faithful_ops.ops.special.coefficients import (
     AIRY_DECAY,
@@ -37,7 +37,7 @@ def _order() -> int:
     return int("1" in context().op.name())
 
 
-def _series_of_i(order: int, x: Real, reach: float) -> Real:
+def _series_of_i(order: int, x: Term, reach: float) -> Term:
     """Taylor's series for I, up to `reach`. All its terms are positive."""
     quarter = x * x / 4
     count = next(
@@ -64,7 +64,7 @@ def aten_bessel_i(self: ir.Value) -> ir.Value:
     order, is_scaled = _order(), context().op.name().endswith("e")
     fit = (I0_FAR, I1_FAR)[order]
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         size = abs(x)
         near, far = _series_of_i(order, x, 1 / fit.high), fit(1 / size) / size.apply("Sqrt")
         if is_scaled:
@@ -83,7 +83,7 @@ def aten_bessel_k(self: ir.Value) -> ir.Value:
     """special_modified_bessel_k0(Tensor self) -> Tensor"""
     order, is_scaled = _order(), "scaled" in context().op.name()
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         singular = (x.apply("Log") - math.log(2)) * _series_of_i(order, x, 1)
         near = K1_NEAR(x * x) / x + singular if order else K0_NEAR(x * x) - singular
         inverse_root = 1 / x.apply("Sqrt")
@@ -94,7 +94,7 @@ def aten_bessel_k(self: ir.Value) -> ir.Value:
     return precisely(formula, self)
 
 
-def _waves(order: int, x: Real) -> tuple[Real, Real]:
+def _waves(order: int, x: Term) -> tuple[Term, Term]:
     """J and Y from 4 up. The phase is shifted by sums of a sine and a cosine, since x - pi / 4 would be rounded."""
     inverse, (sine, cosine) = 1 / x, sine_and_cosine(x)
     p, q = (P0_FAR, P1_FAR)[order](inverse), (Q0_FAR, Q1_FAR)[order](inverse) * inverse
@@ -103,7 +103,7 @@ def _waves(order: int, x: Real) -> tuple[Real, Real]:
     return (p * re - q * im) * height, (p * im + q * re) * height
 
 
-def _j_near_zero(order: int, x: Real) -> Real:
+def _j_near_zero(order: int, x: Term) -> Term:
     return J1_NEAR(x * x) * x if order else J0_NEAR(x * x)
 
 
@@ -112,7 +112,7 @@ def aten_bessel_j(self: ir.Value) -> ir.Value:
     """special_bessel_j0(Tensor self) -> Tensor"""
     order = _order()
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         far = _waves(order, abs(x))[0]
         return _j_near_zero(order, x).unless(abs(x) > 4, far * x.apply("Sign") if order else far)
 
@@ -124,7 +124,7 @@ def aten_bessel_y(self: ir.Value) -> ir.Value:
     """special_bessel_y0(Tensor self) -> Tensor"""
     order = _order()
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         singular = 2 / math.pi * x.apply("Log") * _j_near_zero(order, x)
         near = singular + (Y1_NEAR(x * x) * x - 2 / math.pi / x if order else Y0_NEAR(x * x))
         return near.unless(x > 4, _waves(order, x)[1]).unless(x.equals(0), -math.inf)
@@ -144,7 +144,7 @@ def aten_spherical_bessel_j0(x: ir.Value) -> ir.Value:
 def aten_airy_ai(x: ir.Value) -> ir.Value:
     """special_airy_ai(Tensor x) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         root = abs(x).apply("Sqrt")
         zeta, height = abs(x) * root / 1.5, 1 / root.apply("Sqrt")
         decay = AIRY_DECAY(height / root) * height * (-zeta).apply("Exp")

@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE
-from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.conditions import lacks
 from faithful_ops.ops.special.coefficients import HALF_PI
 from faithful_ops.registry import kernel
@@ -14,7 +14,7 @@ _MOST_QUARTERS = 2.0**30
 """Up to this many quarter turns, their product with each 23-bit piece of pi / 2 is exact."""
 
 
-def sine_and_cosine(x: Real) -> tuple[Real, Real]:
+def sine_and_cosine(x: Term) -> tuple[Term, Term]:
     if x.dtype != DOUBLE:
         return x.apply("Sin"), x.apply("Cos")
     quarters, rest = (x * (2 / math.pi)).apply("Round"), x
@@ -32,7 +32,7 @@ def sine_and_cosine(x: Real) -> tuple[Real, Real]:
     )
 
 
-def half_turns(x: Real) -> tuple[Real, Real]:
+def half_turns(x: Term) -> tuple[Term, Term]:
     """sin(pi x) and cos(pi x), up to one sign for both. The reduction is exact."""
     rest = x - x.apply("Round")
     return (rest * math.pi).apply("Sin"), ((0.5 - abs(rest)) * math.pi).apply("Sin")
@@ -48,7 +48,7 @@ def half_turns(x: Real) -> tuple[Real, Real]:
 def aten_tan(self: ir.Value) -> ir.Value:
     """tan(Tensor self) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         sine, cosine = sine_and_cosine(x)
         return x.unless(abs(x) > 1e-9, sine / cosine)
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.onnx.context import context
-from faithful_ops.onnx.graph import DOUBLE, eager_type
-from faithful_ops.onnx.real import Real, evaluate
+from faithful_ops.onnx.graph import DOUBLE, eager_type, has_float64
+from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.registry import Function, kernel
 
 
@@ -18,8 +17,8 @@ def special(*names: str, bound: str) -> Callable[[Function], Function]:
     return kernel(*(f"aten::{name}" for name in names), family="missing", fixes="it does not export", bound=bound)
 
 
-def precisely(formula: Callable[..., Real], *operands: ir.Value | float) -> ir.Value:
-    return evaluate(formula, *operands, in_float64=context().target.has_type(DOUBLE))
+def precisely(formula: Callable[..., Term], *operands: ir.Value | float) -> ir.Value:
+    return evaluate(formula, *operands, in_float64=has_float64())
 
 
 def tolerance() -> float:
@@ -35,7 +34,7 @@ class Fit:
     high: float
     terms: tuple[float, ...]
 
-    def __call__(self, x: Real) -> Real:
+    def __call__(self, x: Term) -> Term:
         sizes = np.abs(self.terms)
         count = np.flatnonzero(sizes > tolerance() * sizes.max())[-1] + 1
         radius = (self.high - self.low) / 2

@@ -7,7 +7,7 @@ from numpy.polynomial import Polynomial
 
 from faithful_ops.onnx.context import RefusedError
 from faithful_ops.onnx.graph import const, op
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.ops.special.circular import half_turns
 from faithful_ops.ops.special.coefficients import (
     DIGAMMA_FAR,
@@ -22,22 +22,22 @@ from faithful_ops.ops.special.fits import precisely, special, tolerance
 _REFLECTED = "below 0, where it can cancel, of the larger term of the reflection formula"
 
 
-def _is_pole(x: Real) -> ir.Value:
-    return op.And(x < 0, x.equals(x.apply("Floor")))
+def _is_pole(x: Term) -> Term:
+    return (x < 0) & x.equals(x.apply("Floor"))
 
 
-def stirling_rest(x: Real) -> Real:
+def stirling_rest(x: Term) -> Term:
     """lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2, from 3 up."""
     inverse = 1 / x
     return LGAMMA_FAR(inverse * inverse) * inverse
 
 
-def lgamma_of_next(x: Real) -> Real:
+def lgamma_of_next(x: Term) -> Term:
     """lgamma(x + 1) for x from 0 to 2. Its zeros are factors, so it keeps its digits near them."""
     return LGAMMA_NEAR(x + 1) * x * (x - 1)
 
 
-def _lgamma_of_positive(x: Real) -> Real:
+def _lgamma_of_positive(x: Term) -> Term:
     log, is_small = x.apply("Log"), x < 1
     near = lgamma_of_next((x - 1).unless(is_small, x)) - log.apply("Min", 0)
     return near.unless(x > 3, (x - 0.5) * (log - 1) + (stirling_rest(x) + (math.log(math.tau) - 1) / 2))
@@ -47,18 +47,18 @@ def _lgamma_of_positive(x: Real) -> Real:
 def aten_lgamma(self: ir.Value) -> ir.Value:
     """lgamma(Tensor self) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         mirrored = _lgamma_of_positive(abs(x))
         reflected = -abs(half_turns(x)[0] * x / math.pi).apply("Log") - mirrored
         # Close to 0 the two sides agree, and the product above would underflow.
-        return mirrored.unless(x < -1e-17, reflected).unless(op.Or(_is_pole(x), x > float(x.limits.max)), math.inf)
+        return mirrored.unless(x < -1e-17, reflected).unless(_is_pole(x) | (x > float(x.limits.max)), math.inf)
 
     return precisely(formula, self)
 
 
-def _digamma(x: Real) -> Real:
+def _digamma(x: Term) -> Term:
     y = x.unless(x < 0, 1 - x)
-    shift, inverse, (root, root_rest) = Real.of(y < 1, y.dtype), 1 / y, DIGAMMA_ROOT
+    shift, inverse, (root, root_rest) = (y < 1).to(y.dtype), 1 / y, DIGAMMA_ROOT
     near = DIGAMMA_NEAR(y + shift) * (y + (shift - root) - root_rest) - shift * inverse
     value = near.unless(y > 3, y.apply("Log") - DIGAMMA_FAR(inverse) * inverse)
     sine, cosine = half_turns(x)
@@ -71,13 +71,13 @@ def aten_digamma(self: ir.Value) -> ir.Value:
     return precisely(_digamma, self)
 
 
-def _zeta_of_positive(s: Real, q: Real) -> Real:
+def _zeta_of_positive(s: Term, q: Term) -> Term:
     """The first terms of the sum of (q + k)^-s, and Euler and Maclaurin's formula for the others."""
     direct, corrections = (9, 12) if tolerance() < 2**-40 else (5, 6)
     start, minus_s = q + direct, -s
     # For a larger s the corrections would overflow, and the tail that they correct is too small to matter.
     bounded, square = s.apply("Min", 8 * start), start * start
-    series = Real.of(EULER_MACLAURIN[corrections - 1], q.dtype)
+    series = q.like(EULER_MACLAURIN[corrections - 1])
     for k in reversed(range(1, corrections)):
         growth = (bounded + (2 * k - 1)) * (bounded + 2 * k) / square
         series = series * growth + EULER_MACLAURIN[k - 1]
@@ -94,7 +94,7 @@ _MOST_DERIVATIVES = 100
 def aten_polygamma(n: int, self: ir.Value) -> ir.Value:
     """polygamma(int n, Tensor self) -> Tensor"""
 
-    def formula(x: Real) -> Real:
+    def formula(x: Term) -> Term:
         # The nth derivative of cot is a polynomial in cot.
         derivative = Polynomial([0.0, math.pi])
         for _ in range(min(n, _MOST_DERIVATIVES)):
@@ -105,10 +105,10 @@ def aten_polygamma(n: int, self: ir.Value) -> ir.Value:
         sine, cosine = half_turns(x)
         cotangent = cosine / sine
         poles = (cotangent * cotangent).polynomial(factors)
-        value = _zeta_of_positive(Real.of(n + 1, x.dtype), x.unless(x < 0, 1 - x)) * float(math.factorial(n))
+        value = _zeta_of_positive(Term.of(n + 1, x.dtype), x.unless(x < 0, 1 - x)) * float(math.factorial(n))
         reflected = -value - (poles if n % 2 else poles * cotangent)
         # As in eager, a pole has zeta's sign from either side, and one of the two infinities gives NaN.
-        sign, is_pole = (-1) ** (n + 1), op.Or(_is_pole(x), x.equals(0))
+        sign, is_pole = (-1) ** (n + 1), _is_pole(x) | x.equals(0)
         value = (value * sign).unless(x < 0, reflected).unless(is_pole, sign * math.inf)
         return value.unless(x.equals(-math.inf if n == 1 else math.inf), math.nan)
 
@@ -119,17 +119,17 @@ def aten_polygamma(n: int, self: ir.Value) -> ir.Value:
 def aten_special_zeta(self: ir.Value | float, other: ir.Value | float) -> ir.Value:
     """special_zeta(Tensor self, Tensor other) -> Tensor"""
 
-    def formula(s: Real, q: Real) -> Real:
+    def formula(s: Term, q: Term) -> Term:
         # The terms below 0 are, up to their sign, the difference of two more sums. The three share their nodes.
         above = q - q.apply("Floor").apply("Min", 0)
         starts = (above, q.apply("Ceil") - q, 1 - q)
         shape = op.Shape((s + q).value)
         stacked = op.Concat(*(op.Unsqueeze(op.Expand(abs(x).value, shape), [0]) for x in starts), axis=0)
-        sums = _zeta_of_positive(s, Real(stacked, q.dtype)).value
-        value, first, last = (Real(op.Gather(sums, const(k)), q.dtype) for k in range(3))
+        sums = _zeta_of_positive(s, as_term(stacked, q.dtype))
+        value, first, last = (sums.along("Gather", const(k)) for k in range(3))
         sign = 1 - 2 * (s - 2 * (s / 2).apply("Floor"))
         below = (value + sign * (first - last)).unless(s > s.apply("Floor"), math.nan)
-        value = value.unless(q < 0, below).unless(op.Or(_is_pole(q), q.equals(0)), math.inf)
-        return value.unless(op.Or(s < 1, q.equals(math.inf)), math.nan).unless(s.equals(1), math.inf)
+        value = value.unless(q < 0, below).unless(_is_pole(q) | q.equals(0), math.inf)
+        return value.unless((s < 1) | q.equals(math.inf), math.nan).unless(s.equals(1), math.inf)
 
     return precisely(formula, self, other)

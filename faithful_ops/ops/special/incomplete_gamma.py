@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.control_flow import iterate, refuse_where_loops_go_wrong
-from faithful_ops.onnx.graph import INT32, const, op
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.graph import INT32, const
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.ops.elementwise.error_functions import stable_erfc
 from faithful_ops.ops.elementwise.exponentials import stable_expm1
 from faithful_ops.ops.special.coefficients import TEMME
@@ -23,7 +23,7 @@ _LARGE, _CLOSE = 200, 0.3
 _MOST_TERMS = 200
 
 
-def _log_excess(a: Real, x: Real) -> Real:
+def _log_excess(a: Term, x: Term) -> Term:
     """mu - log(1 + mu) for mu = x / a - 1. Near 0 it is a series in mu / (2 + mu), whose terms do not cancel."""
     mu = (x - a) / a
     r = mu / (2 + mu)
@@ -31,7 +31,7 @@ def _log_excess(a: Real, x: Real) -> Real:
     return series.unless(abs(r) > 1 / 3, mu - (x / a).apply("Log"))
 
 
-def _series_or_fraction(a: Real, x: Real, by_series: ir.Value) -> Real:
+def _series_or_fraction(a: Term, x: Term, by_series: Term) -> Term:
     """The factor that turns x^a exp(-x) / gamma(a + 1) into P, by a series, or into Q, by a continued fraction.
 
     Steed's method makes a sum of the fraction too, so one Loop serves both. It ends once every sum has settled.
@@ -39,60 +39,59 @@ def _series_or_fraction(a: Real, x: Real, by_series: ir.Value) -> Real:
     dtype, start = a.dtype, x + 1 - a
 
     def step(turn: ir.Value, *states: ir.Value) -> Sequence[ir.Value]:
-        term, total, quotient = (Real(state, dtype) for state in states)
-        n = Real(op.Cast(turn, to=dtype), dtype) + 1
+        term, total, quotient = map(Term, states)
+        n = Term.of(turn, dtype) + 1
         pull = n * (n - a) * quotient
         quotient = 1 / (start + 2 * n - pull)
         term = term * (pull * quotient).unless(by_series, x / (a + n))
-        unsettled = op.Reshape(op.Cast(abs(term) > total * (tolerance() / 16), to=INT32), [-1])
-        go_on = op.Greater(op.ReduceMax(op.Concat(unsettled, const([0], INT32), axis=0), keepdims=0), const(0, INT32))
-        return go_on, term.value, (total + term).value, quotient.value
+        unsettled = (abs(term) > total * (tolerance() / 16)).to(INT32).along("Reshape", [-1])
+        go_on = unsettled.apply("Concat", unsettled.like([0]), axis=0).apply("ReduceMax", keepdims=0) > 0
+        return go_on.value, term.value, (total + term).value, quotient.value
 
     first = (a / start).unless(by_series, 1)
     states = ((state.value, dtype) for state in (first, first, 1 / start))
-    return Real(iterate("igamma", const(_MOST_TERMS), step, *states)[1], dtype)
+    return as_term(iterate("igamma", const(_MOST_TERMS), step, *states)[1], dtype)
 
 
-def _smaller_tail_by_temme(a: Real, x: Real, excess: Real) -> Real:
+def _smaller_tail_by_temme(a: Term, x: Term, excess: Term) -> Term:
     """Temme's uniform expansion for a large `a`: P below a, and Q from there up."""
-    sign = 1 - 2 * Real.of(x < a, a.dtype)
-    eta, series = sign * (2 * excess).apply("Sqrt"), Real.of(0, a.dtype)
+    sign = 1 - 2 * (x < a).to(a.dtype)
+    eta, series = sign * (2 * excess).apply("Sqrt"), a.like(0)
     for terms in reversed(TEMME):
         series = series / a + eta.polynomial(terms)
     exponent = a * excess
-    return stable_erfc(exponent.apply("Sqrt")) / 2 + sign * series * (-exponent).apply("Exp") / (math.tau * a).apply(
-        "Sqrt"
-    )
+    correction = sign * series * (-exponent).apply("Exp") / (math.tau * a).apply("Sqrt")
+    return stable_erfc(exponent.apply("Sqrt")) / 2 + correction
 
 
-def _upper_near_zero(a: Real, x: Real, log_power: Real) -> Real:
+def _upper_near_zero(a: Term, x: Term, log_power: Term) -> Term:
     """Q for a and x below 1, where it vanishes with a. `log_power` is the logarithm of x^a / gamma(a + 1)."""
-    series = Real.of(0, a.dtype)
+    series = a.like(0)
     for n in range(18, 0, -1):
         series = (series + (-1) ** n / math.factorial(n) / (a + n)) * x
     return -stable_expm1(log_power) - log_power.apply("Exp") * a * series
 
 
-def _incomplete_gamma(a: Real, x: Real, upper: bool) -> Real:
+def _incomplete_gamma(a: Term, x: Term, upper: bool) -> Term:
     excess, is_above_2 = _log_excess(a, x), a > 2
     log_power = a * x.apply("Log") - lgamma_of_next(a)
     # Stirling's formula for gamma(a + 1), taken at a + 1 so that its fit applies from a = 2.
     rest = stirling_rest(a + 1) + (1 / (2 * a + 1) / (2 * a + 1)).polynomial([0, *(1 / (2 * k + 3) for k in range(12))])
     front = (log_power - x).apply("Exp")
     front = front.unless(is_above_2, (-(a * excess + rest)).apply("Exp") / (math.tau * a).apply("Sqrt"))
-    is_below, by_temme = x < a.apply("Max", 1), op.And(a > _LARGE, abs(x - a) < _CLOSE * a)
+    is_below, by_temme = x < a.apply("Max", 1), (a > _LARGE) & (abs(x - a) < _CLOSE * a)
     # An item that the Loop's result is not used for gets x = 0, so that it settles at once.
-    tail = front * _series_or_fraction(a, x.unless(by_temme, 0), op.Or(is_below, by_temme))
+    tail = front * _series_or_fraction(a, x.unless(by_temme, 0), is_below | by_temme)
     tail = tail.unless(by_temme, _smaller_tail_by_temme(a, x, excess))
-    has_no_tail = op.Or(op.Or(a.equals(0), x.equals(0)), a.apply("Max", x) > float(x.limits.max))
+    has_no_tail = a.equals(0) | x.equals(0) | (a.apply("Max", x) > float(x.limits.max))
     tail = tail.unless(has_no_tail, 0)
-    is_below = op.And(is_below, a > 0)
+    is_below = is_below & (a > 0)
     if upper:
-        is_near_zero = op.And(a.apply("Max", x) < 1, op.Not(has_no_tail))
+        is_near_zero = (a.apply("Max", x) < 1) & ~has_no_tail
         value = tail.unless(is_below, 1 - tail).unless(is_near_zero, _upper_near_zero(a, x, log_power))
     else:
         value = (1 - tail).unless(is_below, tail)
-    is_undefined = op.Or(op.Or(a < 0, x < 0), op.Or(op.IsNaN((a - x).value), (a + x).equals(0)))
+    is_undefined = (a < 0) | (x < 0) | ((a - x).apply("IsNaN") | (a + x).equals(0))
     return value.unless(is_undefined, math.nan)
 
 

@@ -9,19 +9,19 @@ import onnx_ir as ir
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.control_flow import iterate
 from faithful_ops.onnx.graph import DOUBLE, INT64, const, eager_type, op
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.ops.special.fits import precisely
 from faithful_ops.registry import kernel
 
 
 class _Recurrence(NamedTuple):
-    linear: Callable[[Real], Real]
+    linear: Callable[[Term], Term]
     """The polynomial of degree 1. That of degree 0 is 1."""
-    step: Callable[[Real, Real, Real, Real], Real]
+    step: Callable[[Term, Term, Term, Term], Term]
     """From x, k and the polynomials of degrees k - 1 and k, that of degree k + 1."""
 
 
-def _chebyshev(x: Real, k: Real, before: Real, now: Real) -> Real:
+def _chebyshev(x: Term, k: Term, before: Term, now: Term) -> Term:
     return 2 * x * now - before
 
 
@@ -46,28 +46,28 @@ _RECURRENCES = {
 _LARGEST_UNROLLED = 16
 
 
-def _of_fixed_degree(recurrence: _Recurrence, x: Real, n: int) -> Real:
+def _of_fixed_degree(recurrence: _Recurrence, x: Term, n: int) -> Term:
     if n < 1:
-        return Real(op.Expand(const(n == 0, x.dtype), op.Shape(x.value)), x.dtype)
-    before, now = Real.of(1, x.dtype), recurrence.linear(x)
+        return x.like(n == 0).apply("Expand", x.apply("Shape"))
+    before, now = x.like(1), recurrence.linear(x)
     for k in range(1, n):
-        before, now = now, recurrence.step(x, Real.of(k, x.dtype), before, now)
+        before, now = now, recurrence.step(x, x.like(k), before, now)
     return now
 
 
-def _of_any_degree(recurrence: _Recurrence, x: Real, n: Real) -> Real:
+def _of_any_degree(recurrence: _Recurrence, x: Term, n: Term) -> Term:
     """An item stops changing once its own degree is reached."""
     dtype = x.dtype
 
     def step(turn: ir.Value, *states: ir.Value) -> Sequence[ir.Value | None]:
-        k, (before, now) = Real(op.Cast(turn, to=dtype), dtype) + 1, (Real(state, dtype) for state in states)
+        k, (before, now) = Term.of(turn, dtype) + 1, map(Term, states)
         return None, now.value, now.unless(k < n, recurrence.step(x, k, before, now)).value
 
-    first = recurrence.linear(x).unless(n < 1, Real.of(n.equals(0), dtype))
+    first = recurrence.linear(x).unless(n < 1, n.equals(0).to(dtype))
     ones = op.Expand(const(1, dtype), op.Shape(first.value))
     largest = op.ReduceMax(op.Concat(op.Reshape(n.value, [-1]), const([1], dtype), axis=0), keepdims=0)
     passes = op.Sub(op.Cast(largest, to=INT64), const(1))
-    return Real(iterate("polynomial", passes, step, (ones, dtype), (first.value, dtype))[1], dtype)
+    return as_term(iterate("polynomial", passes, step, (ones, dtype), (first.value, dtype))[1], dtype)
 
 
 @kernel(
@@ -80,12 +80,12 @@ def aten_orthogonal_polynomial(x: ir.Value | float, n: ir.Value | float) -> ir.V
     """special_chebyshev_polynomial_t(Tensor x, Tensor n) -> Tensor"""
     name = context().op.overloadpacket.__name__.removeprefix("special_")
 
-    def formula(point: Real, degree: Real) -> Real:
+    def formula(point: Term, degree: Term) -> Term:
         point = 2 * point - 1 if name.startswith("shifted") else point
         if not isinstance(n, ir.Value) and abs(n) <= _LARGEST_UNROLLED:
             return _of_fixed_degree(_RECURRENCES[name], point, int(n))
         # Eager truncates the degree to an int64, and gives 0 if that is negative or does not fit.
-        degree = Real.of(-1, degree.dtype).unless(op.And(degree > -1, degree < 2.0**63), abs(degree).apply("Floor"))
+        degree = degree.like(-1).unless((degree > -1) & (degree < 2.0**63), abs(degree).apply("Floor"))
         if not name.startswith("hermite"):
             return _of_any_degree(_RECURRENCES[name], point, degree)
         is_too_high = degree > (512 if eager_type() == DOUBLE else 128)  # Eager's limits.

@@ -4,12 +4,12 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.real import Real
+from faithful_ops.onnx.terms import Term
 from faithful_ops.ops.special.coefficients import ERFINV_FAR, ERFINV_NEAR, ERFINV_TAIL
 from faithful_ops.ops.special.fits import precisely, special
 
 
-def _erfinv_over_x(one_minus_square: Real, *, reaches_far: bool) -> Real:
+def _erfinv_over_x(one_minus_square: Term, *, reaches_far: bool) -> Term:
     """erfinv(x) / x, which is smooth in w = -log(1 - x * x)."""
     w = -one_minus_square.apply("Log")
     log = w.apply("Log")
