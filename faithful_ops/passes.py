@@ -19,7 +19,7 @@ from faithful_ops.onnx.probe_sharing import compare_in_second_tries, merge_secon
 from faithful_ops.onnx.target import Fault, Target
 from faithful_ops.onnx.terms import infer_types
 from faithful_ops.ops.attention.masks import mask_with_infinity
-from faithful_ops.ops.fft.rebuilding import fit_transforms
+from faithful_ops.ops.fft.pointwise_fusion import fit_transforms
 from faithful_ops.ops.reductions.long_sums import widen_long_sums
 from faithful_ops.ops.scatters.races import (
     refuse_racing_scatters,

@@ -140,11 +140,7 @@ def as_term(x: ir.Value, dtype: ir.DataType) -> Term:
     return Term(typed(x, dtype))
 
 
-def evaluate(
-    formula: Callable[..., Term],
-    *operands: ir.Value | float,
-    in_float64: bool = False,
-) -> ir.Value:
+def evaluate(formula: Callable[..., Term], *operands: ir.Value | float, in_float64: bool = False) -> ir.Value:
     """A kernel's result by a formula, computed in the type that eager computes in, or in float64 and then rounded."""
     types = [dtype_of(x) for x in operands if isinstance(x, ir.Value)]
     result = eager_type() or next((dtype for dtype in types if dtype.is_floating_point()), FLOAT)

@@ -1,7 +1,4 @@
-"""What kernels, decompositions and passes all ask of sizes and numbers, and the marks that they leave for each other.
-
-Nothing here makes tracing assume anything about a dynamic size.
-"""
+"""Questions about symbolic sizes and numbers. None of them makes tracing assume anything about a dynamic size."""
 
 from typing import Any
 

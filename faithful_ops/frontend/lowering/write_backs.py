@@ -10,7 +10,7 @@ import torch
 from torch.fx import Node
 
 from faithful_ops.frontend.nodes import graph_modules
-from faithful_ops.ops.pieces import is_empty, same_shape
+from faithful_ops.ops.tensors import is_empty, same_shape
 
 aten = torch.ops.aten
 

@@ -8,6 +8,8 @@ from torch import Tensor
 from faithful_ops.frontend.nodes import named_arguments
 from faithful_ops.onnx.context import RefusedError, context
 from faithful_ops.ops.complex.rules import Operand, is_complex, parts, rule
+from faithful_ops.ops.symbolic import is_dynamic
+from faithful_ops.registry import traced_as
 
 
 @rule("_to_copy prims::convert_element_type", bound="exact", fixes="casts to and from complex types are wrong")
@@ -109,3 +111,9 @@ def random(shape: Any, **kwargs: Any) -> Tensor:
         return draw(size, dtype=result_type, device=device)
     pair = draw([*size, 2], dtype=result_type.to_real(), device=device)
     return torch.view_as_complex(pair * 0.5**0.5 if normal else pair)
+
+
+@traced_as(torch.complex, family="complex", when=lambda call: is_dynamic(call.real) and is_dynamic(call.imag))
+def _complex(real: Tensor, imag: Tensor) -> Tensor:
+    """The two parts are put side by side, which does not broadcast."""
+    return torch.complex(*torch.broadcast_tensors(real, imag))

@@ -7,8 +7,8 @@ from faithful_ops.onnx.context import context
 from faithful_ops.ops.complex.movement import each_part
 from faithful_ops.ops.complex.reductions import from_logarithm
 from faithful_ops.ops.complex.rules import Operand, rule
-from faithful_ops.ops.pieces import is_empty
 from faithful_ops.ops.scatters.decompositions import scatter_operands
+from faithful_ops.ops.tensors import is_empty
 
 aten = torch.ops.aten
 

@@ -8,8 +8,9 @@ from torch import Tensor
 from faithful_ops.frontend import private
 from faithful_ops.frontend.nodes import named_arguments
 from faithful_ops.onnx.context import context
-from faithful_ops.ops.complex.rules import axes, is_complex, rule
-from faithful_ops.ops.shapes.odd_shapes import circular_pad, grown_and_cropped
+from faithful_ops.ops.complex.rules import is_complex, rule
+from faithful_ops.ops.shapes.padding import circular_pad, grown_and_cropped
+from faithful_ops.ops.tensors import axes_of
 
 aten = torch.ops.aten
 
@@ -104,7 +105,7 @@ def concatenate(tensors: list[Tensor], dim: int = 0) -> Tensor:
 
 @rule("squeeze squeeze.dim squeeze.dims squeeze_copy squeeze_copy.dim squeeze_copy.dims prims::squeeze", bound="exact")
 def squeeze(self: Tensor, dim: int | list[int] | None = None) -> Tensor:
-    chosen = [] if dim == [] else axes(self, dim)
+    chosen = [] if dim == [] else axes_of(self, dim)
     ones = [axis for axis in chosen if isinstance(self.shape[axis], int) and self.shape[axis] == 1]
     return self.reshape([size for axis, size in enumerate(self.shape) if axis not in ones])
 

@@ -1,19 +1,19 @@
 """Sums, products, scans, moments and norms."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from faithful_ops.onnx.context import RefusedError, context
-from faithful_ops.ops.complex.rules import Operand, axes, rule
+from faithful_ops.ops.complex.rules import Operand, rule
 from faithful_ops.ops.scans.decompositions import running_totals
+from faithful_ops.ops.tensors import Dims, axes_of
 
 aten = torch.ops.aten
 
-Dims = int | Sequence[int] | None
 
 _SUM = "that of the real sum, in each part"
 
@@ -36,12 +36,12 @@ def _linear(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
 
 @rule("sum sum.dim_IntList prims::sum", bound=_SUM, fixes="with no axes named, real parts are added to imaginary ones")
 def total(self: Tensor, dim: Dims = None, keepdim: bool = False, **_: Any) -> Tensor:
-    return _linear(lambda x: _total(x, axes(x, dim), keepdim), self.to(context().result_dtype))
+    return _linear(lambda x: _total(x, axes_of(x, dim), keepdim), self.to(context().result_dtype))
 
 
 @rule("mean mean.dim", bound=_SUM, fixes="with no axes named, real parts are added to imaginary ones")
 def mean(self: Tensor, dim: Dims = None, keepdim: bool = False, **_: Any) -> Tensor:
-    return _mean(self.to(context().result_dtype), axes(self, dim), keepdim)
+    return _mean(self.to(context().result_dtype), axes_of(self, dim), keepdim)
 
 
 @rule("cumsum", bound="one rounding of the exact sum, in complex64")
@@ -65,7 +65,7 @@ _PRODUCT = "2 ULP for each factor; on a dynamic axis, 1e-16 times the sum of |lo
 
 @rule("prod prod.dim_int", bound=_PRODUCT)
 def product(self: Tensor, dim: Dims = None, keepdim: bool = False, **_: Any) -> Tensor:
-    z, dims = self.to(context().result_dtype), axes(self, dim)
+    z, dims = self.to(context().result_dtype), axes_of(self, dim)
     if not z.is_complex():
         return z.prod() if dim is None or not dims else z.prod(dims[0], keepdim)
     if not all(isinstance(z.shape[axis], int) and z.shape[axis] for axis in dims):
@@ -89,7 +89,7 @@ def running_product(self: Tensor, dim: int, **_: Any) -> Tensor:
 
 @rule("logsumexp", bound=_SUM)
 def logsumexp(self: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
-    dims = axes(self, dim)
+    dims = axes_of(self, dim)
     peak = self.real.amax(dims, True) if dims else self.real
     peak = torch.where(peak.isfinite(), peak, 0.0)
     logs = _total(torch.complex(self.real - peak, self.imag).exp(), dims, keepdim).log()
@@ -117,7 +117,7 @@ def moments(
     self: Tensor, dim: Dims = None, *, correction: Operand = None, keepdim: bool = False
 ) -> Tensor | tuple[Tensor, Tensor]:
     op = context().op
-    dims = axes(self, dim)
+    dims = axes_of(self, dim)
     centre = _mean(self, dims, True)
     a, b = self.real - centre.real, self.imag - centre.imag
     freedom = (_count(a, dims) - (1 if correction is None else correction)).clamp(min=0)
@@ -130,7 +130,7 @@ def moments(
 def vector_norm(
     self: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
-    sizes, dims = self.to(dtype or self.dtype).abs(), axes(self, dim)
+    sizes, dims = self.to(dtype or self.dtype).abs(), axes_of(self, dim)
     if not dims:
         return (sizes != 0).to(sizes.dtype) if ord == 0 else sizes
     return aten.linalg_vector_norm(sizes, ord, dims, keepdim)

@@ -5,13 +5,14 @@ and `view_as_complex`. It may call any complex op that has a rule of its own.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from faithful_ops.frontend import private
+from faithful_ops.ops.entries import overloads
 from faithful_ops.registry import Function, decomposition
 
 Parts: TypeAlias = tuple[Tensor, Tensor]
@@ -22,13 +23,12 @@ FAILS = "a complex tensor does not export"
 
 
 def rule(ops: str, bound: str, fixes: str = FAILS, real_too: bool = False) -> Callable[[Function], Function]:
-    """Enter a rule for the overloads that `ops` lists. Those with no namespace are ATen's.
+    """Enter a rule for the overloads that `ops` lists.
 
     `real_too` is for an op that takes real tensors and belongs to complex ones all the same, as `polar` does.
     """
-    names = (name if "::" in name else f"aten::{name}" for name in ops.split())
     inputs = ("real", "complex") if real_too else ("complex",)
-    return decomposition(*names, family="complex", fixes=fixes, bound=bound, inputs=inputs, takes_half=True)
+    return decomposition(*overloads(ops), family="complex", fixes=fixes, bound=bound, inputs=inputs, takes_half=True)
 
 
 def is_complex(x: Operand) -> bool:
@@ -63,12 +63,6 @@ def formula(function: Callable[[Tensor, Tensor], Parts]) -> Callable[[Tensor], T
         return torch.complex(*function(z.real, z.imag))
 
     return on_complex
-
-
-def axes(x: Tensor, dim: int | Sequence[int] | None) -> list[int]:
-    """The axes that a reduction's `dim` means: all of them, if it names none."""
-    dims = [dim] if isinstance(dim, int) else dim or range(x.ndim)
-    return [axis % x.ndim for axis in dims] if x.ndim else []
 
 
 def sign(x: Tensor) -> Tensor:

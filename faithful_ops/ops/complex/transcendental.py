@@ -6,6 +6,7 @@ The inverse functions follow Kahan, "Branch Cuts for Complex Elementary Function
 
 import math
 from collections.abc import Callable
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -16,8 +17,13 @@ from faithful_ops.ops.complex.rules import Operand, Parts, formula, is_infinite,
 _BOUND = "8 ULP of the modulus"
 
 
-def _function(name: str) -> Callable[[Callable[[Tensor, Tensor], Parts]], Callable[[Tensor], Tensor]]:
-    return lambda function: rule(f"{name} prims::{name}", bound=_BOUND)(formula(function))
+_OnParts: TypeAlias = Callable[[Tensor, Tensor], Parts]
+
+
+def _function(function: _OnParts) -> _OnParts:
+    """Enter it as the rule for the op of its name. It stays a function of the parts, for other formulas to call."""
+    rule(f"{function.__name__} prims::{function.__name__}", bound=_BOUND)(formula(function))
+    return function
 
 
 def _limit(x: Tensor) -> int:
@@ -31,7 +37,8 @@ def _grown(excess: Tensor, re: Tensor, im: Tensor) -> Parts:
     return re * root * root, im * root * root
 
 
-def _exp(a: Tensor, b: Tensor) -> Parts:
+@_function
+def exp(a: Tensor, b: Tensor) -> Parts:
     size = a.clamp(max=_limit(a)).exp()
     return _grown(a - _limit(a), size * b.cos(), size * b.sin())
 
@@ -44,7 +51,8 @@ def _log_modulus(a: Tensor, b: Tensor) -> Tensor:
     return torch.maximum(a.abs(), b.abs()).log() + 0.5 * (ratio * ratio).log1p()
 
 
-def _sqrt(a: Tensor, b: Tensor) -> Parts:
+@_function
+def sqrt(a: Tensor, b: Tensor) -> Parts:
     s, p, q = scaled(a, b)
     large = s.sqrt() * (0.5 * (p.abs() + (p * p + q * q).sqrt())).sqrt()
     small = b.abs() / (2 * large + (large == 0).to(a.dtype))
@@ -58,7 +66,8 @@ def _hyperbolic(a: Tensor, b: Tensor, odd: bool) -> Parts:
     return _grown(a.abs() - _limit(a), first * b.cos(), second * b.sin())
 
 
-def _tanh(a: Tensor, b: Tensor) -> Parts:
+@_function
+def tanh(a: Tensor, b: Tensor) -> Parts:
     limit = _limit(a) // 2
     near, cosine = a.clamp(-limit, limit), b.cos()
     divisor = near.sinh() * near.sinh() + cosine * cosine
@@ -73,7 +82,7 @@ def _finite(x: Tensor) -> Tensor:
 def _arcsine_terms(a: Tensor, b: Tensor) -> tuple[Parts, Parts, Tensor]:
     """sqrt(1 - z), sqrt(1 + z), and the imaginary part of asin(z)."""
     infinite, a, b = is_infinite(a) | is_infinite(b), _finite(a), _finite(b)
-    (p, q), (r, s) = _sqrt(1 - a, -b), _sqrt(1 + a, b)
+    (p, q), (r, s) = sqrt(1 - a, -b), sqrt(1 + a, b)
     # This is asinh(2x), which is finite even where 2x is not.
     x = (0.5 * p * s - 0.5 * q * r).abs()
     near = (2 * x + 4 * x * x / (1 + (1 + 4 * x * x).sqrt())).log1p()
@@ -81,12 +90,14 @@ def _arcsine_terms(a: Tensor, b: Tensor) -> tuple[Parts, Parts, Tensor]:
     return (p, q), (r, s), size * sign(b)
 
 
-def _asin(a: Tensor, b: Tensor) -> Parts:
+@_function
+def asin(a: Tensor, b: Tensor) -> Parts:
     (p, q), (r, s), im = _arcsine_terms(a, b)
     return torch.atan2(0.5 * _finite(a), 0.5 * p * r - 0.5 * q * s), im
 
 
-def _atanh(a: Tensor, b: Tensor) -> Parts:
+@_function
+def atanh(a: Tensor, b: Tensor) -> Parts:
     x = _finite(a).abs()
     distance = modulus(1 - x, b)
     beside_the_pole = 0.5 * (_log_modulus(1 + x, b) - distance.log())
@@ -94,15 +105,10 @@ def _atanh(a: Tensor, b: Tensor) -> Parts:
     return re * sign(a), 0.5 * (torch.atan2(b, 1 + a) + torch.atan2(b, 1 - a))
 
 
-def _turned(function: Callable[[Tensor, Tensor], Parts], a: Tensor, b: Tensor) -> Parts:
+def _turned(function: _OnParts, a: Tensor, b: Tensor) -> Parts:
     """-j f(jz), for an odd f that is real on the real axis: f with the parts swapped before and after."""
     im, re = function(b, a)
     return re, im
-
-
-@_function("exp")
-def exp(a: Tensor, b: Tensor) -> Parts:
-    return _exp(a, b)
 
 
 @rule("exp2 prims::exp2", bound=f"{_BOUND}, times 1 + |imaginary part|")
@@ -113,13 +119,13 @@ def exp2(a: Tensor, b: Tensor) -> Parts:
     return _grown((a - limit) * math.log(2), size * turn.cos(), size * turn.sin())
 
 
-@_function("expm1")
+@_function
 def expm1(a: Tensor, b: Tensor) -> Parts:
-    (re, im), sine = _exp(a, b), (0.5 * b).sin()
+    (re, im), sine = exp(a, b), (0.5 * b).sin()
     return torch.where(a > 1, re - 1, a.expm1() * b.cos() - 2 * sine * sine), im
 
 
-@_function("log")
+@_function
 def log(a: Tensor, b: Tensor) -> Parts:
     return _log_modulus(a, b), torch.atan2(b, a)
 
@@ -130,15 +136,10 @@ def log_to_a_base(self: Tensor) -> Tensor:
     return torch.complex(natural.real / divisor, natural.imag / divisor)
 
 
-@_function("log1p")
+@_function
 def log1p(a: Tensor, b: Tensor) -> Parts:
     near_zero = 0.5 * (a * (2 + a) + b * b).log1p()
     return torch.where(a.abs() + b.abs() < 0.5, near_zero, _log_modulus(1 + a, b)), torch.atan2(b, 1 + a)
-
-
-@_function("sqrt")
-def sqrt(a: Tensor, b: Tensor) -> Parts:
-    return _sqrt(a, b)
 
 
 @rule("rsqrt prims::rsqrt", bound=_BOUND)
@@ -167,50 +168,40 @@ def power(self: Operand, exponent: Operand) -> Tensor:
         return torch.ones_like(w)
     product = w * z.log()
     # At z = 0 the angle is NaN, of a result that has no size.
-    return torch.complex(*_exp(product.real, torch.where(product.real == -math.inf, 0.0, product.imag)))
+    return torch.complex(*exp(product.real, torch.where(product.real == -math.inf, 0.0, product.imag)))
 
 
-@_function("sinh")
+@_function
 def sinh(a: Tensor, b: Tensor) -> Parts:
     return _hyperbolic(a, b, odd=True)
 
 
-@_function("cosh")
+@_function
 def cosh(a: Tensor, b: Tensor) -> Parts:
     return _hyperbolic(a, b, odd=False)
 
 
-@_function("tanh")
-def tanh(a: Tensor, b: Tensor) -> Parts:
-    return _tanh(a, b)
-
-
-@_function("sin")
+@_function
 def sin(a: Tensor, b: Tensor) -> Parts:
     return _turned(lambda x, y: _hyperbolic(x, y, odd=True), a, b)
 
 
-@_function("cos")
+@_function
 def cos(a: Tensor, b: Tensor) -> Parts:
     return _hyperbolic(-b, a, odd=False)
 
 
-@_function("tan")
+@_function
 def tan(a: Tensor, b: Tensor) -> Parts:
-    return _turned(_tanh, a, b)
+    return _turned(tanh, a, b)
 
 
-@_function("asin")
-def asin(a: Tensor, b: Tensor) -> Parts:
-    return _asin(a, b)
-
-
-@_function("asinh")
+@_function
 def asinh(a: Tensor, b: Tensor) -> Parts:
-    return _turned(_asin, a, b)
+    return _turned(asin, a, b)
 
 
-@_function("acos")
+@_function
 def acos(a: Tensor, b: Tensor) -> Parts:
     (p, _), (r, _), im = _arcsine_terms(a, b)
     return 2 * torch.atan2(p, r), -im
@@ -222,14 +213,9 @@ def acosh(self: Tensor) -> Tensor:
     return torch.complex(turned.imag.abs(), turned.real * sign(self.imag))
 
 
-@_function("atanh")
-def atanh(a: Tensor, b: Tensor) -> Parts:
-    return _atanh(a, b)
-
-
-@_function("atan")
+@_function
 def atan(a: Tensor, b: Tensor) -> Parts:
-    return _turned(_atanh, a, b)
+    return _turned(atanh, a, b)
 
 
 @rule("sigmoid", bound="that of 1 / (1 + exp(-z))")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from faithful_ops.onnx.context import target_has
-from faithful_ops.ops.pieces import missing
+from faithful_ops.ops.entries import missing
 from faithful_ops.ops.symbolic import is_symbolic
 from faithful_ops.registry import Call, decomposition, per_axis
 

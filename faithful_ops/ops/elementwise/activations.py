@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import op, rank_of
 from faithful_ops.onnx.terms import Term, evaluate
-from faithful_ops.ops.conditions import is_float64
 from faithful_ops.ops.elementwise.error_functions import stable_erfc
 from faithful_ops.ops.elementwise.exponentials import stable_expm1, stable_softplus
+from faithful_ops.ops.entries import is_float64
 from faithful_ops.registry import kernel
 
 _FLOAT64 = "in float64 it does not load, or has float32's precision"

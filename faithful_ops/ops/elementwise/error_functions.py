@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE, FLOAT
 from faithful_ops.onnx.terms import Term, evaluate
-from faithful_ops.ops.conditions import lacks
+from faithful_ops.ops.entries import lacks
 from faithful_ops.registry import kernel
 
 # (1 + 2x) erfcx(x) - 1 in powers of (x - 4) / (x + 4), from mpmath.chebyfit.

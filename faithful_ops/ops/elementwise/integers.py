@@ -7,7 +7,7 @@ from torch import Tensor
 
 from faithful_ops.frontend import private
 from faithful_ops.onnx.context import context
-from faithful_ops.ops.pieces import comparable
+from faithful_ops.ops.tensors import comparable
 from faithful_ops.registry import Call, decomposition
 
 _SHORT = (torch.uint8, torch.int8, torch.int16)

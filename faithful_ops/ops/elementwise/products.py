@@ -14,7 +14,7 @@ from faithful_ops.onnx.control_flow import iterate
 from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, op
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
-from faithful_ops.ops.elementwise.operands import Arithmetic, Operand, as_double, follows_gpu_eager, is_scalar
+from faithful_ops.ops.elementwise.promotion import Arithmetic, Operand, as_double, follows_gpu_eager, is_scalar
 from faithful_ops.ops.elementwise.sums import OWN_TYPES, SCALARS
 from faithful_ops.registry import kernel
 
@@ -100,11 +100,7 @@ def _floor_quotient(a: ir.Value, b: ir.Value, dtype: ir.DataType, divide: Step, 
     bound=_EXACT,
     **OWN_TYPES,
 )
-def aten_div(
-    self: Operand,
-    other: Operand,
-    rounding_mode: str | None = None,
-) -> ir.Value:
+def aten_div(self: Operand, other: Operand, rounding_mode: str | None = None) -> ir.Value:
     """div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor"""
     types = Arithmetic.of(self, other, to_float=rounding_mode is None)
     a = types.operand(self, context().reference == "opmath" and rounding_mode is None)

@@ -5,8 +5,8 @@ from typing import Any
 import onnx_ir as ir
 
 from faithful_ops.onnx.graph import FLOAT, HALF_TYPES, cast, const, dtype_of, eager_type, op
-from faithful_ops.ops.conditions import is_float64
-from faithful_ops.ops.elementwise.operands import Arithmetic, Operand, as_symbolic_float
+from faithful_ops.ops.elementwise.promotion import Arithmetic, Operand, as_symbolic_float
+from faithful_ops.ops.entries import is_float64
 from faithful_ops.registry import kernel
 
 _COMPLEX_TYPES = (ir.DataType.COMPLEX64, ir.DataType.COMPLEX128)

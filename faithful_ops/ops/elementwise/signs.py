@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import BOOL, dtype_of, op, opmath
 from faithful_ops.onnx.terms import Term, evaluate
-from faithful_ops.ops.conditions import is_float64, is_floating
+from faithful_ops.ops.entries import is_float64, is_floating
 from faithful_ops.registry import kernel
 
 _NAN_IS_POSITIVE = "eager's bits, but ONNX cannot read the sign of a NaN, which counts as positive"

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import BOOL, const, op
-from faithful_ops.ops.elementwise.operands import (
+from faithful_ops.ops.elementwise.promotion import (
     Arithmetic,
     Operand,
     follows_gpu_eager,
@@ -41,11 +41,7 @@ def _add_scaled(a: Operand, b: Operand, alpha: Operand, subtract: bool) -> ir.Va
 
 
 @kernel("aten::add.Tensor", "aten::add.Scalar", fixes=SCALARS, bound=FUSED, **OWN_TYPES)
-def aten_add(
-    self: Operand,
-    other: Operand,
-    alpha: Operand = 1,
-) -> ir.Value:
+def aten_add(self: Operand, other: Operand, alpha: Operand = 1) -> ir.Value:
     """add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
     return _add_scaled(self, other, alpha, False)
 
@@ -59,11 +55,7 @@ def aten_add(
     bound=FUSED,
     **OWN_TYPES,
 )
-def aten_sub(
-    self: Operand,
-    other: Operand,
-    alpha: Operand = 1,
-) -> ir.Value:
+def aten_sub(self: Operand, other: Operand, alpha: Operand = 1) -> ir.Value:
     """sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
     return _add_scaled(self, other, alpha, True)
 
@@ -75,22 +67,13 @@ def aten_sub(
     bound=FUSED,
     **OWN_TYPES,
 )
-def aten_rsub(
-    self: Operand,
-    other: Operand,
-    alpha: Operand = 1,
-) -> ir.Value:
+def aten_rsub(self: Operand, other: Operand, alpha: Operand = 1) -> ir.Value:
     """rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
     return _add_scaled(other, self, alpha, True)
 
 
 @kernel("aten::addcmul", fixes=f"{SCALARS}; each step is rounded", bound=FUSED, **OWN_TYPES)
-def aten_addcmul(
-    self: ir.Value,
-    tensor1: ir.Value,
-    tensor2: ir.Value,
-    value: Operand = 1,
-) -> ir.Value:
+def aten_addcmul(self: ir.Value, tensor1: ir.Value, tensor2: ir.Value, value: Operand = 1) -> ir.Value:
     """addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
     types = Arithmetic.of(self, tensor1)
     x, y, z = map(types.operand, (self, tensor1, tensor2))
@@ -103,12 +86,7 @@ def aten_addcmul(
 
 
 @kernel("aten::addcdiv", fixes=f"{SCALARS}; each step is rounded", bound=FUSED, **OWN_TYPES)
-def aten_addcdiv(
-    self: ir.Value,
-    tensor1: ir.Value,
-    tensor2: ir.Value,
-    value: Operand = 1,
-) -> ir.Value:
+def aten_addcdiv(self: ir.Value, tensor1: ir.Value, tensor2: ir.Value, value: Operand = 1) -> ir.Value:
     """addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
     types = Arithmetic.of(self, tensor1, to_float=True)
     x, y, z = map(types.operand, (self, tensor1, tensor2))
@@ -122,11 +100,7 @@ def aten_addcdiv(
 
 
 @kernel("aten::lerp.Tensor", "aten::lerp.Scalar", fixes=f"{SCALARS}; each step is rounded", bound=FUSED, **OWN_TYPES)
-def aten_lerp(
-    self: ir.Value,
-    end: ir.Value,
-    weight: Operand,
-) -> ir.Value:
+def aten_lerp(self: ir.Value, end: ir.Value, weight: Operand) -> ir.Value:
     """lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor"""
     types = Arithmetic.of(self, end)
     a, b = types.operand(self), types.operand(end)

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE
 from faithful_ops.onnx.terms import Term, evaluate
-from faithful_ops.ops.conditions import is_float64, lacks
 from faithful_ops.ops.elementwise.arctangent import arctangent2
 from faithful_ops.ops.elementwise.exponentials import stable_log1p
+from faithful_ops.ops.entries import is_float64, lacks
 from faithful_ops.registry import kernel
 
 _NO_KERNEL = "in float64 it does not load"

@@ -11,7 +11,7 @@ from faithful_ops.onnx.probes import probe
 from faithful_ops.onnx.products import chosen_first, needs_a_probe, redone_if_rounded, with_products_in
 from faithful_ops.onnx.sizes import Size, count_of, scalar
 from faithful_ops.onnx.target import Fault
-from faithful_ops.ops.fft.borders import Parts
+from faithful_ops.ops.fft.parts import Parts
 
 
 def frames_to_block(batch: Size, count: Size) -> Size:

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import DOUBLE, cast, const, dtype_of, op, opmath
-from faithful_ops.ops.fft.borders import Parts, unpacked
+from faithful_ops.ops.fft.parts import Parts, unpacked
 
 
 def multiplied(a: Parts, b: Parts) -> Parts:

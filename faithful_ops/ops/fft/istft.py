@@ -5,14 +5,14 @@ import onnx_ir as ir
 from faithful_ops.onnx.checks import zero_or_nan
 from faithful_ops.onnx.graph import INT64, cast, const, narrow_to, op, opmath, rank_of, shape_of
 from faithful_ops.onnx.sizes import Size, arange, count_of, cut, ints, pad_end, plus, reshape, size
-from faithful_ops.ops.fft.axis import check_length, scale_for
 from faithful_ops.ops.fft.blocks import for_each, frames_to_block, whole_or_in_blocks
-from faithful_ops.ops.fft.borders import Parts, as_held, packed
 from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns
 from faithful_ops.ops.fft.frames import centred_window, multiplied, result_type_of
-from faithful_ops.ops.fft.lines import Line
-from faithful_ops.ops.fft.ops import FFT_BOUND
+from faithful_ops.ops.fft.kernels import FFT_BOUND
+from faithful_ops.ops.fft.parts import Parts, as_held, packed
 from faithful_ops.ops.fft.plan import block_size
+from faithful_ops.ops.fft.static_lengths import check_length, scale_for
+from faithful_ops.ops.fft.transposes import Line
 from faithful_ops.registry import kernel
 
 

@@ -9,15 +9,15 @@ from faithful_ops.onnx.checks import require_zero
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import INT64, cast, const, narrow_to, op, opmath, rank_of
 from faithful_ops.onnx.sizes import Size, arange, as_size, count_of, cut, ints, pad_end, plus, reshape, size
-from faithful_ops.ops.fft.axis import check_length, scale_for
 from faithful_ops.ops.fft.blocks import for_each, frames_to_block, steps_to, whole_or_in_blocks
-from faithful_ops.ops.fft.borders import Finish, Parts, rebuildable, unpacked
 from faithful_ops.ops.fft.columns import complex_columns, real_columns
 from faithful_ops.ops.fft.frames import centred_window, multiplied, result_type_of
-from faithful_ops.ops.fft.lines import Line, columns_of_pieces
-from faithful_ops.ops.fft.ops import FFT_BOUND
+from faithful_ops.ops.fft.kernels import FFT_BOUND
+from faithful_ops.ops.fft.parts import Finish, Parts, rebuildable, unpacked
 from faithful_ops.ops.fft.plan import SHORTEST_PIECE, block_size, piece_for
 from faithful_ops.ops.fft.stages import Spectrum
+from faithful_ops.ops.fft.static_lengths import check_length, scale_for
+from faithful_ops.ops.fft.transposes import Line, columns_of_pieces
 from faithful_ops.registry import kernel
 
 

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from faithful_ops.ops.pieces import SUMS, is_empty, merged, missing, real_or_complex
+from faithful_ops.ops.entries import SUMS, missing, real_or_complex
+from faithful_ops.ops.tensors import is_empty, merged
 
 aten = torch.ops.aten
 

@@ -1,10 +1,11 @@
-"""Selections, comparisons, distances and histograms that torch cannot trace, or only at the example's sizes."""
+"""Selections and comparisons that torch cannot trace, or only at the example's sizes."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from faithful_ops.ops.shapes.broadcasting import broadcast
 from faithful_ops.ops.symbolic import is_dynamic
 from faithful_ops.registry import traced_as
 
@@ -13,13 +14,6 @@ from faithful_ops.registry import traced_as
 def _narrow_from_a_tensor(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
     first = torch.where(start < 0, start + input.shape[dim], start).to(input.device)
     return input.index_select(dim, first + torch.arange(length, device=input.device))
-
-
-@traced_as(torch.topk, Tensor.topk, family="missing", when=lambda call: call.input.ndim == 0 and not call.rest)
-def _topk_of_a_scalar(
-    input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, **rest: Any
-) -> tuple[Tensor, Tensor]:
-    return torch.return_types.topk((input.clone(), torch.zeros_like(input, dtype=torch.int64)))
 
 
 @traced_as(torch.equal, Tensor.equal, family="missing")
@@ -52,3 +46,19 @@ def _combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> 
     for _ in range(r - 1):
         ascends = ascends.unsqueeze(-1) & follows
     return input[ascends.nonzero()]
+
+
+@traced_as(
+    torch.take_along_dim,
+    Tensor.take_along_dim,
+    family="arguments",
+    when=lambda call: (
+        call.dim is not None and call.input.ndim == call.indices.ndim and is_dynamic(call.input, call.indices)
+    ),
+)
+def _take_along_dim(input: Tensor, indices: Tensor, dim: int) -> Tensor:
+    axis = range(input.ndim)[dim]
+    if input.is_complex():
+        return torch.complex(*(_take_along_dim(part, indices, dim) for part in (input.real, input.imag)))
+    places = torch.where(indices < 0, indices + input.shape[axis], indices)
+    return broadcast(input, indices, axis).gather(axis, broadcast(places, input, axis))

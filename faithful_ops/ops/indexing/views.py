@@ -113,23 +113,6 @@ def aten_diagonal(self: ir.Value, offset: int = 0, dim1: int = 0, dim2: int = 1)
 
 
 @kernel(
-    "aten::repeat_interleave.self_int",
-    family="arguments",
-    fixes="a symbolic `repeats` is applied to the wrong axis, and a dynamic size of 0 does not run",
-    bound="exact",
-    when=lambda call: not (isinstance(call.repeats, int) and shape_of(call.self).is_static()),
-    takes_half=lambda call: target_has("Expand", call.self.dtype),
-)
-def aten_repeat_interleave_self_int(self: ir.Value, repeats: Size, dim: int | None = None, **hint: Any) -> ir.Value:
-    """repeat_interleave.self_int(Tensor self, SymInt repeats, int? dim=None, *, SymInt? output_size=None) -> Tensor"""
-    if dim is None:
-        return op.Reshape(op.Expand(op.Unsqueeze(self, [-1]), ints(repeats)), [-1])
-    axis, rank = dim % rank_of(self), rank_of(self)
-    copies = op.Expand(op.Unsqueeze(self, [axis + 1]), ints(repeats, *[1] * (rank - axis - 1)))
-    return reshape(copies, op.Mul(op.Shape(self), ints(*(repeats if k == axis else 1 for k in range(rank)))))
-
-
-@kernel(
     "aten::split.Tensor",
     "aten::unsafe_split.Tensor",
     family="arguments",

@@ -5,10 +5,10 @@ import functools
 import onnx_ir as ir
 
 from faithful_ops.onnx.sizes import Size, times
-from faithful_ops.ops.linalg.calls import Arguments, acting_on, checked, linalg_kernel, stored
+from faithful_ops.ops.linalg.arguments import Arguments, acting_on, checked, linalg_kernel, stored
+from faithful_ops.ops.linalg.construction import filled, first_true, identity, joined, triangle
+from faithful_ops.ops.linalg.loops import PANEL, State, in_panels, is_one_panel, row_by_row
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import filled, first_true, identity, joined, triangle
-from faithful_ops.ops.linalg.steps import PANEL, State, in_panels, is_one_panel, row_by_row
 from faithful_ops.ops.linalg.triangular import TRIANGLE_ORDER, substitute
 
 

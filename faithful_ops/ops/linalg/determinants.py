@@ -7,11 +7,11 @@ import onnx_ir as ir
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import FLOAT, op
 from faithful_ops.onnx.sizes import Size, at_most
-from faithful_ops.ops.linalg.calls import Arguments, Tensors, linalg_kernel, stored, widest
+from faithful_ops.ops.linalg.arguments import Arguments, Tensors, linalg_kernel, stored, widest
+from faithful_ops.ops.linalg.construction import filled, joined, minus_one_if, polar_form
 from faithful_ops.ops.linalg.elimination import Elimination, eliminate
+from faithful_ops.ops.linalg.loops import State, in_steps
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import filled, joined, minus_one_if, polar_form
-from faithful_ops.ops.linalg.steps import State, in_steps
 from faithful_ops.registry import kernel
 
 _OF_ELIMINATION = "that of Gaussian elimination with partial pivoting"

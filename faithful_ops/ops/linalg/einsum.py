@@ -8,7 +8,7 @@ from torch import Tensor
 
 from faithful_ops.onnx.context import target_suffers
 from faithful_ops.onnx.target import Fault
-from faithful_ops.ops.pieces import missing
+from faithful_ops.ops.entries import missing
 from faithful_ops.ops.symbolic import is_symbolic
 from faithful_ops.registry import Call
 

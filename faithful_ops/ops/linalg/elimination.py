@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from faithful_ops.onnx.graph import INT32, INT64
 from faithful_ops.onnx.sizes import Size, minus, plus, smaller, times
+from faithful_ops.ops.linalg.construction import as_entry, filled, joined, numbers_along, triangle
+from faithful_ops.ops.linalg.loops import PANEL, State, in_panels, in_steps, is_one_panel, row_by_row
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import as_entry, filled, joined, numbers_along, triangle
-from faithful_ops.ops.linalg.steps import PANEL, State, in_panels, in_steps, is_one_panel, row_by_row
 from faithful_ops.ops.linalg.triangular import substitute, substitute_panel
 
 

@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE, INT64, op
 from faithful_ops.onnx.sizes import Size
-from faithful_ops.ops.linalg.calls import Arguments, linalg_kernel, stored, widest
+from faithful_ops.ops.linalg.arguments import Arguments, linalg_kernel, stored, widest
+from faithful_ops.ops.linalg.construction import as_entry, identity, polar_form
+from faithful_ops.ops.linalg.loops import State, until_done
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import as_entry, identity, polar_form
-from faithful_ops.ops.linalg.steps import State, until_done
 
 
 def _taylor_series(x: Matrices, eye: Matrices, degree: int) -> Matrices:

@@ -14,10 +14,10 @@ import onnx_ir as ir
 import torch
 
 from faithful_ops.onnx.sizes import Size, minus, over, smaller, times
-from faithful_ops.ops.linalg.calls import Arguments, acting_on, is_widened, linalg_kernel, stored, widest
+from faithful_ops.ops.linalg.arguments import Arguments, acting_on, is_widened, linalg_kernel, stored, widest
+from faithful_ops.ops.linalg.construction import above_diagonal, filled, identity, joined, minus_one_if, triangle
+from faithful_ops.ops.linalg.loops import PANEL, State, in_panels, in_steps, is_one_panel, next_and_rest, row_by_row
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import above_diagonal, filled, identity, joined, minus_one_if, triangle
-from faithful_ops.ops.linalg.steps import PANEL, State, in_panels, in_steps, is_one_panel, next_and_rest, row_by_row
 from faithful_ops.ops.linalg.triangular import substitute_panel
 from faithful_ops.registry import own_op
 

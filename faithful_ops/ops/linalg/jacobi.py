@@ -14,9 +14,9 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import op
 from faithful_ops.onnx.sizes import Size, at_most, plus
+from faithful_ops.ops.linalg.construction import above_diagonal, any_true, as_entry, filled, identity, joined, scale_of
+from faithful_ops.ops.linalg.loops import State, until_done
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import above_diagonal, any_true, as_entry, filled, identity, joined, scale_of
-from faithful_ops.ops.linalg.steps import State, until_done
 
 MOST_TURNS = 300
 _MOST_ROWS_BY_PAIRS = 4

@@ -6,12 +6,12 @@ from torch import Tensor
 
 from faithful_ops.onnx.graph import INT64
 from faithful_ops.onnx.sizes import Size, larger, minus, smaller
-from faithful_ops.ops.linalg.calls import Arguments, acting_on, checked, linalg_kernel, stored
+from faithful_ops.ops.linalg.arguments import Arguments, acting_on, checked, linalg_kernel, stored
+from faithful_ops.ops.linalg.construction import any_true, as_entry, filled, identity, joined, lengths_of, triangle
 from faithful_ops.ops.linalg.householder import reflect_to_triangle, times_q
+from faithful_ops.ops.linalg.loops import State, if_needed
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import any_true, as_entry, filled, identity, joined, lengths_of, triangle
 from faithful_ops.ops.linalg.spectral import row_spectrum
-from faithful_ops.ops.linalg.steps import State, if_needed
 from faithful_ops.ops.linalg.triangular import substitute
 from faithful_ops.registry import own_op
 

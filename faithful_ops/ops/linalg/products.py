@@ -1,13 +1,14 @@
 """Matrix products with a bias, an `alpha` or a `beta`."""
 
 import onnx_ir as ir
+from torch import Tensor
 
 from faithful_ops.onnx.context import target_has
 from faithful_ops.onnx.graph import DOUBLE, HALF_TYPES, cast, const, dtype_of, fits_type, op, rank_of, shape_of
 from faithful_ops.onnx.sizes import reshape, size
-from faithful_ops.ops.conditions import is_float64
-from faithful_ops.ops.elementwise.operands import Arithmetic, Operand, is_number, product_is_exact
-from faithful_ops.registry import Call, kernel
+from faithful_ops.ops.elementwise.promotion import Arithmetic, Operand, is_number, product_is_exact
+from faithful_ops.ops.entries import is_float64
+from faithful_ops.registry import Call, decomposition, kernel
 
 
 def _adds_bias_after_rounding(call: Call) -> bool:
@@ -92,27 +93,31 @@ def _scaled_sum(self: ir.Value, product: ir.Value, beta: float, alpha: float) ->
 
 
 _BETA = "with `beta=0`, a NaN in `self` gets through; in float64, `alpha` is a float32"
+_TWO_ROUNDINGS = "that of the matrix product, and two roundings"
 
 
-@kernel(
-    "aten::addmv",
-    family="arguments",
-    fixes=_BETA,
-    bound="that of the matrix product, and two roundings",
-    when=lambda call: call.beta == 0 or is_float64(call),
-)
+def _mishandles_factors(call: Call) -> bool:
+    return call.beta == 0 or is_float64(call)
+
+
+@kernel("aten::addmv", family="arguments", fixes=_BETA, bound=_TWO_ROUNDINGS, when=_mishandles_factors)
 def aten_addmv(self: ir.Value, mat: ir.Value, vec: ir.Value, beta: float = 1, alpha: float = 1) -> ir.Value:
     """addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor"""
     return _scaled_sum(self, op.MatMul(mat, vec), beta, alpha)
 
 
-@kernel(
-    "aten::addbmm",
-    family="arguments",
-    fixes=_BETA,
-    bound="that of the matrix product, and two roundings",
-    when=lambda call: call.beta == 0 or is_float64(call),
-)
+@kernel("aten::addbmm", family="arguments", fixes=_BETA, bound=_TWO_ROUNDINGS, when=_mishandles_factors)
 def aten_addbmm(self: ir.Value, batch1: ir.Value, batch2: ir.Value, beta: float = 1, alpha: float = 1) -> ir.Value:
     """addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor"""
     return _scaled_sum(self, op.ReduceSum(op.MatMul(batch1, batch2), [0], keepdims=0), beta, alpha)
+
+
+@decomposition(
+    "aten::linear",
+    family="arguments",
+    fixes="a bias beside a weight with one axis does not export",
+    bound="that of the sum",
+    when=lambda call: call.weight.ndim == 1 and call.bias is not None,
+)
+def linear_of_a_vector(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return (input * weight).sum(-1, dtype=input.dtype) + bias  # type: ignore[operator]

@@ -6,11 +6,16 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import op
 from faithful_ops.onnx.sizes import Size, larger, smaller
-from faithful_ops.ops.linalg.calls import ENTRYWISE_ORDER, Arguments, batch_for, linalg_kernel, moved, stored, widest
-from faithful_ops.ops.linalg.householder import reflect_to_triangle, times_q
-from faithful_ops.ops.linalg.jacobi import diagonalising_basis, ranking
-from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import (
+from faithful_ops.ops.linalg.arguments import (
+    ENTRYWISE_ORDER,
+    Arguments,
+    batch_for,
+    linalg_kernel,
+    moved,
+    stored,
+    widest,
+)
+from faithful_ops.ops.linalg.construction import (
     as_entry,
     filled,
     identity,
@@ -20,7 +25,10 @@ from faithful_ops.ops.linalg.pieces import (
     polar_form,
     triangle,
 )
-from faithful_ops.ops.linalg.steps import one_of
+from faithful_ops.ops.linalg.householder import reflect_to_triangle, times_q
+from faithful_ops.ops.linalg.jacobi import diagonalising_basis, ranking
+from faithful_ops.ops.linalg.loops import one_of
+from faithful_ops.ops.linalg.matrices import Matrices
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,18 @@
 import functools
 
 import onnx_ir as ir
+import torch
+from torch import Tensor
 
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import opmath
 from faithful_ops.onnx.sizes import Size, smaller
-from faithful_ops.ops.linalg.calls import Arguments, Tensors, acting_on, checked, columns_of, linalg_kernel, stored
+from faithful_ops.ops.linalg.arguments import Arguments, Tensors, acting_on, checked, columns_of, linalg_kernel, stored
+from faithful_ops.ops.linalg.construction import first_true, identity, numbers_along, triangle
 from faithful_ops.ops.linalg.elimination import Elimination, eliminate, order_after, solve_eliminated, solve_system
+from faithful_ops.ops.linalg.loops import is_one_panel
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import first_true, identity, numbers_along, triangle
-from faithful_ops.ops.linalg.steps import is_one_panel
+from faithful_ops.registry import decomposition
 
 
 def _if_regular(x: Matrices, factors: Elimination, check_errors: bool) -> Matrices:
@@ -117,3 +120,15 @@ def aten_linalg_lu_solve(
     order = order_after(read(pivots, axes=1, real=True).load(lu.batch), a.rows, a.rows)
     solve = functools.partial(solve_eliminated, size=a.rows, transposed=left == adjoint)
     return stored(acting_on(solve, [lu.conj if adjoint else lu, order], b, left), b.rows, b.columns)
+
+
+@decomposition(
+    "aten::linalg_lu_solve",
+    family="linalg",
+    fixes="torch traces the result as a lazy conjugate, which cannot be seen as a pair",
+    bound="that of the system with the unknown on the right",
+    inputs=("complex",),
+    when=lambda call: not call.left,
+)
+def lu_solve_by_adjoints(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
+    return torch.linalg.lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH

@@ -42,9 +42,8 @@ def _chain_matmul(*matrices: Tensor, out: None = None) -> Tensor:
 
 @traced_as(torch.bilinear, family="arguments", when=lambda call: is_dynamic(call.input1, call.input2, call.weight))
 def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    result = ((input1 @ weight.transpose(0, 1).flatten(1)).unflatten(-1, weight.shape[::2]) * input2.unsqueeze(-2)).sum(
-        -1
-    )
+    weighted = (input1 @ weight.transpose(0, 1).flatten(1)).unflatten(-1, weight.shape[::2])
+    result = (weighted * input2.unsqueeze(-2)).sum(-1)
     return result if bias is None else result + bias
 
 

@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from faithful_ops.onnx.sizes import Size
-from faithful_ops.ops.linalg.calls import Arguments, acting_on, linalg_kernel, stored
+from faithful_ops.ops.linalg.arguments import Arguments, acting_on, linalg_kernel, stored
+from faithful_ops.ops.linalg.construction import any_true, identity, joined, triangle
+from faithful_ops.ops.linalg.loops import PANEL, State, if_needed, in_panels, in_steps, is_one_panel, next_and_rest
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import any_true, identity, joined, triangle
-from faithful_ops.ops.linalg.steps import PANEL, State, if_needed, in_panels, in_steps, is_one_panel, next_and_rest
 
 TRIANGLE_ORDER = 6
 """With no pivoting there are fewer nodes for each entry, so larger matrices can be taken entry by entry."""

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import DOUBLE, const, dtype_of, op, opmath, rank_of
 from faithful_ops.onnx.terms import Term
-from faithful_ops.ops.conditions import is_float64
+from faithful_ops.ops.entries import is_float64
 from faithful_ops.ops.norms.moments import two_pass_moments
 from faithful_ops.registry import Call, kernel
 

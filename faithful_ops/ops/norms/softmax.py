@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE, cast, op, rank_of
 from faithful_ops.onnx.terms import Term
-from faithful_ops.ops.reductions.axes import reduction_axes, sum_along, widens_to_float64
+from faithful_ops.ops.reductions.axes import asked_type, reduction_axes, sum_along, widens_to_float64
 from faithful_ops.registry import kernel
 
 
@@ -27,7 +27,7 @@ def aten_softmax(self: ir.Value, dim: int, dtype: int | None = None) -> ir.Value
     family="arguments",
     fixes="a float64 `dtype` is applied after a float32 softmax; in float64, the rest of a row with a NaN is finite",
     bound="that of the sum",
-    when=lambda call: (call.dtype if call.dtype and call.dtype > 0 else call.self.dtype) == DOUBLE,
+    when=lambda call: asked_type(call.self, call.dtype) == DOUBLE,
 )
 def aten_log_softmax(self: ir.Value, dim: int, dtype: int | None = None) -> ir.Value:
     """log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor"""

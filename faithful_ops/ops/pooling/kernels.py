@@ -11,7 +11,7 @@ from faithful_ops.onnx.patterns import made_by
 from faithful_ops.onnx.sizes import arange, ints, reshape
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, as_term
-from faithful_ops.ops.conditions import is_floating
+from faithful_ops.ops.entries import is_floating
 from faithful_ops.registry import Call, Condition, kernel, per_axis
 
 _OVERHANG = "some runtimes count what `ceil_mode` adds as padding"

@@ -8,12 +8,26 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import branches_are_cheap, target_suffers
 from faithful_ops.onnx.control_flow import replaced_if
-from faithful_ops.onnx.graph import FLOAT, INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of, shape_of
+from faithful_ops.onnx.graph import (
+    BOOL,
+    FLOAT,
+    INT32,
+    INT64,
+    cast,
+    const,
+    dtype_of,
+    narrow_to,
+    op,
+    opmath,
+    rank_of,
+    shape_of,
+)
 from faithful_ops.onnx.target import Fault
-from faithful_ops.ops.conditions import is_floating
+from faithful_ops.ops.entries import is_floating
 from faithful_ops.ops.reductions.axes import reduction_axes
 from faithful_ops.ops.reductions.integers import significant_bits
-from faithful_ops.registry import kernel
+from faithful_ops.ops.tensors import Dims
+from faithful_ops.registry import Call, kernel
 
 _DROPS_NAN = "a NaN is skipped"
 _DROPS_BITS = f"{_DROPS_NAN}; on a GPU, an int64 loses its low bits"
@@ -42,10 +56,18 @@ def _may_lose_bits(x: ir.Value) -> bool:
     return x.dtype == INT64 and significant_bits(x) > 53 and target_suffers(Fault.INT64_EXTREMES_THROUGH_FLOAT64)
 
 
-def extreme_value(reduce: Any, x: ir.Value, dim: int | Sequence[int] | None, keepdim: bool) -> ir.Value:
+def _misses_an_item(call: Call) -> bool:
+    return (is_floating(call) or _may_lose_bits(call.self)) and rank_of(call.self) > 0
+
+
+def _misses_an_index(call: Call) -> bool:
+    return is_floating(call) or (call.dim is None and call.keepdim)
+
+
+def extreme_value(reduce: Any, x: ir.Value, dim: Dims, keepdim: bool) -> ir.Value:
     dtype, axes = dtype_of(x), reduction_axes(x, dim)
-    if dtype == ir.DataType.BOOL:
-        return op.Cast(reduce(op.Cast(x, to=ir.DataType.INT32), axes, keepdims=keepdim), to=dtype)
+    if dtype == BOOL:
+        return op.Cast(reduce(op.Cast(x, to=INT32), axes, keepdims=keepdim), to=dtype)
     if _may_lose_bits(x) and rank_of(x):
         return _exact_extreme(reduce, x, axes, keepdim)
     if not dtype.is_floating_point() or not target_suffers(Fault.REDUCTIONS_SKIP_NAN):
@@ -65,7 +87,7 @@ def _extreme_index(find: Any, x: ir.Value, dim: int | None, keepdim: bool) -> ir
     index = find(x, **along)
     if dtype.is_floating_point() and target_suffers(Fault.REDUCTIONS_SKIP_NAN):
         nans = op.Cast(op.IsNaN(x), to=FLOAT)
-        has_nan = op.Cast(op.ReduceMax(nans, [along["axis"]], keepdims=along["keepdims"]), to=ir.DataType.BOOL)
+        has_nan = op.Cast(op.ReduceMax(nans, [along["axis"]], keepdims=along["keepdims"]), to=BOOL)
         index = op.Where(has_nan, op.ArgMax(nans, **along), index)
     return op.Reshape(index, [1] * rank) if whole and keepdim and rank else index
 
@@ -82,25 +104,13 @@ def aten_amin(self: ir.Value, dim: Sequence[int] = (), keepdim: bool = False) ->
     return extreme_value(op.ReduceMin, self, dim, keepdim)
 
 
-@kernel(
-    "aten::max.dim",
-    family="math",
-    fixes=_DROPS_BITS,
-    bound="exact",
-    when=lambda call: (is_floating(call) or _may_lose_bits(call.self)) and rank_of(call.self),
-)
+@kernel("aten::max.dim", family="math", fixes=_DROPS_BITS, bound="exact", when=_misses_an_item)
 def aten_max_dim(self: ir.Value, dim: int, keepdim: bool = False) -> tuple[ir.Value, ir.Value]:
     """max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
     return extreme_value(op.ReduceMax, self, dim, keepdim), _extreme_index(op.ArgMax, self, dim, keepdim)
 
 
-@kernel(
-    "aten::min.dim",
-    family="math",
-    fixes=_DROPS_BITS,
-    bound="exact",
-    when=lambda call: (is_floating(call) or _may_lose_bits(call.self)) and rank_of(call.self),
-)
+@kernel("aten::min.dim", family="math", fixes=_DROPS_BITS, bound="exact", when=_misses_an_item)
 def aten_min_dim(self: ir.Value, dim: int, keepdim: bool = False) -> tuple[ir.Value, ir.Value]:
     """min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
     return extreme_value(op.ReduceMin, self, dim, keepdim), _extreme_index(op.ArgMin, self, dim, keepdim)
@@ -109,25 +119,13 @@ def aten_min_dim(self: ir.Value, dim: int, keepdim: bool = False) -> tuple[ir.Va
 _DROPS_KEEPDIM = f"{_DROPS_NAN}, and `keepdim` is dropped without `dim`"
 
 
-@kernel(
-    "aten::argmax",
-    family="math",
-    fixes=_DROPS_KEEPDIM,
-    bound="exact",
-    when=lambda call: is_floating(call) or (call.dim is None and call.keepdim),
-)
+@kernel("aten::argmax", family="math", fixes=_DROPS_KEEPDIM, bound="exact", when=_misses_an_index)
 def aten_argmax(self: ir.Value, dim: int | None = None, keepdim: bool = False) -> ir.Value:
     """argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor"""
     return _extreme_index(op.ArgMax, self, dim, keepdim)
 
 
-@kernel(
-    "aten::argmin",
-    family="math",
-    fixes=_DROPS_KEEPDIM,
-    bound="exact",
-    when=lambda call: is_floating(call) or (call.dim is None and call.keepdim),
-)
+@kernel("aten::argmin", family="math", fixes=_DROPS_KEEPDIM, bound="exact", when=_misses_an_index)
 def aten_argmin(self: ir.Value, dim: int | None = None, keepdim: bool = False) -> ir.Value:
     """argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor"""
     return _extreme_index(op.ArgMin, self, dim, keepdim)

@@ -10,7 +10,7 @@ from faithful_ops.onnx.graph import BOOL, INT64, cast, const, dtype_of, op, rank
 from faithful_ops.onnx.patterns import operand_of
 from faithful_ops.onnx.sizes import ints, size
 from faithful_ops.onnx.target import Fault
-from faithful_ops.ops.scans.loops import running_products
+from faithful_ops.ops.scans.doubling import running_products
 from faithful_ops.registry import Call, kernel
 
 _LONGEST = 2**31

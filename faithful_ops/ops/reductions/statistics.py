@@ -1,4 +1,4 @@
-"""Means, variances and norms."""
+"""Means, variances, norms and `logsumexp`."""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +6,13 @@ from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import BOOL, DOUBLE, dtype_of, narrow_to, op, opmath, rank_of, typed
+from faithful_ops.onnx.context import target_suffers
+from faithful_ops.onnx.graph import BOOL, DOUBLE, const, dtype_of, narrow_to, op, opmath, rank_of, typed
+from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, evaluate
-from faithful_ops.ops.conditions import is_floating
+from faithful_ops.ops.entries import is_floating
 from faithful_ops.ops.reductions.axes import (
-    Dims,
+    asked_type,
     item_count,
     may_reduce_nothing,
     reduction_axes,
@@ -18,18 +20,14 @@ from faithful_ops.ops.reductions.axes import (
     widens_to_float64,
 )
 from faithful_ops.ops.reductions.extremes import extreme_value
+from faithful_ops.ops.tensors import Dims
 from faithful_ops.registry import Call, kernel
-
-
-def _type_of_result(x: ir.Value, dtype: int) -> ir.DataType:
-    return ir.DataType(dtype) if dtype > 0 else dtype_of(x)
 
 
 def _mean_departs(call: Call) -> bool:
     converts = widens_to_float64(call.self, call.dtype) or not is_floating(call)
-    return _type_of_result(call.self, call.dtype).is_floating_point() and (
-        converts or may_reduce_nothing(call.self, call.dim)
-    )
+    is_wanted = converts or may_reduce_nothing(call.self, call.dim)
+    return is_wanted and asked_type(call.self, call.dtype).is_floating_point()
 
 
 @kernel(
@@ -42,7 +40,7 @@ def _mean_departs(call: Call) -> bool:
 )
 def aten_mean(self: ir.Value, dim: Dims = None, keepdim: bool = False, dtype: int = -1) -> ir.Value:
     """mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"""
-    result = _type_of_result(self, dtype)
+    result = asked_type(self, dtype)
     total = sum_along(Term.of(self, opmath(result)), reduction_axes(self, dim), keepdim)
     return narrow_to((total / item_count(self, dim, total.dtype)).value, result)
 
@@ -67,7 +65,7 @@ def prims_var(inp: ir.Value, dims: Sequence[int] | None, correction: float | Non
 
 
 def _norm_departs(call: Call) -> bool:
-    in_float64 = _type_of_result(call.self, call.dtype) == DOUBLE
+    in_float64 = asked_type(call.self, call.dtype) == DOUBLE
     right_order = call.ord in (0, 1, 2) or (not in_float64 and math.isfinite(call.ord))
     return not right_order or not rank_of(call.self) or (call.dim is None and call.keepdim)
 
@@ -83,7 +81,7 @@ def aten_linalg_vector_norm(
     self: ir.Value, ord: float = 2.0, dim: Dims = None, keepdim: bool = False, dtype: int = -1
 ) -> ir.Value:
     """linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None)"""
-    result = _type_of_result(self, dtype)
+    result = asked_type(self, dtype)
     x, axes = Term.of(self, opmath(result)), reduction_axes(self, dim)
     if math.isinf(ord):
         sizes = typed(abs(x).value, x.dtype, self.shape)
@@ -95,3 +93,16 @@ def aten_linalg_vector_norm(
     else:
         norm = sum_along(abs(x).apply("Pow", ord), axes, keepdim).apply("Pow", 1 / ord).value
     return narrow_to(norm, result)
+
+
+@kernel(
+    "aten::logsumexp",
+    family="math",
+    fixes="an infinity hides a NaN",
+    bound="that of the stock translation",
+    when=lambda call: is_floating(call) and rank_of(call.self) and target_suffers(Fault.REDUCTIONS_SKIP_NAN),
+)
+def aten_logsumexp(self: ir.Value, dim: Sequence[int], keepdim: bool = False) -> ir.Value:
+    """logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor"""
+    zero_or_nan = op.ReduceSum(op.Min(op.Abs(self), const(0, dtype_of(self))), const(dim), keepdims=keepdim)
+    return op.Add(op.ReduceLogSumExp(self, const(dim), keepdims=keepdim), zero_or_nan)

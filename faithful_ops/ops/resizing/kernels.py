@@ -127,7 +127,9 @@ def _nearest(x: ir.Value, axes: list[ResizedAxis]) -> ir.Value:
     return x
 
 
-def _filtered(x: ir.Value, axes: list[ResizedAxis], align_corners: bool, cubic: bool, antialias: bool) -> ir.Value:
+def _filtered(
+    x: ir.Value, axes: list[ResizedAxis], align_corners: bool, cubic: bool, antialias: bool = False
+) -> ir.Value:
     dtype, rank = dtype_of(x), rank_of(x)
     if dtype == ir.DataType.UINT8:
         for axis in reversed(axes):
@@ -207,9 +209,7 @@ def aten_upsample_linear_vec(
     input: ir.Value, output_size: Sequence[Size] | None, align_corners: bool, scale_factors: Sequence[float] | None
 ) -> ir.Value:
     """upsample_bilinear2d.vec(Tensor input, SymInt[]? output_size, bool align_corners, float[]? scale_factors)"""
-    return _filtered(
-        input, _resized_axes(input, output_size, scale_factors), align_corners, cubic=False, antialias=False
-    )
+    return _filtered(input, _resized_axes(input, output_size, scale_factors), align_corners, cubic=False)
 
 
 @kernel(
@@ -219,6 +219,4 @@ def aten_upsample_bicubic2d_vec(
     input: ir.Value, output_size: Sequence[Size] | None, align_corners: bool, scale_factors: Sequence[float] | None
 ) -> ir.Value:
     """upsample_bicubic2d.vec(Tensor input, SymInt[]? output_size, bool align_corners, float[]? scale_factors)"""
-    return _filtered(
-        input, _resized_axes(input, output_size, scale_factors), align_corners, cubic=True, antialias=False
-    )
+    return _filtered(input, _resized_axes(input, output_size, scale_factors), align_corners, cubic=True)

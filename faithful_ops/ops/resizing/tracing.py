@@ -1,4 +1,4 @@
-"""Resizes and sampling grids that torch would trace as other formulas, or at the size of the example."""
+"""Resizes that torch would trace as other formulas."""
 
 from typing import Any
 

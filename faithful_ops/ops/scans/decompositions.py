@@ -8,23 +8,19 @@ from torch import Tensor
 
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import has_float64
-from faithful_ops.ops.pieces import comparable, is_empty, missing, positions
-from faithful_ops.ops.scans.doubling import Scan
+from faithful_ops.ops.entries import missing
+from faithful_ops.ops.scans.doubling import distances_for
+from faithful_ops.ops.tensors import comparable, is_empty, positions
 from faithful_ops.registry import decomposition
-
-
-class _TensorScan(Scan[Tensor]):
-    def split(self, x: Tensor, distance: int) -> tuple[Tensor, Tensor, Tensor]:
-        rest = x.shape[self.axis] - distance
-        return x.narrow(self.axis, 0, distance), x.narrow(self.axis, 0, rest), x.narrow(self.axis, distance, rest)
-
-    def join(self, head: Tensor, tail: Tensor) -> Tensor:
-        return torch.cat([head, tail], self.axis)
 
 
 def running_totals(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: int) -> Tensor:
     """The total of each prefix under `combine(earlier, later)`. The axis must have a static length."""
-    return _TensorScan(combine, dim).unrolled(x, x.shape[dim])
+    for distance in distances_for(x.shape[dim]):
+        rest = x.shape[dim] - distance
+        head, earlier, later = x.narrow(dim, 0, distance), x.narrow(dim, 0, rest), x.narrow(dim, distance, rest)
+        x = torch.cat([head, combine(earlier, later)], dim)
+    return x
 
 
 @decomposition(

@@ -7,7 +7,7 @@ from faithful_ops.onnx.graph import DOUBLE, dtype_of, op, rank_of
 from faithful_ops.onnx.sizes import size
 from faithful_ops.onnx.terms import Term, as_term, evaluate
 from faithful_ops.ops.elementwise.exponentials import stable_logaddexp
-from faithful_ops.ops.scans.loops import running_products, running_totals
+from faithful_ops.ops.scans.doubling import running_products, running_totals
 from faithful_ops.registry import kernel, own_op
 
 

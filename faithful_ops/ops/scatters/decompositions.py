@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from faithful_ops.onnx.context import context
-from faithful_ops.ops.pieces import SUMS, along, is_empty, missing, same_shape
+from faithful_ops.ops.entries import SUMS, missing
+from faithful_ops.ops.tensors import along, is_empty, same_shape
 from faithful_ops.registry import Call, decomposition
 
 

@@ -11,7 +11,7 @@ from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, dty
 from faithful_ops.onnx.sizes import Size, ints
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, as_term, evaluate
-from faithful_ops.ops.conditions import is_floating
+from faithful_ops.ops.entries import is_floating
 from faithful_ops.registry import Call, kernel
 
 

@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 
+import onnx_ir as ir
 import torch
 from torch import Tensor
 
+from faithful_ops.onnx.context import target_has
+from faithful_ops.onnx.graph import op, rank_of, shape_of
+from faithful_ops.onnx.sizes import Size, ints, size
 from faithful_ops.ops.symbolic import is_dynamic
-from faithful_ops.registry import decomposition, own_op
+from faithful_ops.registry import decomposition, kernel, own_op
 
 _FIXES = "a dynamic axis that is as long as the other argument's in the example is never broadcast"
 
@@ -55,17 +59,6 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (a * b).sum(dim)
 
 
-@decomposition(
-    "aten::linear",
-    family="arguments",
-    fixes="a bias beside a weight with one axis does not export",
-    bound="that of the sum",
-    when=lambda call: call.weight.ndim == 1 and call.bias is not None,
-)
-def linear_of_a_vector(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return (input * weight).sum(-1, dtype=input.dtype) + bias  # type: ignore[operator]
-
-
 def _type_of_sum(x: Tensor) -> torch.dtype:
     """The traced nodes that follow a write through `expand` were typed for the result of a sum."""
     return x.dtype if x.is_floating_point() or x.is_complex() else torch.int64
@@ -90,3 +83,31 @@ def written_back(base: Tensor, written: Tensor, dims: Sequence[int]) -> Tensor:
 @own_op("written_back(Tensor base, Tensor written, int[] dims) -> Tensor", eager=written_back)
 def _traced_written_back(base: Tensor, written: Tensor, dims: Sequence[int]) -> Tensor:
     return base.new_empty(base.shape, dtype=_type_of_sum(base))
+
+
+@kernel(
+    "faithful_ops::broadcast",
+    family="arguments",
+    fixes="ATen's `expand` takes sizes, and tracing confuses those that are equal in the example",
+    bound="exact",
+    takes_half=lambda call: target_has("Expand", call.self.dtype),
+)
+def broadcast_against(self: ir.Value, other: ir.Value, keep: int | None) -> ir.Value:
+    """broadcast(Tensor self, Tensor other, int? keep) -> Tensor"""
+    if keep is None:
+        return op.Expand(self, op.Shape(other))
+    return op.Expand(self, ints(*(1 if axis == keep else size(other, axis) for axis in range(rank_of(other)))))
+
+
+@kernel(
+    "prims::broadcast_in_dim",
+    family="arguments",
+    fixes="a dynamic size of 0 does not run, as in `std` with `keepdim`",
+    bound="exact",
+    when=lambda call: isinstance(call.a, ir.Value) and not shape_of(call.a).is_static(),
+    takes_half=lambda call: target_has("Expand", call.a.dtype),
+)
+def prims_broadcast_in_dim(a: ir.Value, shape: Sequence[Size], broadcast_dimensions: Sequence[int]) -> ir.Value:
+    """broadcast_in_dim(Tensor(a) a, SymInt[] shape, int[] broadcast_dimensions) -> Tensor(a)"""
+    added = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
+    return op.Expand(op.Unsqueeze(a, added) if added else a, ints(*shape))

@@ -8,7 +8,7 @@ import torch
 from faithful_ops.onnx.control_flow import iterate
 from faithful_ops.onnx.graph import INT64, const, op
 from faithful_ops.onnx.sizes import scalar, size
-from faithful_ops.ops.scans.loops import doublings
+from faithful_ops.ops.scans.doubling import doublings
 from faithful_ops.registry import kernel, own_op
 
 

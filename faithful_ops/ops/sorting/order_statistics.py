@@ -1,4 +1,4 @@
-"""Order statistics, and runs of equal items.
+"""Order statistics.
 
 A NaN sorts after every number. Equal items keep their order, which decides the index that is returned.
 """
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from faithful_ops.onnx.context import context
-from faithful_ops.ops.pieces import comparable, count, extreme, is_empty, merged, missing, positions, without_nan
+from faithful_ops.ops.entries import missing
+from faithful_ops.ops.tensors import comparable, count, extreme, is_empty, positions, previous, without_nan
 
 aten = torch.ops.aten
 
@@ -83,11 +84,6 @@ def kthvalue(self: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Foun
     return _along_rows(find, self, dim, keepdim)
 
 
-def _previous(x: Tensor, dim: int) -> Tensor:
-    """The item before each. The first has itself."""
-    return x.index_select(dim, (torch.arange(x.shape[dim], device=x.device) - 1).clamp(min=0))
-
-
 @missing("mode", bound="exact")
 def mode(self: Tensor, dim: int = -1, keepdim: bool = False) -> Found:
     """The smallest of the commonest values, and the last place where it is."""
@@ -95,7 +91,7 @@ def mode(self: Tensor, dim: int = -1, keepdim: bool = False) -> Found:
     def find(rows: Tensor) -> Found:
         places, length = positions(rows, -1), rows.shape[-1]
         ordered = _nan_where(places >= count(rows == rows, -1), without_nan(rows).sort().values)
-        runs = ((ordered != _previous(ordered, -1)) & (places > 0)).cumsum(-1)
+        runs = ((ordered != previous(ordered, -1)) & (places > 0)).cumsum(-1)
         lengths = torch.zeros_like(runs).scatter_add(-1, runs, torch.ones_like(runs)).gather(-1, runs)
         first = torch.where(lengths == lengths.amax(-1, keepdim=True), places, length).amin(-1, keepdim=True)
         value = ordered.gather(-1, first)
@@ -110,22 +106,3 @@ def extreme_of_numbers(self: Tensor, other: Tensor) -> Tensor:
     a, b = comparable(self.to(dtype)), comparable(other.to(dtype))
     beats = b > a if context().op is aten.fmax.default else b < a
     return torch.where(beats | (a != a), b, a).to(dtype)
-
-
-@missing(
-    "unique_consecutive",
-    bound="exact",
-    fixes="`dim` does not export",
-    when=lambda call: call.dim is not None and call.self.ndim > 1,
-    takes_half=True,
-)
-def unique_consecutive_slices(
-    self: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
-) -> tuple[Tensor, Tensor, Tensor]:
-    assert dim is not None
-    slices = merged(comparable(self).movedim(dim, 0), 1)
-    places = torch.arange(slices.shape[0], device=self.device)
-    is_new = (slices != _previous(slices, 0)).any(1) | (places == 0)
-    starts, runs = is_new.nonzero()[:, 0], is_new.cumsum(0) - 1
-    counts = torch.zeros_like(starts).scatter_add(0, runs, torch.ones_like(runs))
-    return self.index_select(dim, starts), runs, counts

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from faithful_ops.ops.pieces import comparable, extreme, is_empty, merged, missing, without_nan
+from faithful_ops.ops.entries import missing
 from faithful_ops.ops.symbolic import is_symbolic
+from faithful_ops.ops.tensors import comparable, extreme, is_empty, merged, without_nan
 
 
 def _in_one_type(a: Tensor, b: Tensor | float) -> tuple[Tensor, Tensor]:

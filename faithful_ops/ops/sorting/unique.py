@@ -3,15 +3,18 @@
 import math
 
 import onnx_ir as ir
+import torch
+from torch import Tensor
 
 from faithful_ops.onnx.context import target_suffers
 from faithful_ops.onnx.graph import BOOL, DOUBLE, INT64, cast, const, dtype_of, op, rank_of, shape_of
 from faithful_ops.onnx.sizes import END, arange, reshape, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
-from faithful_ops.ops.conditions import is_floating
-from faithful_ops.ops.fft.borders import packed
+from faithful_ops.ops.entries import is_floating, missing
+from faithful_ops.ops.fft.parts import packed
 from faithful_ops.ops.sorting.kernels import stable_order
+from faithful_ops.ops.tensors import comparable, merged, previous
 from faithful_ops.registry import kernel
 
 
@@ -90,3 +93,22 @@ def aten_unique_dim(
     _, first, inverse, counts = op.Unique(op.Concat(keys, own.value, axis=1), axis=0, sorted=True)
     extras = (x if wanted else const([]) for x, wanted in ((inverse, return_inverse), (counts, return_counts)))
     return [op.Gather(self, first, axis=axis), *extras]
+
+
+@missing(
+    "unique_consecutive",
+    bound="exact",
+    fixes="`dim` does not export",
+    when=lambda call: call.dim is not None and call.self.ndim > 1,
+    takes_half=True,
+)
+def unique_consecutive_slices(
+    self: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    assert dim is not None
+    slices = merged(comparable(self).movedim(dim, 0), 1)
+    places = torch.arange(slices.shape[0], device=self.device)
+    is_new = (slices != previous(slices, 0)).any(1) | (places == 0)
+    starts, runs = is_new.nonzero()[:, 0], is_new.cumsum(0) - 1
+    counts = torch.zeros_like(starts).scatter_add(0, runs, torch.ones_like(runs))
+    return self.index_select(dim, starts), runs, counts

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE
 from faithful_ops.onnx.terms import Term, evaluate
-from faithful_ops.ops.conditions import lacks
+from faithful_ops.ops.entries import lacks
 from faithful_ops.ops.special.coefficients import HALF_PI
 from faithful_ops.registry import kernel
 

@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from faithful_ops.onnx.graph import BOOL, FLOAT, cast, const, op, rank_of, shape_of
-from faithful_ops.ops.reductions.axes import Dims, reduced_axes, reduction_axes
+from faithful_ops.ops.reductions.axes import reduction_axes
+from faithful_ops.ops.tensors import Dims, axes_of
 from faithful_ops.registry import kernel
 
 
@@ -16,7 +17,7 @@ def _any_true(flags: ir.Value, x: ir.Value, dim: Dims, keepdim: bool) -> ir.Valu
 
 
 def _truth_is_plain(x: ir.Value, dim: Dims) -> bool:
-    filled = all(isinstance(n := shape_of(x)[axis], int) and n for axis in reduced_axes(x, dim))
+    filled = all(isinstance(n := shape_of(x)[axis], int) and n for axis in axes_of(x, dim))
     return dim not in ([], ()) and x.dtype != ir.DataType.UINT8 and rank_of(x) > 0 and filled
 
 

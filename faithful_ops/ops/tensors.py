@@ -1,7 +1,7 @@
-"""Small pieces that decompositions of several topics share."""
+"""Questions about torch tensors, and small ops on them, for the decompositions of several topics."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,28 +9,14 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from faithful_ops.ops.symbolic import is_symbolic
-from faithful_ops.registry import Condition, Function, decomposition
 
-NO_EXPORT = "it does not export"
-SUMS = "exact, or that of the sum"
+Dims = int | Sequence[int] | None
 
 
-def missing(ops: str, bound: str, fixes: str = NO_EXPORT, **traits: Any) -> Callable[[Function], Function]:
-    """Enter a decomposition in the family "missing". Overloads in `ops` that have no namespace are ATen's."""
-    names = (name if "::" in name else f"aten::{name}" for name in ops.split())
-    return decomposition(*names, family="missing", fixes=fixes, bound=bound, **traits)
-
-
-def real_or_complex(
-    ops: str, bound: str, fixes: str = NO_EXPORT, when_real: Condition | None = None
-) -> Callable[[Function], Function]:
-    """One function for both kinds of tensor. Each kind has its own family, so either can be switched off alone."""
-    names = [f"aten::{name}" for name in ops.split()]
-    for_real = missing(ops, bound, fixes, when=when_real, takes_half=True)
-    for_complex = decomposition(
-        *names, family="complex", fixes=NO_EXPORT, bound=bound, inputs=("complex",), takes_half=True
-    )
-    return lambda function: for_real(for_complex(function))
+def axes_of(x: Any, dim: Dims) -> list[int]:
+    """The axes of a tensor, or of an ONNX value, that a reduction's `dim` means: all of them, if it names none."""
+    rank = len(x.shape)
+    return [axis % rank for axis in ([dim] if isinstance(dim, int) else dim or range(rank))] if rank else []
 
 
 def is_empty(x: Tensor) -> bool:
@@ -77,3 +63,8 @@ def positions(x: Tensor, dim: int) -> Tensor:
 def count(flags: Tensor, dim: int) -> Tensor:
     """How many are true along `dim`, which is kept."""
     return flags.sum(dim, keepdim=True)
+
+
+def previous(x: Tensor, dim: int) -> Tensor:
+    """The item before each. The first has itself."""
+    return x.index_select(dim, (torch.arange(x.shape[dim], device=x.device) - 1).clamp(min=0))

@@ -13,9 +13,9 @@ from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import DOUBLE, const, dtype_of, has_float64, op, opmath, shape_of
 from faithful_ops.onnx.sizes import Size, at_most, broadcast_sizes, reshape, size, times
 from faithful_ops.ops.linalg.batch import Batch, InnermostBatch
+from faithful_ops.ops.linalg.construction import any_true, filled, joined
 from faithful_ops.ops.linalg.entrywise import EntrywiseBatch
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import any_true, filled, joined
 from faithful_ops.registry import Function, kernel
 
 BACKWARD_STABLE = "a residual within 4 n eps"

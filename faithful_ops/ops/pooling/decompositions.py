@@ -8,7 +8,8 @@ from torch import Tensor
 
 from faithful_ops.onnx.context import context, target_has
 from faithful_ops.onnx.graph import DOUBLE
-from faithful_ops.ops.pieces import along, comparable, extreme, is_empty, missing
+from faithful_ops.ops.entries import missing
+from faithful_ops.ops.tensors import along, comparable, extreme, is_empty
 from faithful_ops.registry import Call, per_axis
 
 _NO_LOAD = "it does not load in this type"

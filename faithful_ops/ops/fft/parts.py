@@ -1,7 +1,7 @@
-"""Where a transform meets the model. Interleaving parts, or padding, costs as much as a stage, so it is avoided.
+"""The real and imaginary parts around a transform. Interleaving them, or padding, costs a stage, so it is avoided.
 
 What comes before a transform is in the graph already, and is looked through here. What comes after is not,
-so the result carries a way to build it again, which `rebuilding.py` uses.
+so the result carries a way to build it again, which `pointwise_fusion.py` uses.
 """
 
 from collections.abc import Callable, Sequence

@@ -13,7 +13,7 @@ from faithful_ops.onnx.context import context, target_suffers
 from faithful_ops.onnx.graph import BOOL, INT64, as_value, const, op
 from faithful_ops.onnx.sizes import END
 from faithful_ops.onnx.target import Fault
-from faithful_ops.ops.elementwise.operands import Operand, as_double, as_symbolic_float, is_float, is_number
+from faithful_ops.ops.elementwise.promotion import Operand, as_double, as_symbolic_float, is_float, is_number
 from faithful_ops.registry import Call, Condition, kernel
 
 

@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import cast, dtype_of, narrow_to, op, opmath, rank_of, shape_of
 from faithful_ops.onnx.sizes import Size, cut, size
-from faithful_ops.ops.fft.axis import Transform, along_axis, check_length, scale_for
-from faithful_ops.ops.fft.borders import Finish, Parts, apart, as_held, packed, rebuildable, unpacked, unpadded
-from faithful_ops.ops.fft.dynamic import dynamic_transform, whole_spectrum
-from faithful_ops.ops.fft.lines import Line
+from faithful_ops.ops.fft.dynamic_lengths import dynamic_transform, whole_spectrum
+from faithful_ops.ops.fft.parts import Finish, Parts, apart, as_held, packed, rebuildable, unpacked, unpadded
+from faithful_ops.ops.fft.static_lengths import Transform, along_axis, check_length, scale_for
+from faithful_ops.ops.fft.transposes import Line
 from faithful_ops.registry import kernel
 
 FFT_BOUND = "relative L2 error 1e-6 in float32; 1e-13 in float64, or 1e-7 there if the length is dynamic"

@@ -1,35 +1,17 @@
-"""Calls whose shapes the stock translation does not expect: no items, no axes, or padding that wraps around."""
-
-from typing import Any
+"""Padding that wraps around, or that crops."""
 
 import torch
 from torch import Tensor
 
 from faithful_ops.onnx.context import context
-from faithful_ops.ops.pieces import is_empty, missing
+from faithful_ops.ops.entries import missing
 from faithful_ops.ops.symbolic import is_symbolic
-from faithful_ops.registry import Call
+from faithful_ops.ops.tensors import is_empty
+from faithful_ops.registry import Call, decomposition
 
 aten = torch.ops.aten
 
 _FIRST_OPSET_THAT_WRAPS = 19
-
-
-@missing(
-    "cat im2col pixel_shuffle pixel_unshuffle",
-    bound="exact",
-    fixes="an empty input does not export, or does not load",
-    when=lambda call: all(map(is_empty, call.self if isinstance(call.self, list | tuple) else [call.self])),
-    takes_half=True,
-)
-def of_nothing(self: Any, *args: Any, **kwargs: Any) -> Tensor:
-    (result,) = context().traced_results()
-    return torch.zeros(result.shape, dtype=result.dtype, device=result.device)
-
-
-@missing("prims::view_of", bound="exact", fixes="a squeeze of no axes does not export", takes_half=True)
-def view_of(a: Tensor) -> Tensor:
-    return a
 
 
 def grown_and_cropped(pad: list[int]) -> tuple[list[int], list[int]]:
@@ -57,3 +39,16 @@ def circular_pad(self: Tensor, pad: list[int], mode: str = "constant", value: fl
         ends = self.narrow(-back, self.shape[-back] - before, before), self.narrow(-back, 0, after)
         self = torch.cat([ends[0], self, ends[1]], -back)
     return self
+
+
+@decomposition(
+    "aten::pad",
+    family="arguments",
+    fixes="replicate padding does not run at a size where its negative part crops the whole axis",
+    bound="exact",
+    when=lambda call: call.mode == "replicate" and bool(grown_and_cropped(call.pad)[1]) and not is_symbolic(*call.pad),
+    takes_half=True,
+)
+def replicate_then_crop(self: Tensor, pad: list[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    grow, crop = grown_and_cropped(pad)
+    return torch.constant_pad_nd(torch.ops.aten.pad(self, grow, mode), crop)

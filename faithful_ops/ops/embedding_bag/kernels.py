@@ -7,9 +7,9 @@ from faithful_ops.onnx.control_flow import replaced_if
 from faithful_ops.onnx.graph import INT32, INT64, cast, const, dtype_of, narrow_to, op, rank_of, shape_of, typed
 from faithful_ops.onnx.sizes import ints, size
 from faithful_ops.onnx.target import Fault
-from faithful_ops.ops.elementwise.operands import follows_gpu_eager
+from faithful_ops.ops.elementwise.promotion import follows_gpu_eager
 from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, SUM, Request
-from faithful_ops.ops.embedding_bag.equal import equal_length, reduce_equal_bags
+from faithful_ops.ops.embedding_bag.equal_lengths import equal_length, reduce_equal_bags
 from faithful_ops.ops.embedding_bag.maxima import bag_maxima
 from faithful_ops.ops.embedding_bag.scattered import Scattered
 from faithful_ops.ops.embedding_bag.sums import bag_sums

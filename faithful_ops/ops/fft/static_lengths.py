@@ -15,11 +15,11 @@ from faithful_ops.onnx.graph import INT64, const, op
 from faithful_ops.onnx.products import chosen_first, product, redone_if_rounded
 from faithful_ops.onnx.sizes import Size, count_of, cut, ints, plus, reshape
 from faithful_ops.ops.fft.blocks import for_each, steps_to, whole_or_in_blocks
-from faithful_ops.ops.fft.borders import Finish, Parts
 from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns, real_columns
-from faithful_ops.ops.fft.lines import Line
 from faithful_ops.ops.fft.matrices import roots
+from faithful_ops.ops.fft.parts import Finish, Parts
 from faithful_ops.ops.fft.plan import LARGEST_LENGTH, block_size, piece_for
+from faithful_ops.ops.fft.transposes import Line
 
 # Along the last axis, up to this many numbers take one product, which needs no Transpose.
 DIRECT = 128

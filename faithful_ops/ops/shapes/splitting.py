@@ -1,4 +1,4 @@
-"""Ops that cut, pool or drop an axis, and that torch traces by branching on its length."""
+"""Ops that split, difference or drop an axis, and that torch traces by branching on its length."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from faithful_ops.frontend.guards.assumptions import assume_count
-from faithful_ops.ops.shapes.broadcasting import broadcast
-from faithful_ops.ops.symbolic import in_example, is_dynamic, is_symbolic
+from faithful_ops.ops.symbolic import in_example, is_symbolic
+from faithful_ops.ops.tensors import Dims
 from faithful_ops.registry import Call, traced_as
 
 
@@ -84,43 +84,7 @@ def _diff(
     return x
 
 
-@traced_as(
-    torch.take_along_dim,
-    Tensor.take_along_dim,
-    family="arguments",
-    when=lambda call: (
-        call.dim is not None and call.input.ndim == call.indices.ndim and is_dynamic(call.input, call.indices)
-    ),
-)
-def _take_along_dim(input: Tensor, indices: Tensor, dim: int) -> Tensor:
-    axis = range(input.ndim)[dim]
-    if input.is_complex():
-        return torch.complex(*(_take_along_dim(part, indices, dim) for part in (input.real, input.imag)))
-    places = torch.where(indices < 0, indices + input.shape[axis], indices)
-    return broadcast(input, indices, axis).gather(axis, broadcast(places, input, axis))
-
-
-@traced_as(
-    torch.repeat_interleave,
-    Tensor.repeat_interleave,
-    family="arguments",
-    when=lambda call: is_dynamic(call.repeats) and call.repeats.ndim == 1,
-)
-def _repeat_interleave(input: Tensor, repeats: Tensor, dim: int | None = None, *, output_size: Any = None) -> Tensor:
-    """A single count stands for every item."""
-    x, axis = (input.flatten(), 0) if dim is None else (input, dim)
-    # A broadcast would make tracing take the two lengths for one.
-    given = repeats.new_full((), repeats.shape[0], dtype=torch.int64)
-    fits, rule = (given == 1) | (given == x.shape[axis]), "repeat_interleave: repeats must have one count for each item"
-    places = torch.ops.faithful_ops.provided(torch.arange(x.shape[axis], device=repeats.device), fits, rule)
-    counts = repeats.index_select(0, places * (given != 1))
-    # Given the total, the indices come from our own decomposition, which also takes no items at all.
-    total: Any = counts.sum().item() if output_size is None else output_size
-    torch._check(total >= 0)
-    return x.index_select(axis, torch.repeat_interleave(counts, output_size=total))
-
-
-def _asked_axes(x: Tensor, dim: int | Sequence[int] | None) -> Sequence[int]:
+def _asked_axes(x: Tensor, dim: Dims) -> Sequence[int]:
     return range(x.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
 
 

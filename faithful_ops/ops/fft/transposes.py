@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import op
 from faithful_ops.onnx.sizes import Size, count_of, reshape
-from faithful_ops.ops.fft.borders import Finish, Parts
+from faithful_ops.ops.fft.parts import Finish, Parts
 from faithful_ops.ops.fft.stages import Spectrum, reshaped
 
 

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT64, as_value, eager_type, narrow_to, op, opmath
 from faithful_ops.onnx.sizes import arange
-from faithful_ops.ops.elementwise.operands import Operand, as_double, is_float
+from faithful_ops.ops.elementwise.promotion import Operand, as_double, is_float
 from faithful_ops.registry import Call, kernel
 
 

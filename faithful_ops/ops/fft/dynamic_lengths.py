@@ -9,7 +9,7 @@ from faithful_ops.onnx.graph import DOUBLE, cast, const, op
 from faithful_ops.onnx.sizes import Size, arange, cut, ints, plus, scalar
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.fft.bluestein import by_powers_of_two
-from faithful_ops.ops.fft.borders import Parts, packed, unpacked
+from faithful_ops.ops.fft.parts import Parts, packed, unpacked
 
 
 def dynamic_transform(

@@ -11,9 +11,9 @@ from faithful_ops.onnx.graph import INT64, op
 from faithful_ops.onnx.sizes import Size, at_most, over, plus, scalar
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.linalg.batch import Batch
+from faithful_ops.ops.linalg.construction import joined
 from faithful_ops.ops.linalg.entrywise import EntrywiseBatch
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.ops.linalg.pieces import joined
 
 UNROLLED_STEPS = 4
 PANEL = 32

@@ -1,15 +1,21 @@
-"""`grid_sample` of a volume, where no GridSample node takes one."""
+"""`affine_grid` of a dynamic size, and `grid_sample` of a volume, where no GridSample node takes one."""
 
+import functools
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from faithful_ops.onnx.context import context, target_suffers
 from faithful_ops.onnx.target import Fault
-from faithful_ops.ops.pieces import merged, missing
+from faithful_ops.ops.entries import missing
+from faithful_ops.ops.symbolic import in_example, is_symbolic
+from faithful_ops.ops.tensors import merged
+from faithful_ops.registry import Call, traced_as
 
 aten = torch.ops.aten
 
@@ -59,3 +65,21 @@ def sample_volume(
         items = voxels.gather(2, ((z + y + x) * inside).expand(-1, input.shape[1], -1))
         terms.append(torch.where(inside, items * (by_z * by_y * by_x), 0.0))
     return sum(terms[1:], terms[0]).reshape(*input.shape[:2], *grid.shape[1:4])
+
+
+def _is_free_grid(call: Call) -> bool:
+    theta, axes = call.theta, len(call.size) - 2
+    is_valid = axes in (2, 3) and theta.is_floating_point() and theta.ndim == 3
+    return is_valid and is_symbolic(*call.size[2:]) and [*map(in_example, theta.shape[1:])] == [axes, axes + 1]
+
+
+@traced_as(F.affine_grid, torch.affine_grid_generator, family="arguments", when=_is_free_grid)
+def _affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
+    wide, axes = theta.to(torch.promote_types(theta.dtype, torch.float32)), len(size) - 2
+    # Each column of theta is scaled by one coordinate. The first belongs to the last axis, and the last is the shift.
+    terms = [wide[(slice(None), *[None] * axes)][..., column] for column in range(axes + 1)]
+    for column, length in enumerate(reversed(size[2:])):
+        doubled = 2 * torch.arange(length, dtype=wide.dtype, device=wide.device) - (length - 1)
+        places = doubled / (torch.sym_max(length - 1, 1) if align_corners else length)
+        terms[column] = terms[column] * places.view(length, *itertools.repeat(1, column + 1))
+    return functools.reduce(torch.add, reversed(terms)).to(theta.dtype)

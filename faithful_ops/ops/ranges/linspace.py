@@ -1,29 +1,20 @@
-"""Evenly spaced values, and tensors made from sizes, where torch would fix the size or take the example's."""
+"""`linspace`, `logspace` and tensors made from sizes, where torch would fix a size or keep a fraction."""
 
-import functools
-import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from faithful_ops.onnx.graph import has_float64
-from faithful_ops.ops.symbolic import has_symbolic_number, in_example, is_symbolic
-from faithful_ops.registry import Call, traced_as
+from faithful_ops.ops.symbolic import has_symbolic_number
+from faithful_ops.registry import Call, decomposition, traced_as
 
 
 def _number(x: Any, dtype: torch.dtype | None, device: Any) -> Tensor:
     if isinstance(x, Tensor):
         return x.to(device, dtype)
-    kind = (
-        torch.bool
-        if isinstance(x, bool | torch.SymBool)
-        else torch.int64
-        if isinstance(x, int | torch.SymInt)
-        else None
-    )
+    is_bool, is_int = isinstance(x, bool | torch.SymBool), isinstance(x, int | torch.SymInt)
+    kind = torch.bool if is_bool else torch.int64 if is_int else None
     return torch.scalar_tensor(x, dtype=dtype or kind, device=device)
 
 
@@ -74,19 +65,20 @@ def _logspace(
     return torch.pow(base, _spaced(start, end, steps, wide, device)).to(result)
 
 
-def _is_free_grid(call: Call) -> bool:
-    theta, axes = call.theta, len(call.size) - 2
-    is_valid = axes in (2, 3) and theta.is_floating_point() and theta.ndim == 3
-    return is_valid and is_symbolic(*call.size[2:]) and [*map(in_example, theta.shape[1:])] == [axes, axes + 1]
+def _has_a_fraction_to_drop(call: Call) -> bool:
+    dtype = call.options.get("dtype")
+    is_integer = dtype is not None and not (dtype.is_floating_point or dtype.is_complex)
+    return is_integer and any(isinstance(end, float) for end in (call.start, call.end))
 
 
-@traced_as(F.affine_grid, torch.affine_grid_generator, family="arguments", when=_is_free_grid)
-def _affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
-    wide, axes = theta.to(torch.promote_types(theta.dtype, torch.float32)), len(size) - 2
-    # Each column of theta is scaled by one coordinate. The first belongs to the last axis, and the last is the shift.
-    terms = [wide[(slice(None), *[None] * axes)][..., column] for column in range(axes + 1)]
-    for column, length in enumerate(reversed(size[2:])):
-        doubled = 2 * torch.arange(length, dtype=wide.dtype, device=wide.device) - (length - 1)
-        places = doubled / (torch.sym_max(length - 1, 1) if align_corners else length)
-        terms[column] = terms[column] * places.view(length, *itertools.repeat(1, column + 1))
-    return functools.reduce(torch.add, reversed(terms)).to(theta.dtype)
+@decomposition(
+    "aten::linspace.Tensor_Scalar",
+    "aten::linspace.Scalar_Tensor",
+    family="arguments",
+    fixes="beside a tensor, a float end of an integer range is not truncated first",
+    bound="that of linspace",
+    when=_has_a_fraction_to_drop,
+)
+def integer_linspace(start: Tensor | float, end: Tensor | float, steps: int, **options: Any) -> Tensor:
+    start, end = (x.to(options["dtype"]) if isinstance(x, Tensor) else int(x) for x in (start, end))
+    return torch.linspace(start, end, steps, **options)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from faithful_ops.onnx.context import context
-from faithful_ops.ops.pieces import is_empty, merged
 from faithful_ops.ops.symbolic import is_symbolic
+from faithful_ops.ops.tensors import is_empty, merged
 from faithful_ops.registry import Call, decomposition
 
 aten = torch.ops.aten

@@ -1,0 +1,54 @@
+"""Shorthands that the entries of many topics share. Each condition looks at the call's first tensor."""
+
+from collections.abc import Callable
+from typing import Any
+
+import onnx_ir as ir
+
+from faithful_ops.onnx.context import target_has
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, dtype_of, opmath
+from faithful_ops.registry import Call, Condition, Function, decomposition
+
+
+def _first(call: Call) -> ir.Value:
+    return next(x for x in vars(call).values() if isinstance(x, ir.Value))
+
+
+def is_floating(call: Call) -> bool:
+    return dtype_of(_first(call)).is_floating_point()
+
+
+def is_float64(call: Call) -> bool:
+    return _first(call).dtype == DOUBLE
+
+
+def lacks(op_type: str) -> Condition:
+    """The target does not have the ONNX op that the stock translation uses, in the type that it would get."""
+    return lambda call: not target_has(op_type, opmath(dtype_of(_first(call))) if is_floating(call) else FLOAT)
+
+
+NO_EXPORT = "it does not export"
+
+
+SUMS = "exact, or that of the sum"
+
+
+def overloads(ops: str) -> list[str]:
+    """The names in `ops`. Those that have no namespace are ATen's."""
+    return [name if "::" in name else f"aten::{name}" for name in ops.split()]
+
+
+def missing(ops: str, bound: str, fixes: str = NO_EXPORT, **traits: Any) -> Callable[[Function], Function]:
+    """Enter a decomposition in the family "missing"."""
+    return decomposition(*overloads(ops), family="missing", fixes=fixes, bound=bound, **traits)
+
+
+def real_or_complex(
+    ops: str, bound: str, fixes: str = NO_EXPORT, when_real: Condition | None = None
+) -> Callable[[Function], Function]:
+    """One function for both kinds of tensor. Each kind has its own family, so either can be switched off alone."""
+    for_real = missing(ops, bound, fixes, when=when_real, takes_half=True)
+    for_complex = decomposition(
+        *overloads(ops), family="complex", fixes=NO_EXPORT, bound=bound, inputs=("complex",), takes_half=True
+    )
+    return lambda function: for_real(for_complex(function))
