@@ -5,15 +5,10 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_suffers
-from faithful_ops.onnx.graph import FLOAT, INT32, INT64, const, node_of, op
+from faithful_ops.onnx.graph import BOOL, FLOAT, INT32, INT64, const, node_of, op
 from faithful_ops.onnx.marks import CHECK_MARK, LARGEST_INT32, NARROW_INTEGERS_RULE
 from faithful_ops.onnx.target import Fault
-
-
-def _any_false(ok: ir.Value) -> ir.Value:
-    """A scalar INT64: 0 if all of `ok` is true, and else 1."""
-    broken = op.Concat(op.Reshape(op.Cast(op.Not(ok), to=INT32), [-1]), const([0], INT32), axis=0)
-    return op.Cast(op.ReduceMax(broken, keepdims=0), to=INT64)
+from faithful_ops.onnx.terms import as_term
 
 
 def named(value: ir.Value, rule: str) -> ir.Value:
@@ -28,7 +23,7 @@ def require(ok: ir.Value, rule: str) -> ir.Value:
 
     The check runs only if the result depends on the zero. If `ok` depends on data, a GPU must report it to the host.
     """
-    return require_zero(_any_false(ok), rule)
+    return require_zero((~as_term(ok, BOOL)).to(INT32).largest(0).to(INT64).value, rule)
 
 
 def require_zero(count: ir.Value, rule: str, result: int = 0) -> ir.Value:

@@ -1,9 +1,10 @@
 """Where constants are stored: a large one once, however many kernels made it, and a small one where it is read."""
 
-import hashlib
+import math
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import LiftConstantsToInitializersPass, LiftSubgraphInitializersToMainGraphPass
 
 from faithful_ops.onnx import private
 from faithful_ops.onnx.editing import constant_of, is_weight
@@ -13,40 +14,30 @@ SMALL = 1024
 _FEW, _MOST_COPIED = 16, 2**18
 
 
-def share_constants(model: ir.Model) -> None:
-    """Merge equal Constant nodes, in subgraphs too, into one initializer, which can also go to external data."""
-    graph = model.graph
+def _merge_equal(graph: ir.Graph, most: float) -> None:
+    """onnx_ir's own pass would merge weights too, which a user may replace one by one."""
     shared: dict[tuple[object, ...], ir.Value] = {}
-    for node in list(ir.traversal.RecursiveGraphIterator(graph)):
-        tensor = ir.convenience.get_const_tensor(node.outputs[0]) if node.op_type == "Constant" else None
-        if tensor is None or tensor.size <= SMALL or node.outputs[0].is_graph_output():
-            continue
-        digest = hashlib.sha256(tensor.tobytes()).hexdigest()
-        key = tensor.dtype, tuple(tensor.shape), digest
-        if key not in shared:
-            name = f"constant_{digest[:12]}_{'x'.join(map(str, tensor.shape))}"
-            tensor.name = name
-            shared[key] = graph.initializers.get(name) or ir.val(
-                name, tensor.dtype, tensor.shape.numpy(), const_value=tensor
-            )
-            graph.register_initializer(shared[key])
-        node.outputs[0].replace_all_uses_with(shared[key])
-        assert node.graph is not None
-        node.graph.remove(node, safe=True)
-
-
-def share_folded_constants(model: ir.Model) -> None:
-    """The optimiser folds each call's ops on a shared constant anew. Merge the equal results, but no weights."""
-    shared: dict[tuple[object, ...], ir.Value] = {}
-    for name, value in list(model.graph.initializers.items()):
+    for name, value in list(graph.initializers.items()):
         tensor = value.const_value
         if tensor is None or is_weight(value) or value.is_graph_input() or value.is_graph_output():
             continue
-        if SMALL < tensor.size <= private.fold_input_limit:
+        if SMALL < tensor.size <= most:
             first = shared.setdefault((tensor.dtype, tuple(tensor.shape), tensor.tobytes()), value)
             if first is not value:
                 value.replace_all_uses_with(first)
-                del model.graph.initializers[name]
+                del graph.initializers[name]
+
+
+def share_constants(model: ir.Model) -> None:
+    """Merge equal Constant nodes, in subgraphs too, into one initializer, which can also go to external data."""
+    LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=SMALL + 1)(model)
+    LiftSubgraphInitializersToMainGraphPass()(model)
+    _merge_equal(model.graph, math.inf)
+
+
+def share_folded_constants(model: ir.Model) -> None:
+    """The optimiser folds each call's ops on a shared constant anew."""
+    _merge_equal(model.graph, private.fold_input_limit)
 
 
 def _copy_of(value: ir.Value, items: np.ndarray, suffix: str) -> ir.Value:

@@ -118,3 +118,8 @@ def fits_type(number: float, dtype: ir.DataType) -> bool:
 
 def has_float64() -> bool:
     return context().target.has_type(DOUBLE)
+
+
+def transposed(x: ir.Value) -> ir.Value:
+    """With its last two axes swapped."""
+    return op.Transpose(x, perm=[*range(rank_of(x) - 2), rank_of(x) - 1, rank_of(x) - 2])

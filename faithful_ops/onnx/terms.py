@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -26,10 +26,35 @@ from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.type_inference import give_types
 
 TermLike: TypeAlias = "Term | float"
+_Self = TypeVar("_Self", bound="Comparisons")
+
+
+class Comparisons:
+    """The operators that give booleans, for any class that can `apply` an ONNX op to itself and other operands."""
+
+    apply: Callable[..., Any]
+
+    def equals(self: _Self, other: Any) -> _Self:
+        return self.apply("Equal", other)
+
+    def __lt__(self: _Self, other: Any) -> _Self:
+        return self.apply("Less", other)
+
+    def __gt__(self: _Self, other: Any) -> _Self:
+        return self.apply("Greater", other)
+
+    def __invert__(self: _Self) -> _Self:
+        return self.apply("Not")
+
+    def __and__(self: _Self, other: _Self) -> _Self:
+        return self.apply("And", other)
+
+    def __or__(self: _Self, other: _Self) -> _Self:
+        return self.apply("Or", other)
 
 
 @dataclass(frozen=True)
-class Term:
+class Term(Comparisons):
     """A value whose element type is known. A Python number beside it takes that type."""
 
     value: ir.Value
@@ -85,27 +110,16 @@ class Term:
         spread = self * factor + self if may_fuse else self * (factor + 1)
         return spread - (spread - self)
 
+    def largest(self, at_least: float) -> "Term":
+        """A scalar: the largest of all items. There may be none, which not every runtime's ReduceMax takes."""
+        return self.along("Reshape", [-1]).apply("Concat", self.like([at_least]), axis=0).apply("ReduceMax", keepdims=0)
+
     def is_regular(self) -> "Term":
         """Where it is finite, and not zero."""
         return (abs(self) > 0) & (abs(self) < math.inf)
 
-    def equals(self, other: TermLike) -> "Term":
-        return self.apply("Equal", other)
-
-    def __lt__(self, other: TermLike) -> "Term":
-        return self.apply("Less", other)
-
     def __gt__(self, other: TermLike) -> "Term":
-        return self.like(other) < self if target_suffers(Fault.LOSES_NAN) else self.apply("Greater", other)
-
-    def __invert__(self) -> "Term":
-        return self.apply("Not")
-
-    def __and__(self, other: "Term") -> "Term":
-        return self.apply("And", other)
-
-    def __or__(self, other: "Term") -> "Term":
-        return self.apply("Or", other)
+        return self.like(other) < self if target_suffers(Fault.LOSES_NAN) else super().__gt__(other)
 
     def __neg__(self) -> "Term":
         return self.apply("Neg")

@@ -1,4 +1,4 @@
-"""The mended elementwise functions, over their whole domain, and the ordinary graphs that must stay as they are."""
+"""Our elementwise functions, over their whole domain, and the ordinary graphs that must stay as they are."""
 
 import pytest
 import torch

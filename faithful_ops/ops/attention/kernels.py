@@ -5,7 +5,19 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
-from faithful_ops.onnx.graph import BOOL, FLOAT, cast, dtype_of, narrow_to, op, opmath, rank_of, shape_of
+from faithful_ops.onnx.graph import (
+    BOOL,
+    FLOAT,
+    cast,
+    dtype_of,
+    narrow_to,
+    op,
+    opmath,
+    rank_of,
+    shape_of,
+    transposed,
+    typed,
+)
 from faithful_ops.onnx.sizes import arange, scalar, size
 from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.ops.random.kernels import after_dropout
@@ -21,16 +33,15 @@ def _zero_if_all_masked(result: ir.Value, mask: ir.Value, dtype: ir.DataType) ->
 
 def _with_heads_of(query: ir.Value, x: ir.Value) -> ir.Value:
     heads, own = (scalar(size(y, rank_of(y) - 3)) for y in (query, x))
-    return op.Gather(x, op.Div(arange(heads), op.Div(heads, own)), axis=-3)
+    return typed(op.Gather(x, op.Div(arange(heads), op.Div(heads, own)), axis=-3), dtype_of(x), [None] * rank_of(x))
 
 
 def _attention_weights(
-    query: ir.Value, key: ir.Value, key_rank: int, mask: ir.Value | None, is_causal: bool, scale: float | None
+    query: ir.Value, key: ir.Value, mask: ir.Value | None, is_causal: bool, scale: float | None
 ) -> Term:
     dtype = dtype_of(query)
     factor = 1 / Term.of(op.Shape(query, start=-1), dtype).apply("Sqrt") if scale is None else scale
-    columns = op.Transpose(key, perm=[*range(key_rank - 2), key_rank - 1, key_rank - 2])
-    scores = (Term(query) * factor).along("MatMul", columns)
+    scores = (Term(query) * factor).along("MatMul", transposed(key))
     if is_causal:
         queries, keys = (arange(op.Shape(x, start=-2, end=-1)) for x in (query, key))
         scores = scores.unless(op.Less(op.Unsqueeze(queries, [1]), keys), -math.inf)
@@ -79,7 +90,7 @@ def aten_scaled_dot_product_attention(
     q, k, v = (cast(x, dtype) for x in (query, key, value))
     if enable_gqa:
         k, v = _with_heads_of(q, k), _with_heads_of(q, v)
-    weights = _attention_weights(q, k, rank_of(key), attn_mask, is_causal, scale)
+    weights = _attention_weights(q, k, attn_mask, is_causal, scale)
     if dropout_p:
         weights, _ = after_dropout(weights, dropout_p)
     result = op.MatMul(weights.value, v)

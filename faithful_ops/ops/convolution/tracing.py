@@ -1,6 +1,5 @@
 """Convolutions whose channels may be none at run time."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +10,8 @@ from faithful_ops.ops.symbolic import in_example, is_symbolic
 from faithful_ops.registry import traced_as
 
 
-def _with_channels(original: Any, axis: int) -> Callable[..., Tensor]:
+def _enter(original: Any, axis: int) -> None:
+    @traced_as(original, family="guards", when=lambda call: is_symbolic(*call.weight.shape[:2]))
     def convolve(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """From no input channels eager makes no output channels, and ONNX makes zeros."""
         require_nonzero(channels := weight.shape[axis])
@@ -22,16 +22,7 @@ def _with_channels(original: Any, axis: int) -> Callable[..., Tensor]:
             weight = weight * one
         return original(input, weight, *args, **kwargs)
 
-    return convolve
 
-
-for _axis, _originals in enumerate(
-    [
-        (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d),
-        (torch.conv1d, torch.conv2d, torch.conv3d),
-    ]
-):
-    for _original in _originals:
-        traced_as(_original, family="guards", when=lambda call: is_symbolic(*call.weight.shape[:2]))(
-            _with_channels(_original, _axis)
-        )
+for _rank in (1, 2, 3):
+    _enter(getattr(torch, f"conv{_rank}d"), axis=1)
+    _enter(getattr(torch, f"conv_transpose{_rank}d"), axis=0)

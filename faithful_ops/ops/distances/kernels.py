@@ -7,7 +7,7 @@ import torch
 
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.control_flow import choose, repeat
-from faithful_ops.onnx.graph import const, dtype_of, op, rank_of
+from faithful_ops.onnx.graph import const, dtype_of, op, transposed
 from faithful_ops.onnx.products import chosen_first, product
 from faithful_ops.onnx.sizes import Size, cut, ints, scalar, size
 from faithful_ops.onnx.terms import Term, as_term
@@ -28,11 +28,6 @@ def _traced_distances(x1: torch.Tensor, x2: torch.Tensor, p: float, compute_mode
     return x1.new_empty((*torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), x1.shape[-2], x2.shape[-2]))
 
 
-def _swapped(x: ir.Value) -> ir.Value:
-    rank = rank_of(x)
-    return op.Transpose(x, perm=[*range(rank - 2), rank - 1, rank - 2])
-
-
 def _by_product(x1: ir.Value, x2: ir.Value) -> ir.Value:
     """|a|^2 - 2ab + |b|^2, all three terms in one product."""
     dtype = dtype_of(x1)
@@ -41,7 +36,7 @@ def _by_product(x1: ir.Value, x2: ir.Value) -> ir.Value:
         squares = op.ReduceSum(op.Mul(x, x), [axis])
         return squares, op.Expand(const(1, dtype), op.Shape(squares))
 
-    columns = _swapped(x2)
+    columns = transposed(x2)
     left = op.Concat(op.Mul(x1, const(-2, dtype)), *squares_and_ones(x1, -1), axis=-1)
     right = op.Concat(columns, *squares_and_ones(columns, -2)[::-1], axis=-2)
     (squares,) = chosen_first(left, lambda: [product(left, right, dtype)], dtype)
@@ -64,7 +59,7 @@ def _total_of_powers(a: ir.Value, b: ir.Value, p: float, dtype: ir.DataType) -> 
 def _by_differences(x1: ir.Value, x2: ir.Value, p: float) -> ir.Value:
     """A few features at a time, so that the memory stays near the result's."""
     dtype, features = dtype_of(x1), size(x1, -1)
-    a, b = op.Unsqueeze(_swapped(x1), [-1]), op.Unsqueeze(_swapped(x2), [-2])
+    a, b = op.Unsqueeze(transposed(x1), [-1]), op.Unsqueeze(transposed(x2), [-2])
 
     def total_of(start: Size, end: Size) -> Term:
         return _total_of_powers(cut(a, -3, start, end), cut(b, -3, start, end), p, dtype)

@@ -7,10 +7,12 @@ from torch import Tensor
 
 from faithful_ops.frontend import private
 from faithful_ops.onnx.context import context
+from faithful_ops.ops.entries import missing
 from faithful_ops.ops.tensors import comparable
 from faithful_ops.registry import Call, decomposition
 
 _SHORT = (torch.uint8, torch.int8, torch.int16)
+_NO_RELU = (torch.uint8, torch.int16, torch.int64)
 _FIXES = "the file does not load for some integer types"
 
 
@@ -18,25 +20,17 @@ def _is_whole(call: Call) -> bool:
     return not call.self.is_floating_point()
 
 
-@decomposition(
-    "aten::floor", "aten::ceil", "aten::round", family="missing", fixes=_FIXES, bound="exact", when=_is_whole
-)
+@missing("floor ceil round", fixes=_FIXES, bound="exact", when=_is_whole)
 def rounded_integers(self: Tensor) -> Tensor:
     return self.clone()
 
 
-@decomposition("aten::isnan", family="missing", fixes=_FIXES, bound="exact", when=_is_whole)
+@missing("isnan", fixes=_FIXES, bound="exact", when=_is_whole)
 def never_nan(self: Tensor) -> Tensor:
     return torch.zeros_like(self, dtype=torch.bool)
 
 
-@decomposition(
-    "aten::relu",
-    family="missing",
-    fixes=_FIXES,
-    bound="exact",
-    when=lambda call: call.self.dtype in (torch.uint8, torch.int16, torch.int64),
-)
+@missing("relu", fixes=_FIXES, bound="exact", when=lambda call: call.self.dtype in _NO_RELU)
 def integer_relu(self: Tensor) -> Tensor:
     return (self * (self > 0)) if self.dtype.is_signed else self.clone()
 
@@ -59,13 +53,7 @@ def _lacks_the_type(call: Call) -> bool:
     return (len(types) == 1 and types <= set(_LACKING[name])) or (name == "aten::einsum" and len(types) > 1)
 
 
-@decomposition(
-    *_LACKING,
-    family="arguments",
-    fixes=_FIXES,
-    bound="exact",
-    when=_lacks_the_type,
-)
+@decomposition(*_LACKING, family="arguments", fixes=_FIXES, bound="exact", when=_lacks_the_type)
 def in_a_wider_type(*args: Any, **kwargs: Any) -> Any:
     """Casting back wraps a result around, as the short type's own arithmetic does."""
     op, types = context().op, iter([result.dtype for result in context().traced_results()])
@@ -137,9 +125,7 @@ def whole_numbers_are_close(
     return is_equal | ((a - b).abs() <= atol + (rtol * b).abs())
 
 
-@decomposition(
-    "aten::__lshift__.Tensor", "aten::__rshift__.Tensor", family="missing", fixes="it does not export", bound="exact"
-)
+@missing("__lshift__.Tensor __rshift__.Tensor", bound="exact")
 def shift_by_tensor(self: Tensor, other: Tensor) -> Tensor:
     shift = torch.bitwise_left_shift if "lshift" in context().op.name() else torch.bitwise_right_shift
     return shift(self.to(context().result_dtype), other.to(context().result_dtype))

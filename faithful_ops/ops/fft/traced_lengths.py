@@ -27,18 +27,15 @@ def _enter(name: str, is_half_spectrum: bool) -> None:
         assert n is not None
         return one(_fitted(input, [n], [dim], is_half_spectrum), n, dim, norm)
 
-    def along_several(original: Callable[..., Tensor], default: Sequence[int] | None) -> Callable[..., Tensor]:
+    def along_several(original: Callable[..., Tensor], default: Sequence[int] | None) -> None:
+        @traced_as(original, family="fft", when=lambda call: call.s is not None and is_dynamic(call.input))
         def transform(input: Tensor, s: Any = None, dim: Any = default, norm: str | None = None) -> Tensor:
             lengths = s if isinstance(s, Sequence) else [s]
             axes = range(-len(lengths), 0) if dim is None else dim if isinstance(dim, Sequence) else [dim]
             return original(_fitted(input, lengths, axes, is_half_spectrum), s, dim, norm)
 
-        return transform
-
-    for original, default in ((two, (-2, -1)), (many, None)):
-        traced_as(original, family="fft", when=lambda call: call.s is not None and is_dynamic(call.input))(
-            along_several(original, default)
-        )
+    along_several(two, (-2, -1))
+    along_several(many, None)
 
 
 for _name in ("fft", "ifft", "rfft", "ihfft", "irfft", "hfft"):

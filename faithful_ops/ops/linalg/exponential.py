@@ -4,8 +4,9 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import DOUBLE, INT64, op
+from faithful_ops.onnx.graph import DOUBLE, INT64
 from faithful_ops.onnx.sizes import Size
+from faithful_ops.onnx.terms import as_term
 from faithful_ops.ops.linalg.arguments import Arguments, linalg_kernel, stored, widest
 from faithful_ops.ops.linalg.construction import as_entry, identity, polar_form
 from faithful_ops.ops.linalg.loops import State, until_done
@@ -41,6 +42,5 @@ def aten_linalg_matrix_exp(self: ir.Value) -> ir.Value:
     def square(turn: Size, power: Matrices) -> tuple[None, State]:
         return None, [power.unless(halvings > as_entry(a.batch, turn).to(a.dtype), power @ power)]
 
-    counts = op.Concat(op.Reshape(halvings.re, [-1]), a.batch.constant([0], a.dtype), axis=0)
-    (power,) = until_done("square", op.Cast(op.ReduceMax(counts), to=INT64), square, power)
+    (power,) = until_done("square", as_term(halvings.re, a.dtype).largest(0).to(INT64).value, square, power)
     return stored(power.to(given.dtype), n, n)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import BOOL, INT64
 from faithful_ops.onnx.sizes import Size
+from faithful_ops.onnx.terms import Comparisons
 from faithful_ops.ops.linalg.batch import Batch, Plane
 
 Entries: TypeAlias = "Matrices | float | ir.Value"
@@ -17,7 +18,7 @@ Entries: TypeAlias = "Matrices | float | ir.Value"
 
 
 @dataclass(frozen=True, eq=False)
-class Matrices:
+class Matrices(Comparisons):
     """Indices and masks are `Matrices` too, and a vector is a single row or column. Operators broadcast."""
 
     batch: Batch
@@ -52,8 +53,9 @@ class Matrices:
     def _op(self, op_type: str) -> Callable[..., Plane]:
         return functools.partial(self.batch.apply, op_type, self.dtype)
 
-    def apply(self, op_type: str, *others: Entries, dtype: ir.DataType | None = None) -> "Matrices":
+    def apply(self, op_type: str, *others: Entries) -> "Matrices":
         """An elementwise op on real entries."""
+        dtype = BOOL if op_type in ("Equal", "Greater", "Less") else None
         return self.holding(self._op(op_type)(self.re, *(self.lifted(x).re for x in others)), dtype=dtype)
 
     def to(self, dtype: ir.DataType) -> "Matrices":
@@ -133,26 +135,8 @@ class Matrices:
     def sqrt(self) -> "Matrices":
         return self.apply("Sqrt")
 
-    def __lt__(self, other: Entries) -> "Matrices":
-        return self.apply("Less", other, dtype=BOOL)
-
-    def __gt__(self, other: Entries) -> "Matrices":
-        return self.apply("Greater", other, dtype=BOOL)
-
-    def equals(self, other: Entries) -> "Matrices":
-        return self.apply("Equal", other, dtype=BOOL)
-
     def is_zero(self) -> "Matrices":
         return (self if self.im is None else self.magnitude()).equals(0)
-
-    def __and__(self, other: "Matrices") -> "Matrices":
-        return self.apply("And", other)
-
-    def __or__(self, other: "Matrices") -> "Matrices":
-        return self.apply("Or", other)
-
-    def __invert__(self) -> "Matrices":
-        return self.apply("Not")
 
     def unless(self, condition: "Matrices", other: Entries) -> "Matrices":
         """`other` where the condition holds. It is many times slower than a product with a mask, but keeps NaN out."""

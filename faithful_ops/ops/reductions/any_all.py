@@ -2,10 +2,10 @@
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import BOOL, FLOAT, cast, const, op, rank_of, shape_of
-from faithful_ops.ops.reductions.axes import reduction_axes
-from faithful_ops.ops.tensors import Dims, axes_of
-from faithful_ops.registry import kernel
+from faithful_ops.onnx.graph import BOOL, FLOAT, cast, const, op, rank_of
+from faithful_ops.ops.reductions.axes import may_reduce_nothing, reduction_axes
+from faithful_ops.ops.tensors import Dims
+from faithful_ops.registry import Call, kernel
 
 
 def _any_true(flags: ir.Value, x: ir.Value, dim: Dims, keepdim: bool) -> ir.Value:
@@ -16,9 +16,9 @@ def _any_true(flags: ir.Value, x: ir.Value, dim: Dims, keepdim: bool) -> ir.Valu
     return op.Greater(count, const(0, FLOAT))
 
 
-def _truth_is_plain(x: ir.Value, dim: Dims) -> bool:
-    filled = all(isinstance(n := shape_of(x)[axis], int) and n for axis in axes_of(x, dim))
-    return dim not in ([], ()) and x.dtype != ir.DataType.UINT8 and rank_of(x) > 0 and filled
+def _stock_falls_short(call: Call) -> bool:
+    x, dim = call.self, call.dim
+    return dim in ([], ()) or x.dtype == ir.DataType.UINT8 or not rank_of(x) or may_reduce_nothing(x, dim)
 
 
 def _as_truth_of(x: ir.Value, flags: ir.Value) -> ir.Value:
@@ -33,7 +33,7 @@ def _as_truth_of(x: ir.Value, flags: ir.Value) -> ir.Value:
     family="arguments",
     fixes="any of nothing is true, and `dim=()` reduces every axis",
     bound="exact",
-    when=lambda call: not _truth_is_plain(call.self, call.dim),
+    when=_stock_falls_short,
 )
 def aten_any(self: ir.Value, dim: Dims = None, keepdim: bool = False) -> ir.Value:
     """any.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
@@ -47,7 +47,7 @@ def aten_any(self: ir.Value, dim: Dims = None, keepdim: bool = False) -> ir.Valu
     family="arguments",
     fixes="all of nothing can be false, and `dim=()` reduces every axis",
     bound="exact",
-    when=lambda call: not _truth_is_plain(call.self, call.dim),
+    when=_stock_falls_short,
 )
 def aten_all(self: ir.Value, dim: Dims = None, keepdim: bool = False) -> ir.Value:
     """all.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""

@@ -1,7 +1,7 @@
 """`interpolate`, in the calls where one Resize node would read other positions than eager does."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -18,7 +18,7 @@ from faithful_ops.ops.resizing.resampling import (
     resample_bytes,
     take_nearest,
 )
-from faithful_ops.registry import Call, kernel
+from faithful_ops.registry import Call, Function, kernel
 
 _LONG_AXIS = 2**16
 """Stands in for a dynamic length."""
@@ -143,33 +143,24 @@ def _filtered(
     return narrow_to(x, dtype)
 
 
-_OTHER_ITEMS = "at some sizes, such as 14 to 4, a neighbouring item is taken"
 _OTHER_LENGTH = "a float32 `scale_factor` can give another length; uint8 is rounded otherwise"
 _ANTIALIASED = "with `antialias`, `align_corners` reads other positions, and the scale factors are dropped"
 _SUM_OF_TAPS = "that of a weighted sum at eager's positions"
 
 
-@kernel(
-    *(f"aten::upsample_nearest{n}d" for n in (1, 2, 3)),
-    family="arguments",
-    fixes=_OTHER_ITEMS,
-    bound="exact",
-    when=_resize_picks_others,
-    takes_half=True,
-)
+def _nearest_kernel(overload: str) -> Callable[[Function], Function]:
+    ops = (f"aten::upsample_nearest{n}d{overload}" for n in (1, 2, 3))
+    fixes = "at some sizes, such as 14 to 4, a neighbouring item is taken"
+    return kernel(*ops, family="arguments", fixes=fixes, bound="exact", when=_resize_picks_others, takes_half=True)
+
+
+@_nearest_kernel("")
 def aten_upsample_nearest(self: ir.Value, output_size: Sequence[Size], *scales: float | None) -> ir.Value:
     """upsample_nearest2d(Tensor self, SymInt[2] output_size, float? scales_h=None, float? scales_w=None) -> Tensor"""
     return _nearest(self, _resized_axes(self, output_size, scales))
 
 
-@kernel(
-    *(f"aten::upsample_nearest{n}d.vec" for n in (1, 2, 3)),
-    family="arguments",
-    fixes=_OTHER_ITEMS,
-    bound="exact",
-    when=_resize_picks_others,
-    takes_half=True,
-)
+@_nearest_kernel(".vec")
 def aten_upsample_nearest_vec(
     input: ir.Value, output_size: Sequence[Size] | None, scale_factors: Sequence[float] | None
 ) -> ir.Value:

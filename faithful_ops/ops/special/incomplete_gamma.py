@@ -44,8 +44,7 @@ def _series_or_fraction(a: Term, x: Term, by_series: Term) -> Term:
         pull = n * (n - a) * quotient
         quotient = 1 / (start + 2 * n - pull)
         term = term * (pull * quotient).unless(by_series, x / (a + n))
-        unsettled = (abs(term) > total * (tolerance() / 16)).to(INT32).along("Reshape", [-1])
-        go_on = unsettled.apply("Concat", unsettled.like([0]), axis=0).apply("ReduceMax", keepdims=0) > 0
+        go_on = (abs(term) > total * (tolerance() / 16)).to(INT32).largest(0) > 0
         return go_on.value, term.value, (total + term).value, quotient.value
 
     first = (a / start).unless(by_series, 1)

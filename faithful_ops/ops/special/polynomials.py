@@ -65,8 +65,7 @@ def _of_any_degree(recurrence: _Recurrence, x: Term, n: Term) -> Term:
 
     first = recurrence.linear(x).unless(n < 1, n.equals(0).to(dtype))
     ones = op.Expand(const(1, dtype), op.Shape(first.value))
-    largest = op.ReduceMax(op.Concat(op.Reshape(n.value, [-1]), const([1], dtype), axis=0), keepdims=0)
-    passes = op.Sub(op.Cast(largest, to=INT64), const(1))
+    passes = (n.largest(1).to(INT64) - 1).value
     return as_term(iterate("polynomial", passes, step, (ones, dtype), (first.value, dtype))[1], dtype)
 
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
-from faithful_ops.ops.complex import transcendental
+from faithful_ops.registry import catalogue
 from tests.harness import assert_matches, export, op_types, runners
 
 FUNCTIONS = (
@@ -109,7 +109,8 @@ parts = st.floats(-700, 700).filter(lambda x: abs(x) > 1e-100)
 @given(parts, parts)
 def test_a_rule_is_its_function(name, re, im):
     """Rules are plain torch code, so they run without an export."""
-    got = getattr(transcendental, name)(torch.tensor(complex(re, im), dtype=torch.complex128))
+    (rule,) = (entry.function for entry in catalogue() if entry.op == f"aten::{name}" and entry.family == "complex")
+    got = rule(torch.tensor(complex(re, im), dtype=torch.complex128))
     with mpmath.workdps(250):
         want = complex(getattr(mpmath, name)(mpmath.mpc(re, im)))
     assert_within(8, torch.view_as_real(got), torch.tensor(want, dtype=torch.complex128))
