@@ -11,7 +11,8 @@ from torch import fft, randn
 from faithful_ops.diagnose.runtime import Runner
 from faithful_ops.onnx.constants import share_constants
 from faithful_ops.onnx.control_flow import subgraph
-from faithful_ops.onnx.graph import cut, onnx_type
+from faithful_ops.onnx.graph import onnx_type
+from faithful_ops.onnx.sizes import cut
 from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns, real_columns
 from faithful_ops.ops.fft.plan import LARGEST_LENGTH, MOST_STAGES, block_size, piece_for
 from faithful_ops.ops.fft.stages import Spectrum
