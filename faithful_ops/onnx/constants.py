@@ -8,6 +8,7 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass, LiftSubgraphI
 
 from faithful_ops.onnx import private
 from faithful_ops.onnx.editing import constant_of, is_weight
+from faithful_ops.onnx.names import name_values
 
 # onnxscript's optimiser merges constants up to this size itself.
 SMALL = 1024
@@ -30,6 +31,7 @@ def _merge_equal(graph: ir.Graph, most: float) -> None:
 
 def share_constants(model: ir.Model) -> None:
     """Merge equal Constant nodes, in subgraphs too, into one initializer, which can also go to external data."""
+    name_values(model)  # An initializer takes the name of its node's result, and merged bodies repeat those.
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=SMALL + 1)(model)
     LiftSubgraphInitializersToMainGraphPass()(model)
     _merge_equal(model.graph, math.inf)
