@@ -17,9 +17,9 @@ from faithful_ops.onnx.precision.native_halves import keep_halves_native
 from faithful_ops.onnx.precision.rounding import lean_arithmetic
 from faithful_ops.onnx.probe_sharing import compare_in_second_tries, merge_second_tries, share_probes
 from faithful_ops.onnx.target import Fault, Target
-from faithful_ops.onnx.terms import infer_types
+from faithful_ops.onnx.type_inference import infer_types
 from faithful_ops.ops.attention.masks import mask_with_infinity
-from faithful_ops.ops.fft.pointwise_fusion import fit_transforms
+from faithful_ops.ops.fft.pointwise_fusion import fuse_pointwise_ops
 from faithful_ops.ops.reductions.long_sums import widen_long_sums
 from faithful_ops.ops.scatters.races import (
     refuse_racing_scatters,
@@ -71,7 +71,7 @@ _FAULTS = ("optimizer", "rounding")
 PASSES = (
     Pass(_remove_dead_nodes, Stage.TRANSLATED, FAMILIES,
          "Kernels build results that the model never reads, and later passes count a value's readers."),
-    Pass(fit_transforms, Stage.TRANSLATED, ("fft",),
+    Pass(fuse_pointwise_ops, Stage.TRANSLATED, ("fft",),
          "Ops on a whole spectrum would leave the cache, and a transform of weights would run every time."),
     Pass(share_probes, Stage.TRANSLATED, FAMILIES,
          "Each kernel would ask the runtime anew, in every pass of a Loop too."),

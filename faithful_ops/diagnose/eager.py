@@ -10,8 +10,7 @@ from torch.overrides import TorchFunctionMode
 from faithful_ops.diagnose.calls import Call
 from faithful_ops.frontend import private
 from faithful_ops.frontend.isolation import Convert, cloned, standing_in
-
-HALF_TYPES = (torch.float16, torch.bfloat16)
+from faithful_ops.onnx.graph import TORCH_HALF_TYPES
 
 
 def _retyped(x: Any, real: torch.dtype) -> Any:
@@ -78,11 +77,11 @@ class Opmath(TorchFunctionMode):
         chosen = args[1] in (0.5, -0.5, 3, -2) if is_power else name.strip("_") in _SUMS
         if not chosen or len(operands) < 2 or "out" in kwargs:
             return func(*args, **kwargs)
-        if not any(isinstance(x, torch.Tensor) and x.dtype in HALF_TYPES and x.is_cpu for x in operands):
+        if not any(isinstance(x, torch.Tensor) and x.dtype in TORCH_HALF_TYPES and x.is_cpu for x in operands):
             return func(*args, **kwargs)
         if not all(isinstance(x, torch.Tensor | int | float) for x in operands):
             return func(*args, **kwargs)
-        if (dtype := torch.result_type(*operands[:2])) not in HALF_TYPES:
+        if (dtype := torch.result_type(*operands[:2])) not in TORCH_HALF_TYPES:
             return func(*args, **kwargs)
         wide_args, wide_kwargs = private.tree_map_only(
             torch.Tensor, lambda t: (t.to(dtype) if t.ndim else t).to(torch.float32, copy=True), (args, kwargs)

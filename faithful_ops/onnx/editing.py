@@ -105,9 +105,9 @@ class Inserter(Builder):
     def constant(self, array: np.ndarray) -> ir.Value:
         return self("Constant", value=ir.tensor(array))
 
-    def again(self, *inputs: ir.Value | None) -> list[ir.Value]:
-        """The anchor's results for other inputs."""
-        old = self.anchor
+    def again(self, x: ir.Value | None) -> list[ir.Value]:
+        """The anchor's results for another first input."""
+        old, inputs = self.anchor, (x, *self.anchor.inputs[1:])
         copy = self._make(old.op_type, inputs, old.attributes, num_outputs=len(old.outputs), version=old.version)
         for result, new in zip(old.outputs, copy.outputs, strict=True):
             new.name = result.name and f"{result.name}_again"  # An optional output with no name counts as left out.

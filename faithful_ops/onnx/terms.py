@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.onnx.context import target_suffers
+from faithful_ops.onnx.editing import Inserter
 from faithful_ops.onnx.graph import (
     DOUBLE,
     FLOAT,
@@ -22,7 +22,6 @@ from faithful_ops.onnx.graph import (
     opmath,
     typed,
 )
-from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.type_inference import give_types
 
 TermLike: TypeAlias = "Term | float"
@@ -119,7 +118,8 @@ class Term(Comparisons):
         return (abs(self) > 0) & (abs(self) < math.inf)
 
     def __gt__(self, other: TermLike) -> "Term":
-        return self.like(other) < self if target_suffers(Fault.LOSES_NAN) else super().__gt__(other)
+        # Some runtimes' Greater takes a NaN for a number, and a pass may run after the one that replaces that op.
+        return self.like(other) < self if isinstance(self.add, Inserter) else super().__gt__(other)
 
     def __neg__(self) -> "Term":
         return self.apply("Neg")

@@ -7,14 +7,14 @@ import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_may_meet
-from faithful_ops.onnx.editing import HALF_TYPES, constant_of, static_size
+from faithful_ops.onnx.editing import constant_of, static_size
+from faithful_ops.onnx.graph import FLOAT, HALF_TYPES
 from faithful_ops.onnx.patterns import made_by, rank
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
-from faithful_ops.targets.replacing import as_it_stands, formula, on_device, with_input
+from faithful_ops.targets.replacing import as_it_stands, formula, on_device
 from faithful_ops.targets.workaround import reproducer
 
-FLOAT = ir.DataType.FLOAT
 _INTEGERS, _SUMS = (ir.DataType.INT32, ir.DataType.INT64), ("Add", "Sub")
 
 
@@ -97,7 +97,7 @@ def centre_norms(node: ir.Node, x: Term) -> Sequence[ir.Value]:
     """A norm takes the variance as a difference, which cancels far from zero. So the mean is subtracted first."""
     first = 2 if node.op_type == "InstanceNormalization" else node.attributes.get_int("axis", -1)
     mean = x.along("ReduceMean", list(range(first, 0 if first < 0 else rank(x.value) or 0)))
-    results = with_input(x.add, node, (x - mean).value)
+    results = x.add.again((x - mean).value)
     if len(results) > 1 and results[1].name:
         results[1] = x.add("Add", results[1], mean.value)
     return results

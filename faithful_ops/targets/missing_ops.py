@@ -8,11 +8,11 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import context, target_suffers
 from faithful_ops.onnx.editing import Inserter, all_nodes, constant_of
+from faithful_ops.onnx.graph import BOOL, FLOAT, INT32, INT64
 from faithful_ops.onnx.target import Fault
-from faithful_ops.onnx.terms import Term, infer_types
+from faithful_ops.onnx.terms import Term
+from faithful_ops.onnx.type_inference import infer_types
 from faithful_ops.targets.replacing import FROM_FORMULAS, as_it_stands, formula, is_finite
-
-FLOAT, INT32, INT64, BOOL = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64, ir.DataType.BOOL
 
 
 def exact_rest(a: Term, quotient: Term, b: Term) -> Term:
@@ -61,7 +61,7 @@ def total(first: Term, *others: Term) -> Term:
 
 
 def log_softmax(x: Term, axis: int = -1) -> Term | None:
-    if x.add.anchor.graph.opset_imports.get("", 18) < 18:  # type: ignore[union-attr]
+    if x.add.anchor.graph.opset_imports.get("", 18) < 18:
         return None
     shifted = x - x.along("ReduceMax", [axis])
     return shifted - shifted.apply("Exp").along("ReduceSum", [axis]).apply("Log")

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 
 from faithful_ops.onnx.editing import Inserter, all_nodes, is_template, static_size, varying_values
-from faithful_ops.onnx.terms import Term, infer_types
+from faithful_ops.onnx.terms import Term
+from faithful_ops.onnx.type_inference import infer_types
 
 FROM_FORMULAS = "faithful_ops.formulas"
 """The key in a node's `meta` for the formulas that made it. The passes run again if the user optimises later."""
@@ -68,16 +69,6 @@ def on_device(ops: str, dtype: ir.DataType, when: _Test = lambda _: True) -> Cal
 def as_it_stands(*inputs: Term, **attributes: Any) -> Term:
     """The node's own op."""
     return inputs[0].apply(inputs[0].add.anchor.op_type, *inputs[1:], **attributes)
-
-
-def with_input(add: Inserter, node: ir.Node, x: ir.Value | None) -> list[ir.Value]:
-    """The node's results for another first input."""
-    copy = add(node.op_type, x, *node.inputs[1:], **node.attributes).producer()
-    assert copy is not None
-    copy.resize_outputs(len(node.outputs))
-    for old, new in zip(node.outputs, copy.outputs, strict=True):
-        new.name = old.name and f"{old.name}_again"  # An optional output with no name counts as left out.
-    return list(copy.outputs)
 
 
 def is_finite(x: Term) -> Term:

@@ -13,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from faithful_ops.diagnose import runtime
-from faithful_ops.onnx.precision.float64 import DOUBLE
+from faithful_ops.onnx.graph import DOUBLE
 from faithful_ops.targets import TARGETS
 from tests.harness import (
     CUDA,

@@ -13,7 +13,6 @@ from torch.fx import Node
 
 from faithful_ops.diagnose import places
 from faithful_ops.diagnose.calls import Call, as_real, file_inputs
-from faithful_ops.diagnose.eager import HALF_TYPES
 from faithful_ops.diagnose.progress import Show
 from faithful_ops.diagnose.report.records import Run, Step
 from faithful_ops.diagnose.runtime import Runner
@@ -21,6 +20,7 @@ from faithful_ops.diagnose.verify import measure
 from faithful_ops.diagnose.verify.replay import Replay, ReplayError, Values, is_tensor, producer
 from faithful_ops.diagnose.verify.segments import Cutter, Segment
 from faithful_ops.diagnose.verify.vectors import Factors
+from faithful_ops.onnx.graph import TORCH_HALF_TYPES
 
 # Where the outputs passed, an op is a fault only on firm evidence: this many times the noise in this many values,
 # or this share of misrounded values. An error of _GROSS of its largest value needs no more than to reach an output.
@@ -164,7 +164,7 @@ class Locator:
             if not want.is_floating_point():
                 return f"differs from eager in {errors.differing:.1%} of its values"
             return f"has an error of {errors.max_abs:.2g}, {excess:.3g} times PyTorch's own"
-        if want.dtype in HALF_TYPES:
+        if want.dtype in TORCH_HALF_TYPES:
             share = measure.misrounded(got, exact, [want])
             if share > _MISROUNDED + 2 * measure.misrounded(want, exact):
                 return f"is off by more than one rounding in {share:.0%} of its values"
@@ -234,7 +234,7 @@ class Locator:
             outputs = [as_real(x) for x in self.replay.finish(changed, self.replay.position[node] + 1)]
         except ReplayError:
             return True
-        if self.run.ok and (got.dtype in HALF_TYPES or trial.step.error > _GROSS):
+        if self.run.ok and (got.dtype in TORCH_HALF_TYPES or trial.step.error > _GROSS):
             return not all(map(measure.identical, outputs, self.baseline))
         return not self.holds(outputs)
 

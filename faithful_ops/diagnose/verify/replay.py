@@ -13,6 +13,7 @@ from faithful_ops.diagnose import eager
 from faithful_ops.diagnose.calls import Call
 from faithful_ops.diagnose.verify.vectors import FileVectors
 from faithful_ops.frontend import private
+from faithful_ops.onnx.graph import TORCH_HALF_TYPES
 
 Values = dict[Node, Any]
 
@@ -123,7 +124,7 @@ class Replay:
             values |= {source: move(values[source]) for source in sources if is_tensor(source)}
         for node in nodes:
             values[node] = self.compute(node, values, exactly=True)
-            if node is not nodes[-1] and (dtype := node.kwargs.get("dtype")) in eager.HALF_TYPES:
+            if node is not nodes[-1] and (dtype := node.kwargs.get("dtype")) in TORCH_HALF_TYPES:
                 values[node] = values[node].to(dtype)
         return values[nodes[-1]]
 

@@ -19,6 +19,7 @@ from faithful_ops.frontend.lowering.sizes import SYMBOLIC, Sizes
 from faithful_ops.frontend.nodes import named_arguments
 from faithful_ops.frontend.translation import Translator
 from faithful_ops.onnx.context import RefusedError, using
+from faithful_ops.onnx.graph import TORCH_HALF_TYPES
 from faithful_ops.registry import Entry, catalogue, overload_of
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -29,7 +30,6 @@ NEED_CONTIGUOUS = (aten.view.default, aten._unsafe_view.default, aten.as_strided
 ORIGIN = "faithful_ops.origin"
 """The key, in a new node's metadata, of the op that the model called."""
 
-_HALF_TYPES = (torch.float16, torch.bfloat16)
 _ORIGIN = ("stack_trace", "nn_module_stack", "source_fn_stack", "torch_fn", "from_node", "custom")
 
 
@@ -219,12 +219,16 @@ class Recorder:
     def apply(self, entry: Entry, op: Any, args: Any, kwargs: Any) -> Any:
         """Record a decomposition. Unless its entry says otherwise, half tensors are widened for it."""
         self.translator.applied.append((None, entry))
-        halves = [x for x in private.tree_leaves((args, kwargs)) if isinstance(x, Tensor) and x.dtype in _HALF_TYPES]
+        halves = [
+            x for x in private.tree_leaves((args, kwargs)) if isinstance(x, Tensor) and x.dtype in TORCH_HALF_TYPES
+        ]
         if not halves or entry.keeps_half(args, kwargs):
             return self._call_function(entry, op, args, kwargs)
         types = iter([result.dtype for result in self._traced_results(op, args, kwargs)])
         with self._recording:
-            wide = private.tree_map_only(Tensor, lambda x: x.float() if x.dtype in _HALF_TYPES else x, (args, kwargs))
+            wide = private.tree_map_only(
+                Tensor, lambda x: x.float() if x.dtype in TORCH_HALF_TYPES else x, (args, kwargs)
+            )
         results = self._call_function(entry, op, *wide)
         with self._recording:
             return private.tree_map(lambda x: x.to(next(types)), results)

@@ -13,12 +13,12 @@ from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, RUN, Request, divided
 from faithful_ops.ops.embedding_bag.maxima import any_nonfinite, dense_maxima
 
-_CASTS = ("Cast", "CastLike")
+_CONVERSIONS = ("Cast", "CastLike")
 
 
 def _same_integer(x: ir.Value | None, dim: int | ir.SymbolicDim) -> bool:
     """Whether x is provably `dim`: the constant itself, or a size read from an axis of that name."""
-    if (node := made_by(x, "Constant", "Shape", past=(*_CASTS, "Squeeze"))) is None:
+    if (node := made_by(x, "Constant", "Shape", past=(*_CONVERSIONS, "Squeeze"))) is None:
         return False
     if node.op_type == "Constant":
         return (number := constant_of(node.outputs[0], most=1)) is not None and number.item() == dim
@@ -41,7 +41,7 @@ def equal_length(indices: ir.Value, offsets: ir.Value) -> Size | None:
 
 
 def _is_product(x: ir.Value | None, a: int | ir.SymbolicDim, b: int | ir.SymbolicDim) -> bool:
-    node = made_by(x, "Mul", past=_CASTS)
+    node = made_by(x, "Mul", past=_CONVERSIONS)
     return node is not None and any(all(map(_same_integer, node.inputs, dims)) for dims in ((a, b), (b, a)))
 
 

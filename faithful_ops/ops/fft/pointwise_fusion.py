@@ -125,7 +125,7 @@ def _put_in_place(results: Sequence[ir.Value], read: dict[ir.Value, _Form]) -> N
         copy.replace_input_with(0, result)
 
 
-def fit_transforms(model: ir.Model) -> None:
+def fuse_pointwise_ops(model: ir.Model) -> None:
     """Let each transform take in the pointwise ops after it. One of constants gets no blocks, so that it is folded."""
     nodes, facts = list(all_nodes(model)), context()
     if not any("transform" in value.meta for node in nodes for value in node.outputs):

@@ -9,7 +9,7 @@ from faithful_ops.onnx.marks import NEVER_EMPTY
 from faithful_ops.onnx.reductions import REDUCTIONS, reduced_axes
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
-from faithful_ops.targets.replacing import on_device, with_input
+from faithful_ops.targets.replacing import on_device
 from faithful_ops.targets.workaround import EVERY_TARGET, Step, Workaround, reproducer, workaround
 
 # fmt: off
@@ -40,7 +40,7 @@ def _has_short_rows(node: ir.Node) -> bool:
 @on_device("LogSoftmax", ir.DataType.FLOAT, _has_short_rows)
 def subtract_the_peak(node: ir.Node, x: Term) -> Sequence[ir.Value]:
     """LogSoftmax adds the logarithm to the largest item first, which can swallow it."""
-    return with_input(x.add, node, (x - x.along("ReduceMax", [node.attributes.get_int("axis", -1)])).value)
+    return x.add.again((x - x.along("ReduceMax", [node.attributes.get_int("axis", -1)])).value)
 
 
 @workaround(">=1.32", Step.NODES, also="cpu")

@@ -4,13 +4,12 @@ It does so when it knows both conditions, as it does if they come from constants
 fixed. A Loop or an If that is moved up twice in this way keeps pointers to freed memory, and the process crashes.
 """
 
-import numpy as np
 import onnx_ir as ir
 
+from faithful_ops.onnx.control_flow import repeat
 from faithful_ops.onnx.editing import Inserter, bodies_of
+from faithful_ops.onnx.graph import BOOL, const, op
 from faithful_ops.targets.workaround import Step, reproducer, workaround
-
-BOOL = ir.DataType.BOOL
 
 
 def _holds_control_flow(node: ir.Node) -> bool:
@@ -21,8 +20,8 @@ def _hide_condition(node: ir.Node, name: str) -> None:
     """No runtime computes a Loop while it loads a file, so the condition goes through one pass of one."""
     add, test = Inserter(node), node.inputs[0]
     assert test is not None
-    once = add.constant(np.array([1], np.int64))
-    node.replace_input_with(0, add.loop(name, once, lambda add, _, x: add("And", x, x), BOOL, test))
+    with add.as_current():
+        node.replace_input_with(0, repeat(name, const(1), lambda _, x: op.And(x, x), test, BOOL))
 
 
 @workaround(">=1.23", Step.CONTROL_FLOW)

@@ -5,10 +5,10 @@ import functools
 import onnx_ir as ir
 
 from faithful_ops.onnx.editing import Inserter, at_each, bodies_of, called_op, is_weight
+from faithful_ops.onnx.graph import FLOAT
 from faithful_ops.targets.common_rewrites import is_computed_tensor
 from faithful_ops.targets.workaround import Step, reproducer, workaround
 
-FLOAT = ir.DataType.FLOAT
 _WITHOUT_PROBES = ("webgpu", "openvino", "opencv")
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.onnx.editing import HALF_TYPES, IDENTITIES, Inserter, at_each, constant_of, constant_sides, is_exactly
+from faithful_ops.onnx.editing import IDENTITIES, Inserter, at_each, constant_of, constant_sides, is_exactly
+from faithful_ops.onnx.graph import HALF_TYPES
 from faithful_ops.onnx.patterns import made_by, rank, readers_of, sources, transposes_before
 from faithful_ops.onnx.target import Fault
 from faithful_ops.targets.workaround import Step, reproducer, workaround

@@ -9,7 +9,7 @@ over that axis, and fails if they leave it too few registers. The Where gives b 
 import onnx_ir as ir
 
 from faithful_ops.onnx.editing import POINTWISE, Inserter, all_nodes, constant_of, is_template
-from faithful_ops.onnx.terms import infer_types
+from faithful_ops.onnx.type_inference import infer_types
 from faithful_ops.targets.workaround import Step, reproducer, workaround
 
 _FUSED = POINTWISE | {"Ceil", "Erf", "Floor", "Round", "Xor"}

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.onnx.editing import Inserter, called_op, varying_values
+from faithful_ops.onnx.graph import FLOAT, INT32, INT64
 from faithful_ops.onnx.marks import CHECK_MARK, LARGEST_INT32, LARGEST_WHOLE_FLOAT32, NARROW_INTEGERS_RULE
 from faithful_ops.onnx.target import Fault
-from faithful_ops.onnx.terms import Term, infer_types
+from faithful_ops.onnx.terms import Term
+from faithful_ops.onnx.type_inference import infer_types
 from faithful_ops.targets.workaround import Step, reproducer, workaround
 
-FLOAT, INT32, INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
 _SUMS = ("Einsum", "Gemm", "MatMul", "ReduceL1", "ReduceSum")
 _STEPS = ("Add", "Cast", "CumSum", "Mul", "Sub")
 _CHECK_THEMSELVES = ("aten.pow", "aten.prod", "aten.cumprod", "faithful_ops.running", "aten.embedding_bag")

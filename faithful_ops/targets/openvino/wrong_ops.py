@@ -7,14 +7,14 @@ import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.onnx.editing import Inserter, at_each, constant_of, is_template
+from faithful_ops.onnx.graph import FLOAT, INT32, INT64
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
 from faithful_ops.targets import common_rewrites as common
 from faithful_ops.targets.missing_ops import exact_rest
-from faithful_ops.targets.replacing import as_it_stands, formula, is_finite, with_input
+from faithful_ops.targets.replacing import as_it_stands, formula, is_finite
 from faithful_ops.targets.workaround import Step, Workaround, reproducer, workaround
 
-FLOAT, INT32, INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
 _SHORT = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16)
 _IS_CUT = "faithful_ops.is_cut"
 """Marks a pool in its `meta`, since the passes run again if the user optimises later."""
@@ -55,7 +55,7 @@ def drop_empty_windows(node: ir.Node) -> None:
         return
     add, x = Inserter(node, {_IS_CUT: True}), node.inputs[0]
     ends = add("Div", add("Add", add("Shape", x, start=2), (before + steps - 1).tolist()), steps.tolist())
-    results = [add("Slice", y, [0] * len(window), ends, range(2, 2 + len(window))) for y in with_input(add, node, x)]
+    results = [add("Slice", y, [0] * len(window), ends, range(2, 2 + len(window))) for y in add.again(x)]
     add.replace(*results)
 
 

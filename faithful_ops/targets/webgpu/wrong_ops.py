@@ -6,15 +6,14 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_may_meet
-from faithful_ops.onnx.editing import HALF_TYPES, called_op, constant_of
+from faithful_ops.onnx.editing import called_op, constant_of
+from faithful_ops.onnx.graph import FLOAT, HALF_TYPES
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
 from faithful_ops.targets import common_rewrites as common
 from faithful_ops.targets.missing_ops import slice_by_gather
-from faithful_ops.targets.replacing import as_it_stands, formula, on_device, with_input
+from faithful_ops.targets.replacing import as_it_stands, formula, on_device
 from faithful_ops.targets.workaround import Step, Workaround, reproducer, workaround
-
-FLOAT = ir.DataType.FLOAT
 
 # fmt: off
 FOR_KERNELS = (
@@ -53,7 +52,7 @@ def shift_log_sums(node: ir.Node, x: Term) -> Sequence[ir.Value]:
     axes, attributes = node.inputs[1:], {name: attribute.value for name, attribute in node.attributes.items()}
     peak = x.along("ReduceMax", *axes, **attributes | {"keepdims": 1})
     peak = x.like(0).unless(abs(peak) < math.inf, peak)
-    (total,) = with_input(x.add, node, (x - peak).value)
+    (total,) = x.add.again((x - peak).value)
     return [x.add("Add", total, peak.along("ReduceMax", *axes, **attributes).value)]
 
 
