@@ -187,20 +187,19 @@ def test_export_takes_torchs_arguments(tmp_path, caplog, unmodified_torch):
         def forward(self, x, scale):
             return x, x * scale
 
-    x, file = randn(3, 2), io.BytesIO()
-    names = {"input_names": ["a", "b"], "output_names": ["same", "scaled"]}
+    args, file = (randn(3, 2), {"scale": randn(3, 2)}), io.BytesIO()
+    settings = {"input_names": ["a", "b"], "output_names": ["same", "scaled"], "verbose": False}
+    settings["dynamic_axes"] = {"a": {0: "n"}, "b": {0: "n"}}
     with pytest.warns(UserWarning, match="training mode"), caplog.at_level(logging.WARNING, "torch.onnx"):
-        faithful_ops.export(
-            Named(), (x, {"scale": x + 1}), file, dynamic_axes={"a": {0: "n"}, "b": {0: "n"}}, verify=True, report=True,
-            artifacts_dir=tmp_path, verbose=False, **names,
-        )  # fmt: skip
+        faithful_ops.export(Named(), args, file, verify=True, report=True, artifacts_dir=tmp_path, **settings)
     graph = onnx.load_from_string(file.getvalue()).graph
+    stock = torch.onnx.export(Named().eval(), args, dynamo=True, **settings).model_proto.graph
     assert [port.name for port in (*graph.input, *graph.output)] == ["a", "b", "same", "scaled"]
-    assert graph.output[1].type.tensor_type.shape.dim[0].dim_param == "n"
+    assert [port.type for port in (*graph.input, *graph.output)] == [x.type for x in (*stock.input, *stock.output)]
     assert "differs" not in caplog.text and "verified" not in caplog.text
     assert len(list(tmp_path.glob("*.md"))) == 1
     with pytest.raises(TypeError, match="dynamic_shape"):
-        faithful_ops.export(Named().eval(), (x,), dynamic_shape=({0: ANY},))
+        faithful_ops.export(Named().eval(), args, dynamic_shape=({0: ANY},))
 
 
 def test_a_failed_trace_leaves_a_report(tmp_path):

@@ -1,7 +1,6 @@
 """Decomposing a program and promoting its types, by torch's own steps with ours in between."""
 
 import contextlib
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -63,11 +62,11 @@ def prepare(
                 node.target = _as_plain_function(node.target)
         return result
 
+    # The exporter's first step asks the program to decompose itself by a table, and then promotes the result.
+    asked = private.copy_of(program)
+    asked.run_decompositions = decompose
     with contextlib.ExitStack() as after:
-        # All that the exporter's first step asks of a program is to decompose itself by a table.
-        ready = private.prepare_program(
-            types.SimpleNamespace(run_decompositions=decompose), registry=translator.registry
-        )
+        ready = private.prepare_program(asked, registry=translator.registry)
     if translator.options.families:
         _keep_output_casts(ready)
     for module in graph_modules(ready):
