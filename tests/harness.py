@@ -210,6 +210,10 @@ def reference_runner(model, own_ops=(Gemm,)):
         return torch.tensor(a.astype("f4")).bfloat16() if a.dtype == bfloat16 else torch.tensor(a.copy())
 
     def run(inputs):
+        for port, x in zip(model.graph.input, as_outputs(inputs), strict=True):
+            sizes = zip(port.type.tensor_type.shape.dim, x.shape, strict=True)
+            if any(size.HasField("dim_value") and size.dim_value != given for size, given in sizes):
+                raise ValueError(f"{port.name} has another size than the file declares")  # as a runtime does
         with np.errstate(all="ignore"), old_evaluator_may_fail():
             feeds = dict(zip(evaluator.input_names, map(to_array, as_outputs(inputs)), strict=True))
             return [to_tensor(a) for a in evaluator.run(None, feeds)]

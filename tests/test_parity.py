@@ -9,7 +9,7 @@ import faithful_ops
 from tests.cases import CASES
 from tests.harness import REFERENCE, check, export, exported, kernels_used
 from tests.targets.table import CHECKS
-from tests.versions import CANNOT_TRACE
+from tests.versions import CANNOT_TRACE, WITHOUT_THEIR_OP
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: case.name)
@@ -44,7 +44,7 @@ def test_reference_implementation(case):
 
 
 def test_uses_its_kernel(case):
-    assert case.kernel in kernels_used(exported(case)) | {None}
+    assert (case.kernel in kernels_used(exported(case)) | {None}) != (case.name in WITHOUT_THEIR_OP)
 
 
 def test_every_kernel_has_a_case():

@@ -22,9 +22,11 @@ CANNOT_TRACE = {
 
 _TORCH_2_7 = torch.__version__.startswith("2.7.")
 _TORCH_2_8 = torch.__version__.startswith("2.8.")
-_OLD_TORCH = _TORCH_2_7 or _TORCH_2_8
+OLD_TORCH = _TORCH_2_7 or _TORCH_2_8
 HAS_OLD_CHOLESKY = hasattr(torch.ops.aten, "cholesky")
 OLD_RUNTIME = onnxruntime.__version__ < "1.24"
+# Rows whose op this torch does not give us: 2.7 traces `sym_max` as a branch, and newer ones have dropped `cholesky`.
+WITHOUT_THEIR_OP = {"sizes/max"} if _TORCH_2_7 else set() if HAS_OLD_CHOLESKY else {"linalg/cholesky-panels"}
 # The last two are how onnx.reference stops. A wrong number is an AssertionError, and is never expected.
 _STOPS = (errors.Fail, errors.InvalidArgument, errors.RuntimeException, errors.NotImplemented, ValueError, IndexError)
 
@@ -40,13 +42,6 @@ class Shortfall:
 
 SHORTFALLS = (
     Shortfall(
-        _OLD_TORCH,
-        "test_target?sizes/pieces-* test_reference_implementation?sizes/pieces?",
-        "old torch fixes this size, and onnx.reference does not refuse another",
-        AssertionError,
-    ),
-    Shortfall(_TORCH_2_7, "test_uses_its_kernel?sizes/max?", "torch 2.7 traces `sym_max` as a branch", AssertionError),
-    Shortfall(
         _TORCH_2_7,
         "*sizes/affine-grid* *sizes/spaced* *sizes/pieces* *sizes/slopes* *sizes/max[]-]* *missing/write-diagonal* "
         "*missing/median-of-all* *missing/instance-norm* *tall_matrices_takes_any?norm* test_the_default_rank_tol*",
@@ -58,26 +53,19 @@ SHORTFALLS = (
         "torch 2.8 assumes more of a size, so the file stops at some that it takes with later versions",
     ),
     Shortfall(
-        _OLD_TORCH,
+        OLD_TORCH,
         "*sizes/padding-follows-the-filter*",
         'with `padding="same"`, old torch assumes that the filter stays odd, so the file stops at an even one',
     ),
     Shortfall(_TORCH_2_7, "test_tensordot_takes_axes_of_one_*", "torch 2.7 fixes an axis that is 1 in the example"),
     Shortfall(
-        _OLD_TORCH,
+        OLD_TORCH,
         "test_a_convolution_stops_if_the_data_*",
-        "old torch branches on these channels: 2.7 refuses the model, and 2.8 takes the example's side",
-        (torch.onnx.OnnxExporterError, pytest.fail.Exception),
+        "old torch branches on these channels",
+        torch.onnx.OnnxExporterError,
     ),
     Shortfall(OLD_RUNTIME, "test_parity?missing/instance-norm-*", "the runtime normalises no axis of length 1"),
     Shortfall(OLD_RUNTIME, "test_parity?short/widened-*", "the runtime has no int32 Trilu"),
-    Shortfall(
-        OLD_RUNTIME,
-        "test_repeated_values_ties_and_null_spaces_raise_no_false_alarm?dtype2? "
-        "test_float64_has_no_wider_run_and_is_judged_all_the_same",
-        "the runtime does not load the test's own float64 product with a transpose, and verify says so",
-        AssertionError,
-    ),
     Shortfall(
         _TORCH_2_7,
         "test_the_recipe_for_loops *sizes/cut-by-a-tensor*",
@@ -85,53 +73,17 @@ SHORTFALLS = (
         torch.onnx.OnnxExporterError,
     ),
     Shortfall(
-        _OLD_TORCH,
-        "test_an_export_leaves_no_traced_tensor_in_the_model*",
-        "torch 2.7 and 2.8 cannot trace a model that fills a dict",
-        (torch.onnx.OnnxExporterError, AssertionError),
-    ),
-    Shortfall(
-        _OLD_TORCH,
-        "test_a_branch_is_guarded?(n?+?1)?//?2*",
-        "torch 2.7 and 2.8 fix this size, and that is what gets reported",
-        AssertionError,
-    ),
-    Shortfall(
-        _OLD_TORCH,
+        OLD_TORCH,
         "test_a_run_that_was_right_stays_right",
-        "torch 2.7 refuses this model's sizes, and 2.8 assumes more of them",
-        (torch.onnx.OnnxExporterError, AssertionError),
+        "old torch refuses this model's sizes",
+        torch.onnx.OnnxExporterError,
     ),
     Shortfall(_TORCH_2_8, "test_packed_sequences", "torch 2.8 cannot trace them", torch.onnx.OnnxExporterError),
-    Shortfall(
-        _TORCH_2_8,
-        "test_failures",
-        "torch 2.8 takes the example's side of a branch on data, where other versions fail",
-        TypeError,
-    ),
     Shortfall(
         not torch.__version__.startswith("2.13."),
         "test_a_failure_inside_a_library_*fails_after_the_trace*",
         "only torch 2.13 traces the test's model and then fails on it",
         ValueError,
-    ),
-    Shortfall(
-        not HAS_OLD_CHOLESKY,
-        "test_uses_its_kernel?linalg/cholesky-panels?",
-        "torch has dropped this op",
-        AssertionError,
-    ),
-    Shortfall(
-        _TORCH_2_7,
-        "test_a_half_transformer_has_no_more_nodes_*",
-        "torch 2.7 has no Gelu or Attention node, and splits a linear layer into more",
-        AssertionError,
-    ),
-    Shortfall(
-        _OLD_TORCH,
-        "test_the_opset_and_the_target_are_delivered?17?",
-        "torch 2.7 and 2.8 convert no file to opset 17, so the command refuses",
-        AssertionError,
     ),
 )
 
@@ -153,3 +105,12 @@ def old_evaluator_may_fail():
         if is_old and files & {"op_pad.py", "op_conv_transpose.py", "op_gather_elements.py"}:
             pytest.xfail("the evaluator raises on a negative Pad, a grouped ConvTranspose or a wide GatherElements")
         raise
+
+
+def float64_transposes_load():
+    """Where they do not, `verify` must fail and name the kernel that the runtime lacks."""
+    return (
+        pytest.raises(AssertionError, match=r"kernel for com\.microsoft\.FusedMatMul")
+        if OLD_RUNTIME
+        else contextlib.nullcontext()
+    )

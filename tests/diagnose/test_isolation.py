@@ -14,6 +14,7 @@ import faithful_ops
 from faithful_ops.frontend.isolation import interruptible
 from faithful_ops.registration import registered
 from tests.diagnose import models
+from tests.versions import OLD_TORCH
 
 SHAPES = ({0: torch.export.Dim.AUTO},)
 
@@ -142,7 +143,9 @@ def test_an_export_leaves_no_traced_tensor_in_the_model(fails):
             return -x if fails and x.sum() > 0 else x
 
     model = Caching().eval()
-    with pytest.raises(torch.onnx.OnnxExporterError, match="data-dependent") if fails else contextlib.nullcontext():
+    # torch 2.7 and 2.8 cannot trace a model that fills a dict.
+    cause = "arity mismatch" if OLD_TORCH else "data-dependent" if fails else None
+    with pytest.raises(torch.onnx.OnnxExporterError, match=cause) if cause else contextlib.nullcontext():
         export(model)
     assert (model.ramp, model.by_size) == (None, {})
 

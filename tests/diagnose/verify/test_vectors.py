@@ -1,5 +1,6 @@
 """Eigenvectors and singular vectors are judged by what is determined."""
 
+import contextlib
 import copy
 import functools
 
@@ -11,6 +12,7 @@ from torch import linalg, nn
 
 import faithful_ops
 from tests.diagnose.models import Apply, line_of
+from tests.versions import float64_transposes_load
 
 
 class Principal(nn.Module):
@@ -85,6 +87,7 @@ def test_repeated_values_ties_and_null_spaces_raise_no_false_alarm(dtype):
     spectra = torch.tensor([[1, 1, 1, 1], [2, 2, 1, 0], [1, 1e-3, 1e-6, 0], [0, 0, 0, 0]], dtype=dtype)
     x = torch.cat([rotation * spectra[:, None] @ rotation.mH, (torch.ones(1, 4, 4) + torch.eye(4)).to(dtype)])
     report = faithful_ops.verify(Apply(everything), x, every_op=True)
-    report.raise_on_failure()
     assert report.steps
-    assert not [step for step in report.steps if step.problem]
+    with float64_transposes_load() if dtype == torch.float64 else contextlib.nullcontext():
+        report.raise_on_failure()
+        assert not [step for step in report.steps if step.problem]

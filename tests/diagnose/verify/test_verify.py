@@ -13,6 +13,7 @@ from faithful_ops.diagnose.runtime import CUDA
 from tests.conftest import why_no_cuda
 from tests.diagnose import models
 from tests.diagnose.models import Apply, line_of
+from tests.versions import float64_transposes_load
 
 AUTO = torch.export.Dim.AUTO
 
@@ -83,7 +84,8 @@ def test_a_half_precision_transformer_raises_no_false_alarm(dtype):
 
 def test_float64_has_no_wider_run_and_is_judged_all_the_same():
     x = torch.randn(8, 400, dtype=torch.float64)
-    faithful_ops.verify(Apply(lambda x: torch.fft.rfft(x).real @ x.T[:201]), x, every_op=True).raise_on_failure()
+    with float64_transposes_load():
+        faithful_ops.verify(Apply(lambda x: torch.fft.rfft(x).real @ x.T[:201]), x, every_op=True).raise_on_failure()
     report = faithful_ops.verify(Apply(lambda x: (x @ x.T * 0.1).tanh()), x, only=[])
     assert report.fault.op == "aten::mul.Tensor"
 

@@ -16,6 +16,7 @@ from torch import nn, randn
 import faithful_ops
 from faithful_ops.onnx.guards import guards_of
 from tests.harness import REFERENCE, Call, assert_matches, export, op_types, runners
+from tests.versions import OLD_TORCH
 
 AUTO = torch.export.Dim.AUTO
 
@@ -84,6 +85,9 @@ def branches():
 def test_a_branch_is_guarded(branches, index):
     (model, together, resized), (fn, condition, running, stopping) = branches, BRANCHES[index]
     axis = f"{model.graph.input[index].name}.shape[0]"
+    if OLD_TORCH and condition == "(n + 1) // 2 == 3":  # It fixes this size, and the file declares so.
+        assert model.graph.input[index].type.tensor_type.shape.dim[0].dim_value == 5
+        return
     condition = re.sub(r"\bn\b", axis, condition)
     (guard,) = (guard for guard in guards_of(ir.from_proto(model)) if guard.axes == (axis,))
     assert guard.condition == condition
