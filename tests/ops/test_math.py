@@ -8,7 +8,7 @@ from faithful_ops.onnx.context import RefusedError
 from tests.cases import attention
 from tests.cases.missing import without_minus_inf
 from tests.harness import ANY, accurate, check, differing, exact, export, metadata, op_types, runners
-from tools.ulp.functions import EXACT, FUNCTIONS, MENDED
+from tools.ulp.functions import EXACT, FUNCTIONS, OURS
 from tools.ulp.measure import measure
 
 POINTS = {torch.float32: 32_000, torch.float64: 800}
@@ -17,7 +17,7 @@ both_types = pytest.mark.parametrize("dtype", POINTS, ids=str)
 
 @both_types
 def test_within_their_bounds(dtype, provider):
-    found = dict(zip(MENDED[dtype], measure(MENDED[dtype], dtype, POINTS[dtype], provider=provider), strict=True))
+    found = dict(zip(OURS[dtype], measure(OURS[dtype], dtype, POINTS[dtype], provider=provider), strict=True))
     assert not {name: errors.file.max() for name, errors in found.items() if errors.file.max() > FUNCTIONS[name].bound}
     odd = {"log1p", "expm1", "sinh", "erf", "atan", "asin", "asinh", "atanh"}
     assert not [name for name in odd & found.keys() if found[name].lost_signs.any()]

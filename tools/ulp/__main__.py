@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from tools.quick_exports import make_exports_quick
 from tools.sweep.results import GENERATED
-from tools.ulp.functions import FUNCTIONS, MENDED
+from tools.ulp.functions import FUNCTIONS, OURS
 from tools.ulp.measure import Errors, measure
 from tools.ulp.special import SPECIAL_FUNCTIONS
 
@@ -35,7 +35,7 @@ def _measure_all() -> Found:
     found = {}
     for dtype, count in POINTS.items():
         for stock in (True, False):
-            for name in MENDED[torch.float64] if stock else FUNCTIONS:
+            for name in OURS[torch.float64] if stock else FUNCTIONS:
                 # A function that does not export or load gets no entry.
                 with contextlib.suppress(Exception):
                     (found[name, dtype, stock],) = measure([name], dtype, count, stock)
@@ -49,18 +49,18 @@ def _worst(errors: torch.Tensor) -> str:
 
 def _tables(found: Found) -> Iterator[str]:
     yield "| function | float32 stock | faithful | eager | float64 stock | faithful | eager |\n" + "| --- " * 7 + "|"
-    for name in MENDED[torch.float64]:
+    for name in OURS[torch.float64]:
         cells = []
         for dtype in POINTS:
             stock, ours = found.get((name, dtype, True)), found[name, dtype, False]
             row = ["refused" if stock is None else _worst(stock.file), _worst(ours.file), _worst(ours.eager)]
-            cells += row if name in MENDED[dtype] else [row[0], "as stock", row[2]]
+            cells += row if name in OURS[dtype] else [row[0], "as stock", row[2]]
         yield f"| `{name}` | {' | '.join(cells)} |"
     yield "\nThese are the other functions that pass 4 ULP somewhere. The last column is the largest error as a share"
     yield "of the result or of 1, whichever is larger.\n"
     yield "| function | dtype | ULP | eager's ULP | error |\n" + "| --- " * 5 + "|"
     for (name, dtype, stock), errors in found.items():
-        if not stock and name not in MENDED[dtype] and ((errors.file > 4) & (errors.file > errors.eager)).any():
+        if not stock and name not in OURS[dtype] and ((errors.file > 4) & (errors.file > errors.eager)).any():
             cells = [str(dtype)[6:], _worst(errors.file), _worst(errors.eager), f"{errors.absolute.max():.0e}"]
             yield f"| `{name}` | {' | '.join(cells)} |"
     refused = [f"`{name}` in {str(t)[6:]}" for t in POINTS for name in FUNCTIONS if (name, t, False) not in found]

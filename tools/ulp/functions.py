@@ -153,7 +153,7 @@ _IN_FLOAT64 = [
     "rad2deg",
 ]
 # fmt: on
-MENDED = {torch.float32: _IN_BOTH, torch.float64: _IN_BOTH + _IN_FLOAT64}
+OURS = {torch.float32: _IN_BOTH, torch.float64: _IN_BOTH + _IN_FLOAT64}
 """The functions that are held to their bound."""
 EXACT = {torch.float32: _EXACT, torch.float64: [*_EXACT, "isinf", "isposinf", "isneginf", "nan_to_num"]}
 """Those that are held to eager's bits."""
