@@ -17,7 +17,7 @@ _MOST_NAMED = 12
 
 def _counts(target: str, rows: list) -> str:
     found = [limit for case in rows if (limit := limits.of(case.name, target))]
-    inside = sum(bool(limit.inputs) for limit in found)
+    inside = sum(bool(limit.inputs or limit.flushed) for limit in found)
     parts = {"hold": len(rows) - len(found), "hold inside a limit": inside, "give an error": len(found) - inside}
     return ", ".join(f"{count} {what}" for what, count in parts.items() if count)
 

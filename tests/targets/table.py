@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import re
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -99,30 +100,38 @@ def assert_close_to_eager(got, want, tol):
         assert_matches([_flushed(x)], _flushed(right), own)
 
 
+def _with_subnormals_flushed(case, args):
+    assert torch.set_flush_denormal(True)
+    try:
+        return right_value(case, args)
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def _within_its_limit(case, runtime_name, load):
-    """A row gives eager's values or an error, and never other values. It may give an error only if it has a limit."""
+    """A row gives eager's values, unless it has a limit. Then it must do what the limit says, and must need it."""
     limit = limits.of(case.name, runtime_name)
 
-    def holds(run, inputs=lambda x: x):
+    def holds(run, inputs=lambda x: x, judge=right_value):
         for args in (case.args, *case.more):
             args = tree_map_only(torch.Tensor, inputs, args)
-            assert_close_to_eager(run(tree_leaves(args)), right_value(case, args), case.tol)
+            assert_close_to_eager(run(tree_leaves(args)), judge(case, args), case.tol)
 
     if limit is None:
         return holds(load())
-    if limit.inputs:
-        holds(run := load(), limit.inputs)
-        if limit.fails_beyond:
-            with pytest.raises(RuntimeError, match=limit.fails_beyond):
-                holds(run)
-        return None
-    # Not strictly, since what a runtime compiles depends on the processor.
+    run = load() if limit.flushed or limit.inputs else None
+    if limit.flushed:
+        holds(run, judge=_with_subnormals_flushed)
+    elif limit.inputs:
+        holds(run, limit.inputs)
     try:
-        return holds(load())
-    except AssertionError:
-        raise
-    except Exception:
-        pytest.xfail(limit.reason)
+        holds(run or load())
+    except Exception as error:
+        if isinstance(error, AssertionError) == bool(limit.error) or not re.search(limit.error, str(error)):
+            raise
+    else:
+        is_sure = not limit.of_avx2 or torch.backends.cpu.get_cpu_capability() == "AVX2"
+        assert not is_sure, "the row holds, so its limit can go"
 
 
 def check_executed(case, target):
