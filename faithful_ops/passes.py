@@ -32,6 +32,8 @@ from faithful_ops.targets import RUNTIMES
 from faithful_ops.targets.missing_ops import replace_missing_ops, replace_missing_remainders, round_by_arithmetic
 from faithful_ops.targets.workaround import Step
 
+_FAULTS = ("optimizer", "rounding")
+
 
 class Stage(enum.Enum):
     TRANSLATED = "right after translation, while the graph still has the opset that it was written in"
@@ -60,12 +62,11 @@ def _remove_dead_nodes(model: ir.Model) -> None:
     RemoveUnusedNodesPass()(model)
 
 
-def _workarounds(step: Step, stage: Stage, families: tuple[str, ...], reason: str) -> list[Pass]:
+def _workarounds(step: Step, reason: str, families: tuple[str, ...] = _FAULTS) -> list[Pass]:
+    stage = Stage.TRANSLATED if step is Step.TRANSLATED else Stage.FINAL
     records = (record for runtime in RUNTIMES for record in runtime.WORKAROUNDS if step in record.step)
     return [Pass(record.remedy, stage, families, reason, record) for record in records if callable(record.remedy)]
 
-
-_FAULTS = ("optimizer", "rounding")
 
 # fmt: off
 PASSES = (
@@ -85,8 +86,7 @@ PASSES = (
          "A scatter_add of rows would go item by item, at a tenth of the speed or less.", Fault.SCATTER_ND_RACES),
     Pass(scatter_by_items, Stage.TRANSLATED, _FAULTS,
          "An accumulating index_put would lose updates.", Fault.SCATTER_ND_RACES),
-    *_workarounds(Step.TRANSLATED, Stage.TRANSLATED, _FAULTS,
-                  "Our optimiser must see these nodes in their safe form."),
+    *_workarounds(Step.TRANSLATED, "Our optimiser must see these nodes in their safe form."),
     Pass(mask_with_infinity, Stage.TRANSLATED, ("arguments",),
          "A query whose keys are all masked must give 0, and the attention kernel leaves boolean masks to this pass."),
     Pass(share_constants, Stage.TRANSLATED, ("fft",),
@@ -99,14 +99,12 @@ PASSES = (
     Pass(share_folded_constants, Stage.OPTIMIZE, ("fft",),
          "Two inverse transforms of one length would store the same matrices twice."),
 
-    *_workarounds(Step.CHECKS, Stage.FINAL, FAMILIES,
-                  "Checks are for the model's own values, and not for those that the passes below add."),
+    *_workarounds(Step.CHECKS, "The passes below add values that need no check.", FAMILIES),
     Pass(scatter_in_pieces, Stage.FINAL, _FAULTS,
          "A large accumulating index_put in float32 would lose updates too.", Fault.SCATTER_ND_RACES),
     Pass(widen_long_sums, Stage.FINAL, ("math",),
          "A variance or a norm of a million items would drift by 1e-4."),
-    *_workarounds(Step.KERNEL_TYPES, Stage.FINAL, _FAULTS,
-                  "Values still have the types in which the kernels wrote them."),
+    *_workarounds(Step.KERNEL_TYPES, "Values still have the types in which the kernels wrote them."),
     Pass(refuse_racing_scatters, Stage.FINAL, _FAULTS,
          "The runtime's threads would lose updates to a repeated index.", Fault.ALL_SCATTERS_RACE),
     Pass(demote_float64, Stage.FINAL, FAMILIES,
@@ -115,38 +113,30 @@ PASSES = (
          "A target that rounds each half-precision op by itself needs no casts around it."),
     Pass(infer_types, Stage.FINAL, FAMILIES,
          "The passes below go by element types, which only the optimiser would have given to a kernel's values."),
-    *_workarounds(Step.FUSIONS, Stage.FINAL, _FAULTS,
-                  "The patterns that a runtime would fuse wrongly are still whole."),
+    *_workarounds(Step.FUSIONS, "The patterns that a runtime would fuse wrongly are still whole."),
     Pass(keep_layers_flat, Stage.FINAL, ("rounding",),
          "There, a linear layer would have one node more than the stock exporter gives it."),
-    *_workarounds(Step.NODES, Stage.FINAL, _FAULTS,
-                  "What stands for these nodes may itself need the formulas below."),
+    *_workarounds(Step.NODES, "What stands for these nodes may itself need the formulas below."),
     Pass(replace_missing_remainders, Stage.FINAL, _FAULTS,
          "A floating Mod would leave the device, or round at each step."),
-    *_workarounds(Step.FORMULAS, Stage.FINAL, _FAULTS,
-                  "A formula for an op that the runtime gets wrong may use ops that it lacks."),
+    *_workarounds(Step.FORMULAS, "A formula for an op that the runtime gets wrong may use ops that it lacks."),
     Pass(replace_missing_ops, Stage.FINAL, _FAULTS,
          "Some simple ops would leave the device, or not load."),
     Pass(round_by_arithmetic, Stage.FINAL, ("rounding",),
          "A target that drops a Cast to a half type, or lacks it, can still round with float32 arithmetic."),
-    *_workarounds(Step.COMPILER, Stage.FINAL, FAMILIES,
-                  "A runtime's compiler must cope with the formulas above, and with those of our kernels."),
-    *_workarounds(Step.LATE, Stage.FINAL, _FAULTS,
-                  "The passes above write more reductions, casts and constants."),
-    *_workarounds(Step.CONTROL_FLOW, Stage.FINAL, FAMILIES,
-                  "Every If and Loop that computes something is there by now."),
+    *_workarounds(Step.COMPILER, "The compiler gets the formulas above, and those of our kernels.", FAMILIES),
+    *_workarounds(Step.LATE, "The passes above write more reductions, casts and constants."),
+    *_workarounds(Step.CONTROL_FLOW, "Every If and Loop that computes something is there by now.", FAMILIES),
     Pass(sink_small_constants, Stage.FINAL, ("optimizer",),
          "Each If, and each pass of a Loop, pays for every value that is read from the graph around it."),
-    *_workarounds(Step.TOOLS, Stage.FINAL, FAMILIES,
-                  "It is settled which values each branch reads from the graph around it."),
+    *_workarounds(Step.TOOLS, "It is settled which values each branch reads from the graph around it.", FAMILIES),
     Pass(compare_in_second_tries, Stage.FINAL, FAMILIES,
          "After a conversion to float16 that spares nothing, the file would not load.", Fault.PRODUCTS_IN_TF32),
     Pass(copy_loop_starts, Stage.FINAL, ("optimizer",),
          "On a GPU, a Loop's body could be handed a constant that lies on the host."),
     Pass(_remove_dead_nodes, Stage.FINAL, FAMILIES,
          "The passes above leave behind the nodes that they replaced."),
-    *_workarounds(Step.LAST, Stage.FINAL, FAMILIES,
-                  "The removal of dead nodes would undo these."),
+    *_workarounds(Step.LAST, "The removal of dead nodes would undo these.", FAMILIES),
     Pass(name_values, Stage.FINAL, FAMILIES,
          "The passes above add values that have no names yet."),
     Pass(steady_metadata, Stage.FINAL, FAMILIES,

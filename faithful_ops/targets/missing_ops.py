@@ -1,5 +1,6 @@
 """Formulas for the ops and the half types that a target lacks."""
 
+import functools
 import math
 from collections.abc import Callable, Collection
 from typing import Any
@@ -8,11 +9,11 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import context, target_suffers
 from faithful_ops.onnx.editing import Inserter, all_nodes, constant_of
-from faithful_ops.onnx.graph import BOOL, FLOAT, INT32, INT64
+from faithful_ops.onnx.graph import BOOL, FLOAT, HALF_TYPES, INT32, INT64
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
 from faithful_ops.onnx.type_inference import infer_types
-from faithful_ops.targets.replacing import FROM_FORMULAS, as_it_stands, formula, is_finite
+from faithful_ops.targets.replacing import FROM_FORMULAS, as_it_stands, formula
 
 
 def exact_rest(a: Term, quotient: Term, b: Term) -> Term:
@@ -82,41 +83,38 @@ def through_integers(*inputs: Term, **attributes: Any) -> Term | None:
     """For an op on booleans."""
     if len(inputs[0].add.anchor.outputs) > 1:
         return None
-    numbers = (x.to(INT32) if x.dtype == ir.DataType.BOOL else x for x in inputs)
-    return as_it_stands(*numbers, **attributes).to(ir.DataType.BOOL)
+    numbers = (x.to(INT32) if x.dtype == BOOL else x for x in inputs)
+    return as_it_stands(*numbers, **attributes).to(BOOL)
 
 
-def _if_missing(
-    ops: str, types: Collection[ir.DataType], compute: Callable[..., Term | None]
-) -> Callable[[ir.Model], None]:
-    def is_missing(node: ir.Node) -> bool:
-        return node.inputs[0] is not None and node.inputs[0].dtype in context().target.missing.get(node.op_type, ())
-
-    return formula(ops, *types, when=is_missing)(compute)
+def _replace(model: ir.Model, ops: str, types: Collection[ir.DataType], compute: Callable[..., Term | None]) -> None:
+    for op in ops.split():
+        if missing := [dtype for dtype in types if dtype in context().target.missing.get(op, ())]:
+            formula(op, *missing)(compute)(model)
 
 
-replace_missing_remainders = _if_missing("Mod", [FLOAT], float_remainder)
+replace_missing_remainders = functools.partial(_replace, ops="Mod", types=[FLOAT], compute=float_remainder)
 # A formula may use the ops of those below it.
 _FORMULAS = (
-    _if_missing("LogSoftmax", [FLOAT], log_softmax),
-    _if_missing("Round", [FLOAT], nearest_whole),
-    _if_missing("Sum", [FLOAT], total),
-    _if_missing("Sign", [FLOAT, INT32, INT64], sign),
-    _if_missing("IsInf", [FLOAT], is_infinite),
-    _if_missing("IsNaN", [FLOAT], lambda x: ~x.equals(x)),
-    _if_missing("Abs", [INT32, INT64], lambda x: x.apply("Max", x * -1)),
-    _if_missing("Neg", [INT32, INT64], lambda x: x * -1),
-    _if_missing("Where", [BOOL], lambda test, a, b: (test & a).apply("Or", ~test & b) if a.dtype == BOOL else None),
-    _if_missing("Xor", [BOOL], lambda a, b: a.apply("Or", b) & ~(a & b)),
-    _if_missing("Or", [BOOL], lambda a, b: ~(~a & ~b)),
-    _if_missing("Slice", [BOOL, INT32, INT64], slice_by_gather),
-    _if_missing("Concat Equal Squeeze Tile Transpose Trilu", [BOOL], through_integers),
+    ("LogSoftmax", [FLOAT], log_softmax),
+    ("Round", [FLOAT], nearest_whole),
+    ("Sum", [FLOAT], total),
+    ("Sign", [FLOAT, INT32, INT64], sign),
+    ("IsInf", [FLOAT], is_infinite),
+    ("IsNaN", [FLOAT], lambda x: ~x.equals(x)),
+    ("Abs", [INT32, INT64], lambda x: x.apply("Max", x * -1)),
+    ("Neg", [INT32, INT64], lambda x: x * -1),
+    ("Where", [BOOL], lambda test, a, b: (test & a).apply("Or", ~test & b) if a.dtype == BOOL else None),
+    ("Xor", [BOOL], lambda a, b: a.apply("Or", b) & ~(a & b)),
+    ("Or", [BOOL], lambda a, b: ~(~a & ~b)),
+    ("Slice", [BOOL, INT32, INT64], slice_by_gather),
+    ("Concat Equal Squeeze Tile Transpose Trilu", [BOOL], through_integers),
 )
 
 
 def replace_missing_ops(model: ir.Model) -> None:
-    for replace in _FORMULAS:
-        replace(model)
+    for row in _FORMULAS:
+        _replace(model, *row)
 
 
 def round_to_half(x: Term, half: ir.DataType) -> Term:
@@ -128,33 +126,28 @@ def round_to_half(x: Term, half: ir.DataType) -> Term:
     # bfloat16 has float32's range, so the split must be scaled away from both ends.
     large = abs(x) > 1
     scaled = x * x.like(2.0**32).unless(large, 2.0**-32)
-    rounded = scaled.unless(is_finite(x) & (abs(x) > 0), scaled.leading(8))
+    rounded = scaled.unless(x.is_regular(), scaled.leading(8))
     if not target_suffers(Fault.FLUSHES_SUBNORMALS):
         rounded = ((scaled * 2.0**101).apply("Round") * 2.0**-101).unless(abs(scaled) > 2.0**-94, rounded)
     return rounded * x.like(2.0**-32).unless(large, 2.0**32)
 
 
-def _halves_without_casts() -> list[ir.DataType]:
-    if target_suffers(Fault.DROPS_HALF_ROUNDINGS):
-        return [ir.DataType.FLOAT16, ir.DataType.BFLOAT16]
-    return [] if context().target.has_type(ir.DataType.BFLOAT16) else [ir.DataType.BFLOAT16]
-
-
 def round_by_arithmetic(model: ir.Model) -> None:
     """Round a float32 value before its Cast to a half type. What widens it again reads the rounded value."""
-    if not (halves := _halves_without_casts()):
+    drops = target_suffers(Fault.DROPS_HALF_ROUNDINGS)
+    if not (halves := [half for half in HALF_TYPES if drops or not context().target.has_type(half)]):
         return
     infer_types(model)
     for node in all_nodes(model):
         x = node.inputs[0] if node.op_type in ("Cast", "CastLike") and FROM_FORMULAS not in node.meta else None
         if x is None or (half := node.outputs[0].dtype) not in halves or x.dtype in (half, None, BOOL):
             continue
-        rounded = round_to_half(Term(x, Inserter(node)).to(ir.DataType.FLOAT), half).value
+        rounded = round_to_half(Term(x, Inserter(node)).to(FLOAT), half).value
         rounded.shape = x.shape
         node.replace_input_with(0, rounded)
         node.meta[FROM_FORMULAS] = set()
         for user in node.outputs[0].consumers():
-            if user.op_type == "Cast" and user.outputs[0].dtype == ir.DataType.FLOAT:
+            if user.op_type == "Cast" and user.outputs[0].dtype == FLOAT:
                 user.op_type = "Identity"
                 user.attributes.clear()
                 user.replace_input_with(0, rounded)

@@ -1,7 +1,6 @@
 """Two ways to make a pass out of a formula that stands for one node."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -15,7 +14,7 @@ FROM_FORMULAS = "faithful_ops.formulas"
 """The key in a node's `meta` for the formulas that made it. The passes run again if the user optimises later."""
 _IS_CORRECTED = "faithful_ops.corrected"
 _Test: TypeAlias = Callable[[ir.Node], bool]
-_Pass: TypeAlias = Callable[[ir.Model], None]
+_Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[[ir.Model], None]]
 
 
 def _nodes(model: ir.Model, ops: str) -> list[ir.Node]:
@@ -26,9 +25,7 @@ def _nodes(model: ir.Model, ops: str) -> list[ir.Node]:
     return nodes
 
 
-def formula(
-    ops: str, *types: ir.DataType, when: _Test = lambda _: True
-) -> Callable[[Callable[..., Term | None]], _Pass]:
+def formula(ops: str, *types: ir.DataType, when: _Test = lambda _: True) -> _Decorator:
     """The function gets the inputs and attributes of a node whose first input has one of `types`. It may decline."""
 
     def run(compute: Callable[..., Term | None], model: ir.Model) -> None:
@@ -47,7 +44,7 @@ def formula(
     return lambda compute: functools.update_wrapper(functools.partial(run, compute), compute)
 
 
-def on_device(ops: str, dtype: ir.DataType, when: _Test = lambda _: True) -> Callable[[Callable[..., Any]], _Pass]:
+def on_device(ops: str, dtype: ir.DataType, when: _Test = lambda _: True) -> _Decorator:
     """The function gets a node that depends on the inputs, and its first operand. It gives all the node's results.
 
     These get no probe. A branch around them would cost as much, and would hide them from fusions and quantisers.
@@ -69,7 +66,3 @@ def on_device(ops: str, dtype: ir.DataType, when: _Test = lambda _: True) -> Cal
 def as_it_stands(*inputs: Term, **attributes: Any) -> Term:
     """The node's own op."""
     return inputs[0].apply(inputs[0].add.anchor.op_type, *inputs[1:], **attributes)
-
-
-def is_finite(x: Term) -> Term:
-    return abs(x) < math.inf

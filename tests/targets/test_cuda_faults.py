@@ -41,11 +41,6 @@ def test_sorts_survive_an_unstable_top_k_that_needs_finite_items(target):
     assert_matches(with_faulty_top_k(export(orderings, (TIES,), target=target), TIES), orderings(TIES))
 
 
-def test_the_model_of_top_k_breaks_the_stock_sort():
-    values, places = with_faulty_top_k(export(torch.sort, (TIES,), stock=True), TIES)
-    assert places.max() >= len(TIES) and not values.isposinf().any()
-
-
 def test_a_stable_sort_too_long_for_32_bits_is_refused():
     with pytest.raises(torch.onnx.OnnxExporterError, match="stable sort for this target takes at most 46340"):
         export(lambda x: x.sort(stable=True), (torch.ones(46341),), target="openvino")

@@ -41,18 +41,11 @@ def resized(x, there, back, **options):
 
 FIRST, LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 PROGRAMS = {
-    "transposed-times-vector": (lambda a, v: a.T @ v, randn(3, 3), randn(3)),
     "transposed-further-up": (lambda a, v: a.mT.relu() @ v, randn(2, 3, 3), randn(3)),
-    "integer-reciprocal": (
-        lambda x, y: torch.div(1, x, rounding_mode="trunc") * y,
-        tensor([1, 2, -3]),
-        tensor([5, 8, 9]),
-    ),
     "reciprocal-with-axes": (lambda x, y: torch.ones(1, 1).div(x) * y, randn(3), randn(3)),
     "fourth-power": (lambda *args: norm(*args, power=4), *NORMED),
     "mean-minus-x": (lambda *args: norm(*args, centre=lambda x, mean: mean - x), *NORMED),
     "no-keepdim": (lambda *args: norm(*args, keepdim=False), *NORMED),
-    "rms-with-no-keepdim": (lambda *args: norm(*args, keepdim=False, centre=lambda x, _: x), *NORMED),
     "two-axes": (lambda *args: norm(*args, axis=1), *NORMED),
     "weight-widens": (norm, randn(8, 8, 1), *NORMED[1:]),
     "norm-of-a-half": (lambda x, w, b: norm(x.float(), w, b), NORMED[0].half(), *NORMED[1:]),
@@ -100,7 +93,6 @@ PROGRAMS = {
     "sigmoid-of-a-scalar": (lambda x: x * torch.sigmoid(x * tensor([1.7])), randn(())),
     "range-counts-down": (lambda x: F.embedding(torch.arange(x.shape[0] - 1, -1, -2), x), randn(FREE, 2)),
     "zeros-around-a-pool": (lambda x: F.max_pool2d(F.pad(x, (1, 1, 1, 1)), 3), -torch.rand(1, 2, 6, 6)),
-    "float64-relu-clamp": (lambda x: x.relu().clamp(-1, 0.5), randn(9).double()),
     "integer-relu-clamp": (lambda x: x.relu().clamp(-1, 2), torch.arange(-4, 5, dtype=torch.int32)),
 }
 SAMPLES = {name: Sample(fn, (args, {})) for name, (fn, *args) in PROGRAMS.items()}

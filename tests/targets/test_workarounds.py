@@ -26,6 +26,7 @@ from faithful_ops.onnx.context import Context, using
 from faithful_ops.onnx.graph import TORCH_TYPES
 from faithful_ops.onnx.names import name_values
 from faithful_ops.onnx.target import Fault
+from faithful_ops.passes import PASSES
 from faithful_ops.targets import RUNTIMES, TARGETS
 from faithful_ops.targets.cuda import kernel_table
 from faithful_ops.targets.workaround import Step
@@ -195,3 +196,13 @@ def test_the_rewrite_avoids_it(record, runtime, place):
             LOADERS[place](model)(inputs)
     else:
         assert agree(got := LOADERS[place](model)(inputs), want), f"{got} for {want}"
+
+
+def test_every_rewrite_runs_and_says_why():
+    rewrites = [x for records in RECORDS.values() for x in records if not isinstance(x.remedy, Fault)]
+    assert {row.fault for row in PASSES} >= set(rewrites)
+    assert not [x.remedy.__name__ for x in rewrites if not x.remedy.__doc__]
+
+
+def test_every_flag_has_a_record():
+    assert not [flag for flag in Fault if not any(flag in target.faults for target in TARGETS.values())]

@@ -12,7 +12,7 @@ from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
 from faithful_ops.targets import common_rewrites as common
 from faithful_ops.targets.missing_ops import exact_rest
-from faithful_ops.targets.replacing import as_it_stands, formula, is_finite
+from faithful_ops.targets.replacing import as_it_stands, formula
 from faithful_ops.targets.workaround import Step, Workaround, reproducer, workaround
 
 _SHORT = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16)
@@ -82,7 +82,7 @@ def true_quotient(a: Term, b: Term) -> Term:
     """Div multiplies by the reciprocal, so a whole quotient can fall short. A Newton step corrects the last bit."""
     near = a / b
     step = exact_rest(a, near, b) / b
-    return near.unless(is_finite(step) & (abs(step) > 0), near + step)
+    return near.unless(step.is_regular(), near + step)
 
 
 @workaround(">=2026.5", Step.FORMULAS, upstream="https://github.com/openvinotoolkit/openvino/issues/35829")

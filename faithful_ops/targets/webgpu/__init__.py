@@ -2,12 +2,11 @@
 
 import onnx_ir as ir
 
+from faithful_ops.onnx.graph import BOOL, FLOAT, INT32
 from faithful_ops.onnx.target import Target
 from faithful_ops.targets import onnxruntime
 from faithful_ops.targets.webgpu import wrong_ops
 from faithful_ops.targets.workaround import workarounds_in
-
-_FLOAT, _INT32, _BOOL = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.BOOL
 
 TARGET = Target(
     name="webgpu",
@@ -16,17 +15,17 @@ TARGET = Target(
     missing={
         **onnxruntime.TARGET.missing,
         # A shader's own versions of these may be wrong from the fifth digit on.
-        **dict.fromkeys(("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh"), (_FLOAT,)),
+        **dict.fromkeys(("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh"), (FLOAT,)),
         # It has no kernels for the rest.
-        **dict.fromkeys(("IsInf", "IsNaN", "LogSoftmax", "Round", "Sum"), (_FLOAT,)),
-        **dict.fromkeys(("Abs", "Neg"), (_INT32,)),
-        **dict.fromkeys(("Concat", "Equal", "Or", "Squeeze", "Tile", "Transpose", "Trilu", "Xor"), (_BOOL,)),
-        "Where": (_BOOL,),  # It has one, which fails when it runs.
-        "Mod": (*onnxruntime.TARGET.missing["Mod"], _FLOAT),
+        **dict.fromkeys(("IsInf", "IsNaN", "LogSoftmax", "Round", "Sum"), (FLOAT,)),
+        **dict.fromkeys(("Abs", "Neg"), (INT32,)),
+        **dict.fromkeys(("Concat", "Equal", "Or", "Squeeze", "Tile", "Transpose", "Trilu", "Xor"), (BOOL,)),
+        "Where": (BOOL,),  # It has one, which fails when it runs.
+        "Mod": (*onnxruntime.TARGET.missing["Mod"], FLOAT),
         **dict.fromkeys(("Det", "Scan"), tuple(ir.DataType)),
-        "Sign": (_FLOAT, _INT32),
-        "Slice": (_BOOL, _INT32),
-        "TopK": (*onnxruntime.TARGET.missing["TopK"], _INT32, ir.DataType.INT64),
+        "Sign": (FLOAT, INT32),
+        "Slice": (BOOL, INT32),
+        "TopK": (*onnxruntime.TARGET.missing["TopK"], INT32, ir.DataType.INT64),
     },
 )
 WORKAROUNDS = workarounds_in(wrong_ops)
