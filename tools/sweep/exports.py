@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 import faithful_ops
 from faithful_ops.diagnose.runtime import Runner
+from faithful_ops.frontend.lowered import lowered_call
 from faithful_ops.onnx.graph import op
 from tools.sweep.samples import Key, Sample
 from tools.sweep.second_opinions import second_opinion
@@ -63,11 +64,15 @@ class _Batch(torch.nn.Module):
 class _Failures:
     """Lets an export go on past a node that cannot be translated, so that one export finds them all."""
 
-    def __init__(self) -> None:
+    def __init__(self, lowers: bool) -> None:
+        self._lowers = lowers
         self._dispatch = _dispatching.dispatch
         self._doomed: dict[torch.fx.Node, Verdict] = {}
 
     def dispatch(self, node: torch.fx.Node, registry: Any) -> Any:
+        if self._lowers and node.target is not lowered_call:  # Our table asks for a stock translation.
+            return self._dispatch(node, registry)
+
         def translate(*args: Any, **kwargs: Any) -> Any:
             sources = (x.args[0] if x.target is operator.getitem else x for x in node.all_input_nodes)
             verdict = inherited = next((self._doomed[x] for x in sources if x in self._doomed), None)
@@ -105,7 +110,7 @@ def _export(
     shapes = tuple({k: AUTO for k, n in enumerate(x.shape) if free_from and n >= free_from} for x in inputs)
     free = (shapes,) if any(shapes) else None
     with contextlib.nullcontext() if stock else faithful_ops.register():
-        failures = _Failures()
+        failures = _Failures(lowers=not stock)
         with (
             mock.patch.object(_dispatching, "dispatch", failures.dispatch),
             # The exporter's later ways to capture take seconds to fail as the first did.
