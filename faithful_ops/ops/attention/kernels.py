@@ -20,8 +20,9 @@ from faithful_ops.onnx.graph import (
 )
 from faithful_ops.onnx.sizes import arange, scalar, size
 from faithful_ops.onnx.terms import Term, as_term
+from faithful_ops.ops.entries import arguments_kernel
 from faithful_ops.ops.random.kernels import after_dropout
-from faithful_ops.registry import Call, kernel
+from faithful_ops.registry import Call
 
 
 def _zero_if_all_masked(result: ir.Value, mask: ir.Value, dtype: ir.DataType) -> ir.Value:
@@ -63,9 +64,8 @@ def _stock_falls_short(call: Call) -> bool:
     return call.attn_mask is not None and (call.attn_mask.dtype != BOOL or context().opset >= 23)
 
 
-@kernel(
-    "aten::scaled_dot_product_attention",
-    family="arguments",
+@arguments_kernel(
+    "scaled_dot_product_attention",
     fixes="a float mask that hides every key, or a negative `scale`, gives NaN; `dropout_p` is dropped; it needs 4-D",
     bound="that of the two matrix products and the softmax",
     when=_stock_falls_short,

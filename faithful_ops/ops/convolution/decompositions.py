@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from faithful_ops.onnx.context import target_has
-from faithful_ops.ops.entries import missing
+from faithful_ops.ops.entries import arguments_decomposition, missing
 from faithful_ops.ops.symbolic import is_symbolic
-from faithful_ops.registry import Call, decomposition, per_axis
+from faithful_ops.registry import Call, per_axis
 
 aten = torch.ops.aten
 
@@ -68,9 +68,8 @@ def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + bias.reshape(-1, *[1] * (y.ndim - 2))
 
 
-@decomposition(
-    "aten::convolution",
-    family="arguments",
+@arguments_decomposition(
+    "convolution",
     fixes="float64 and integers do not load, nor does a dynamic padding or an `output_padding` as large as the stride",
     bound="that of the matrix product",
     when=_is_beyond_conv,

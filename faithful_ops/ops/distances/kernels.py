@@ -11,7 +11,8 @@ from faithful_ops.onnx.graph import const, dtype_of, op, transposed
 from faithful_ops.onnx.products import chosen_first, product
 from faithful_ops.onnx.sizes import Size, cut, ints, scalar, size
 from faithful_ops.onnx.terms import Term, as_term
-from faithful_ops.registry import kernel, own_op
+from faithful_ops.ops.entries import missing_kernel
+from faithful_ops.registry import own_op
 
 _AT_ONCE = 2**18
 """How many differences may be in memory together, unless the result itself has more items."""
@@ -82,10 +83,8 @@ def _by_differences(x1: ir.Value, x2: ir.Value, p: float) -> ir.Value:
     return (total if p in (0, 1, math.inf) else total.apply("Sqrt") if p == 2 else total.apply("Pow", 1 / p)).value
 
 
-@kernel(
-    "aten::_cdist_forward",
-    "faithful_ops::distances",
-    family="missing",
+@missing_kernel(
+    "_cdist_forward faithful_ops::distances",
     fixes="only a Euclidean distance between more than 25 rows exports, and it loses digits on fewer",
     bound="that of the sum over the features, by the formula that eager uses at each size",
 )

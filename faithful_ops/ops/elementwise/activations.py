@@ -8,25 +8,25 @@ from faithful_ops.onnx.graph import op, rank_of
 from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.elementwise.error_functions import stable_erfc
 from faithful_ops.ops.elementwise.exponentials import stable_expm1, stable_softplus
-from faithful_ops.ops.entries import is_float64
+from faithful_ops.ops.entries import arguments_kernel, is_float64, math_kernel, shorthand
 from faithful_ops.registry import kernel
 
 _FLOAT64 = "in float64 it does not load, or has float32's precision"
+_in_float64 = shorthand(kernel, family="math", fixes=_FLOAT64, when=is_float64)
 
 
 def exponential_unit(x: Term, alpha: float, scale: float, input_scale: float) -> Term:
     return (stable_expm1(x * input_scale) * (alpha * scale)).unless(x > 0, x * scale)
 
 
-@kernel("aten::selu", family="math", fixes=_FLOAT64, bound="4 ULP", when=is_float64)
+@_in_float64("selu", bound="4 ULP")
 def aten_selu(self: ir.Value) -> ir.Value:
     """selu(Tensor self) -> Tensor"""
     return evaluate(lambda x: exponential_unit(x, 1.6732632423543772, 1.0507009873554805, 1), self)
 
 
-@kernel(
-    "aten::celu",
-    family="math",
+@math_kernel(
+    "celu",
     fixes=f"{_FLOAT64}; a large `alpha` magnifies Celu's noise",
     bound="4 ULP",
     when=lambda call: is_float64(call) or abs(call.alpha) > 4,
@@ -36,13 +36,13 @@ def aten_celu(self: ir.Value, alpha: float = 1.0) -> ir.Value:
     return evaluate(lambda x: exponential_unit(x, alpha, 1, 1 / alpha), self)
 
 
-@kernel("aten::softplus", family="math", fixes=_FLOAT64, bound="4 ULP", when=is_float64)
+@_in_float64("softplus", bound="4 ULP")
 def aten_softplus(self: ir.Value, beta: float = 1.0, threshold: float = 20.0) -> ir.Value:
     """softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor"""
     return evaluate(lambda x: (stable_softplus(x * beta) / beta).unless(x * beta > threshold, x), self)
 
 
-@kernel("aten::mish", family="math", fixes=_FLOAT64, bound="4 ULP while exp(x) is not subnormal", when=is_float64)
+@_in_float64("mish", bound="4 ULP while exp(x) is not subnormal")
 def aten_mish(self: ir.Value) -> ir.Value:
     """mish(Tensor self) -> Tensor"""
 
@@ -55,13 +55,7 @@ def aten_mish(self: ir.Value) -> ir.Value:
     return evaluate(formula, self)
 
 
-@kernel(
-    "aten::gelu",
-    family="math",
-    fixes=_FLOAT64,
-    bound="4 ULP, and the effect of rounding the argument of erfc or exp",
-    when=is_float64,
-)
+@_in_float64("gelu", bound="4 ULP, and the effect of rounding the argument of erfc or exp")
 def aten_gelu(self: ir.Value, approximate: str = "none") -> ir.Value:
     """gelu(Tensor self, *, str approximate="none") -> Tensor"""
 
@@ -73,25 +67,25 @@ def aten_gelu(self: ir.Value, approximate: str = "none") -> ir.Value:
     return evaluate(formula, self)
 
 
-@kernel("aten::hardsigmoid", family="math", fixes=_FLOAT64, bound="eager's bits", when=is_float64)
+@_in_float64("hardsigmoid", bound="eager's bits")
 def aten_hardsigmoid(self: ir.Value) -> ir.Value:
     """hardsigmoid(Tensor self) -> Tensor"""
     return evaluate(lambda x: (x + 3).apply("Clip", 0, 6) / 6, self)
 
 
-@kernel("aten::hardswish", family="math", fixes=_FLOAT64, bound="eager's bits", when=is_float64)
+@_in_float64("hardswish", bound="eager's bits")
 def aten_hardswish(self: ir.Value) -> ir.Value:
     """hardswish(Tensor self) -> Tensor"""
     return evaluate(lambda x: x * (x + 3).apply("Clip", 0, 6) / 6, self)
 
 
-@kernel("aten::leaky_relu", family="math", fixes=_FLOAT64, bound="eager's bits", when=is_float64)
+@_in_float64("leaky_relu", bound="eager's bits")
 def aten_leaky_relu(self: ir.Value, negative_slope: float = 0.01) -> ir.Value:
     """leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor"""
     return evaluate(lambda x: (x * negative_slope).unless(x > 0, x), self)
 
 
-@kernel("aten::prelu", family="math", fixes=_FLOAT64, bound="eager's bits", when=is_float64)
+@_in_float64("prelu", bound="eager's bits")
 def aten_prelu(self: ir.Value, weight: ir.Value) -> ir.Value:
     """prelu(Tensor self, Tensor weight) -> Tensor"""
 
@@ -103,9 +97,8 @@ def aten_prelu(self: ir.Value, weight: ir.Value) -> ir.Value:
     return evaluate(formula, self)
 
 
-@kernel(
-    "aten::elu",
-    family="arguments",
+@arguments_kernel(
+    "elu",
     fixes="`input_scale` scales the positive side too; float64 does not load",
     bound="4 ULP",
     when=lambda call: is_float64(call) or call.input_scale != 1,

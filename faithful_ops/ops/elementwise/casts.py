@@ -7,6 +7,7 @@ import torch
 
 from faithful_ops.onnx.graph import DOUBLE, FLOAT, HALF_TYPES, TORCH_TYPES, cast, const, op
 from faithful_ops.onnx.terms import Term
+from faithful_ops.ops.entries import arguments_kernel
 from faithful_ops.registry import Call, kernel
 
 
@@ -46,9 +47,8 @@ def _narrows_the_range(call: Call) -> bool:
     return stored.is_integer() and (call.quant_min > stored.min or call.quant_max < stored.max)
 
 
-@kernel(
+@arguments_kernel(
     "quantized_decomposed::quantize_per_tensor",
-    family="arguments",
     fixes="`quant_min` and `quant_max` are dropped",
     bound="that of QuantizeLinear",
     when=_narrows_the_range,

@@ -6,8 +6,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE, FLOAT
 from faithful_ops.onnx.terms import Term, evaluate
-from faithful_ops.ops.entries import lacks
-from faithful_ops.registry import kernel
+from faithful_ops.ops.entries import lacks, math_kernel
 
 # (1 + 2x) erfcx(x) - 1 in powers of (x - 4) / (x + 4), from mpmath.chebyfit.
 # fmt: off
@@ -62,26 +61,19 @@ def stable_erfc(x: Term) -> Term:
     return tail.unless(x < 0, 2 - tail)
 
 
-@kernel(
-    "aten::erf",
-    "aten::special_erf",
-    family="math",
-    fixes="in float64 it does not load",
-    bound="4 ULP",
-    when=lacks("Erf"),
-)
+@math_kernel("erf special_erf", fixes="in float64 it does not load", bound="4 ULP", when=lacks("Erf"))
 def aten_erf(self: ir.Value) -> ir.Value:
     """erf(Tensor self) -> Tensor"""
     return evaluate(lambda x: _erf_near_zero(x).unless(abs(x) > 0.5, (1 - _erfc_tail(x)) * x.apply("Sign")), self)
 
 
-@kernel("aten::erfc", "aten::special_erfc", family="math", fixes="1 - erf(x) is 0 from x = 4 on", bound="4 ULP")
+@math_kernel("erfc special_erfc", fixes="1 - erf(x) is 0 from x = 4 on", bound="4 ULP")
 def aten_erfc(self: ir.Value) -> ir.Value:
     """erfc(Tensor self) -> Tensor"""
     return evaluate(stable_erfc, self)
 
 
-@kernel("aten::special_erfcx", family="math", fixes="it is 0 from x = 4 on, and NaN from 10", bound="4 ULP")
+@math_kernel("special_erfcx", fixes="it is 0 from x = 4 on, and NaN from 10", bound="4 ULP")
 def aten_special_erfcx(self: ir.Value) -> ir.Value:
     """special_erfcx(Tensor self) -> Tensor"""
 

@@ -8,7 +8,7 @@ from faithful_ops.onnx.context import target_suffers
 from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32, has_float64
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, evaluate
-from faithful_ops.registry import kernel
+from faithful_ops.ops.entries import math_kernel
 
 
 def _log1p_by_series(x: Term) -> Term:
@@ -79,21 +79,20 @@ def _logarithm(x: ir.Value, base: int) -> ir.Value:
     return evaluate(lambda x: x.apply("Log") / math.log(base), x, in_float64=True)
 
 
-@kernel("aten::log1p", family="math", fixes="log(1 + x) is 0 for a tiny x", bound="4 ULP")
+@math_kernel("log1p", fixes="log(1 + x) is 0 for a tiny x", bound="4 ULP")
 def aten_log1p(self: ir.Value) -> ir.Value:
     """log1p(Tensor self) -> Tensor"""
     return evaluate(stable_log1p, self)
 
 
-@kernel("aten::expm1", "aten::special_expm1", family="math", fixes="exp(x) - 1 is 0 for a tiny x", bound="4 ULP")
+@math_kernel("expm1 special_expm1", fixes="exp(x) - 1 is 0 for a tiny x", bound="4 ULP")
 def aten_expm1(self: ir.Value) -> ir.Value:
     """expm1(Tensor self) -> Tensor"""
     return evaluate(stable_expm1, self)
 
 
-@kernel(
-    "aten::log2",
-    family="math",
+@math_kernel(
+    "log2",
     fixes="a power of 2 may miss its whole number, and float64 uses a float32 constant",
     bound="4 ULP, and exact at powers of 2",
 )
@@ -102,9 +101,8 @@ def aten_log2(self: ir.Value) -> ir.Value:
     return _logarithm(self, 2)
 
 
-@kernel(
-    "aten::log10",
-    family="math",
+@math_kernel(
+    "log10",
     fixes="a power of 10 may miss its whole number, and float64 uses a float32 constant",
     bound="4 ULP, and exact at powers of 10",
 )
@@ -113,7 +111,7 @@ def aten_log10(self: ir.Value) -> ir.Value:
     return _logarithm(self, 10)
 
 
-@kernel("aten::log_sigmoid", family="math", fixes="it is -inf far below zero, and 0 far above", bound="4 ULP")
+@math_kernel("log_sigmoid", fixes="it is -inf far below zero, and 0 far above", bound="4 ULP")
 def aten_log_sigmoid(self: ir.Value) -> ir.Value:
     """log_sigmoid(Tensor self) -> Tensor"""
     return evaluate(lambda x: 0 - stable_softplus(-x), self)
@@ -122,13 +120,13 @@ def aten_log_sigmoid(self: ir.Value) -> ir.Value:
 _OF_THE_TERMS = "4 ULP of the result or of (1 + d) base^-d, whichever is larger, where d is the operands' distance"
 
 
-@kernel("aten::logaddexp", family="math", fixes="the exponentials overflow and underflow", bound=_OF_THE_TERMS)
+@math_kernel("logaddexp", fixes="the exponentials overflow and underflow", bound=_OF_THE_TERMS)
 def aten_logaddexp(self: ir.Value, other: ir.Value) -> ir.Value:
     """logaddexp(Tensor self, Tensor other) -> Tensor"""
     return evaluate(stable_logaddexp, self, other, in_float64=True)
 
 
-@kernel("aten::logaddexp2", family="math", fixes="the powers overflow and underflow", bound=_OF_THE_TERMS)
+@math_kernel("logaddexp2", fixes="the powers overflow and underflow", bound=_OF_THE_TERMS)
 def aten_logaddexp2(self: ir.Value, other: ir.Value) -> ir.Value:
     """logaddexp2(Tensor self, Tensor other) -> Tensor"""
 
@@ -139,7 +137,7 @@ def aten_logaddexp2(self: ir.Value, other: ir.Value) -> ir.Value:
     return evaluate(formula, self, other, in_float64=True)
 
 
-@kernel("aten::logit", family="math", fixes="it cancels near 0.5, and `eps` turns NaN into a number", bound="4 ULP")
+@math_kernel("logit", fixes="it cancels near 0.5, and `eps` turns NaN into a number", bound="4 ULP")
 def aten_logit(self: ir.Value, eps: float | None = None) -> ir.Value:
     """logit(Tensor self, float? eps=None) -> Tensor"""
 
@@ -153,14 +151,7 @@ def aten_logit(self: ir.Value, eps: float | None = None) -> ir.Value:
     return evaluate(formula, self)
 
 
-@kernel(
-    "aten::xlogy.Tensor",
-    "aten::xlogy.Scalar_Self",
-    "aten::xlogy.Scalar_Other",
-    family="math",
-    fixes="xlogy(0, NaN) is 0",
-    bound="4 ULP",
-)
+@math_kernel("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", fixes="xlogy(0, NaN) is 0", bound="4 ULP")
 def aten_xlogy(self: ir.Value | float, other: ir.Value | float) -> ir.Value:
     """xlogy.Tensor(Tensor self, Tensor other) -> Tensor"""
 

@@ -7,7 +7,7 @@ import torch
 
 from faithful_ops.onnx.graph import INT32, INT64, TORCH_TYPES, cast, dtype_of, eager_type, opmath
 from faithful_ops.onnx.terms import Term, evaluate
-from faithful_ops.registry import kernel
+from faithful_ops.ops.entries import missing_kernel
 
 
 def _split(x: Term) -> tuple[Term, Term]:
@@ -25,7 +25,7 @@ def _split(x: Term) -> tuple[Term, Term]:
     return power(exponent), exponent
 
 
-@kernel("aten::frexp.Tensor", family="missing", fixes="it does not export", bound="exact")
+@missing_kernel("frexp.Tensor", bound="exact")
 def aten_frexp(self: ir.Value) -> tuple[ir.Value, ir.Value]:
     """frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)"""
     x = Term.of(self, opmath(dtype_of(self)))
@@ -34,7 +34,7 @@ def aten_frexp(self: ir.Value) -> tuple[ir.Value, ir.Value]:
     return (x / power / 2).to(dtype_of(self)).value, cast(exponent.value, INT32)
 
 
-@kernel("aten::nextafter", family="missing", fixes="it does not export", bound="exact")
+@missing_kernel("nextafter", bound="exact")
 def aten_nextafter(self: ir.Value, other: ir.Value) -> ir.Value:
     """nextafter(Tensor self, Tensor other) -> Tensor"""
     limits = torch.finfo(TORCH_TYPES[eager_type() or dtype_of(self)])

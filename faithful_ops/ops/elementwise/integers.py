@@ -7,7 +7,7 @@ from torch import Tensor
 
 from faithful_ops.frontend import private
 from faithful_ops.onnx.context import context
-from faithful_ops.ops.entries import missing
+from faithful_ops.ops.entries import arguments_decomposition, missing
 from faithful_ops.ops.tensors import comparable
 from faithful_ops.registry import Call, decomposition
 
@@ -63,9 +63,8 @@ def in_a_wider_type(*args: Any, **kwargs: Any) -> Any:
     return private.tree_map(lambda x: x.to(next(types)), op(*wide, **kwargs))
 
 
-@decomposition(
-    "aten::stack",
-    family="arguments",
+@arguments_decomposition(
+    "stack",
     fixes="tensors of different types do not load",
     bound="exact",
     when=lambda call: len({x.dtype for x in call.tensors}) > 1,
@@ -86,12 +85,8 @@ def _has_bound_past_its_type(call: Call) -> bool:
 _BOUNDS_SATURATE = not torch.zeros((), dtype=torch.uint8, device="cpu").clamp(min=-1)
 
 
-@decomposition(
-    "aten::clamp",
-    "aten::clamp_min",
-    "aten::clamp_max",
-    "aten::hardtanh",
-    family="arguments",
+@arguments_decomposition(
+    "clamp clamp_min clamp_max hardtanh",
     fixes="a bound past an integer type's range wraps around, whatever eager does with it",
     bound="exact",
     when=_has_bound_past_its_type,
@@ -107,9 +102,8 @@ def clamp_within_type(*args: Any, **kwargs: Any) -> Any:
     return context().op(*args, **kwargs)
 
 
-@decomposition(
-    "aten::isclose",
-    family="arguments",
+@arguments_decomposition(
+    "isclose",
     fixes="the tolerances are cut to whole numbers, and the difference can wrap around",
     bound="exact",
     when=_is_whole,

@@ -15,22 +15,17 @@ from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, op
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
 from faithful_ops.ops.elementwise.promotion import Arithmetic, Operand, as_double, follows_gpu_eager, is_scalar
-from faithful_ops.ops.elementwise.sums import OWN_TYPES, SCALARS
-from faithful_ops.registry import kernel
+from faithful_ops.ops.elementwise.sums import SCALARS, arithmetic_kernel
 
 Step: TypeAlias = Callable[[ir.Value], ir.Value]
 
 _EXACT = "eager's bits"
 
 
-@kernel(
-    "aten::mul.Tensor",
-    "aten::mul.Scalar",
-    "aten::multiply.Tensor",
-    "aten::multiply.Scalar",
+@arithmetic_kernel(
+    "mul.Tensor mul.Scalar multiply.Tensor multiply.Scalar",
     fixes=f"{SCALARS}; the rounding is lost",
     bound=_EXACT,
-    **OWN_TYPES,
 )
 def aten_mul(self: Operand, other: Operand) -> ir.Value:
     """mul.Tensor(Tensor self, Tensor other) -> Tensor"""
@@ -87,18 +82,13 @@ def _floor_quotient(a: ir.Value, b: ir.Value, dtype: ir.DataType, divide: Step, 
     return op.Where(op.Equal(b, zero), plain, whole)
 
 
-@kernel(
-    "aten::div.Tensor",
-    "aten::div.Scalar",
-    "aten::div.Tensor_mode",
-    "aten::div.Scalar_mode",
-    "aten::divide.Tensor",
-    "aten::divide.Scalar",
-    "aten::true_divide.Tensor",
-    "aten::true_divide.Scalar",
+@arithmetic_kernel(
+    """
+    div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode divide.Tensor divide.Scalar
+    true_divide.Tensor true_divide.Scalar
+    """,
     fixes=f"{SCALARS}; floor is off by one near a whole quotient",
     bound=_EXACT,
-    **OWN_TYPES,
 )
 def aten_div(self: Operand, other: Operand, rounding_mode: str | None = None) -> ir.Value:
     """div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor"""
@@ -117,18 +107,16 @@ def aten_div(self: Operand, other: Operand, rounding_mode: str | None = None) ->
     return types.finish(op.Where(op.Greater(quotient, const(0, dtype)), op.Floor(quotient), op.Ceil(quotient)))
 
 
-@kernel("aten::floor_divide", fixes=f"{SCALARS}; off by one near a whole quotient", bound=_EXACT, **OWN_TYPES)
+@arithmetic_kernel("floor_divide", fixes=f"{SCALARS}; off by one near a whole quotient", bound=_EXACT)
 def aten_floor_divide(self: Operand, other: Operand) -> ir.Value:
     """floor_divide(Tensor self, Tensor other) -> Tensor"""
     return aten_div(self, other, "floor")
 
 
-@kernel(
-    "aten::fmod.Tensor",
-    "aten::fmod.Scalar",
+@arithmetic_kernel(
+    "fmod.Tensor fmod.Scalar",
     fixes="large integers lose their low bits; float64 scalars are rounded to float32",
     bound=_EXACT,
-    **OWN_TYPES,
 )
 def aten_fmod(self: Operand, other: Operand) -> ir.Value:
     """fmod.Tensor(Tensor self, Tensor other) -> Tensor"""
@@ -137,13 +125,10 @@ def aten_fmod(self: Operand, other: Operand) -> ir.Value:
     return _integer_fmod(a, b) if types.wide.is_integer() else types.finish(op.Mod(a, b, fmod=1))
 
 
-@kernel(
-    "aten::remainder.Tensor",
-    "aten::remainder.Scalar",
-    "aten::remainder.Scalar_Tensor",
+@arithmetic_kernel(
+    "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor",
     fixes="a - floor(a / b) * b loses the answer when the quotient is large or nearly whole",
     bound=_EXACT,
-    **OWN_TYPES,
 )
 def aten_remainder(self: Operand, other: Operand) -> ir.Value:
     """remainder.Tensor(Tensor self, Tensor other) -> Tensor"""
@@ -192,13 +177,10 @@ def _integer_power(base: ir.Value, exponent: Operand) -> ir.Value:
     return iterate("power", const(57), step, *((x, INT64) for x in state), starts=any_left(state[2]))[0]
 
 
-@kernel(
-    "aten::pow.Tensor_Tensor",
-    "aten::pow.Tensor_Scalar",
-    "aten::pow.Scalar",
+@arithmetic_kernel(
+    "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar",
     fixes="mixed types are not promoted; large integers lose their low bits; a float64 base is rounded",
     bound="integers are exact; floats are within 1 ULP of eager",
-    **OWN_TYPES,
 )
 def aten_pow(self: Operand, exponent: Operand) -> ir.Value:
     """pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor"""

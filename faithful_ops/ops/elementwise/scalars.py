@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import FLOAT, HALF_TYPES, cast, const, dtype_of, eager_type, op
 from faithful_ops.ops.elementwise.promotion import Arithmetic, Operand, as_symbolic_float
-from faithful_ops.ops.entries import is_float64
+from faithful_ops.ops.entries import arguments_kernel, is_float64
 from faithful_ops.registry import kernel
 
 _COMPLEX_TYPES = (ir.DataType.COMPLEX64, ir.DataType.COMPLEX128)
@@ -45,9 +45,8 @@ def aten_clamp(self: ir.Value, min: Operand | None = None, max: Operand | None =
     return op.Clip(cast(self, types.result), *bounds)
 
 
-@kernel(
-    "aten::_local_scalar_dense",
-    family="arguments",
+@arguments_kernel(
+    "_local_scalar_dense",
     fixes="a float64 `item()` is rounded to float32",
     bound="exact",
     when=is_float64,

@@ -6,6 +6,7 @@ from faithful_ops.onnx.context import context, target_suffers
 from faithful_ops.onnx.graph import INT32, as_value, const, op
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, as_term
+from faithful_ops.ops.entries import shorthand
 from faithful_ops.registry import Call, kernel
 
 
@@ -28,18 +29,11 @@ def _shift_bytes(x: ir.Value | int, count: ir.Value | int, direction: str) -> ir
     return op.Where(op.Less(op.Cast(steps, to=INT32), const(8, INT32)), shifted, const(0, byte))
 
 
-_SIGNED = "a uint8 result comes back as int8"
+_shift = shorthand(kernel, family="arguments", fixes="a uint8 result comes back as int8", bound="exact")
 
 
-_OVERLOADS = ("Tensor", "Tensor_Scalar", "Scalar_Tensor")
-
-
-@kernel(
-    *(f"aten::bitwise_left_shift.{name}" for name in _OVERLOADS),
-    "aten::__lshift__.Scalar",
-    family="arguments",
-    fixes=_SIGNED,
-    bound="exact",
+@_shift(
+    "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar bitwise_left_shift.Scalar_Tensor __lshift__.Scalar",
     when=_on_bytes,
 )
 def aten_bitwise_left_shift(self: ir.Value | int, other: ir.Value | int) -> ir.Value:
@@ -47,12 +41,8 @@ def aten_bitwise_left_shift(self: ir.Value | int, other: ir.Value | int) -> ir.V
     return _shift_bytes(self, other, "LEFT")
 
 
-@kernel(
-    *(f"aten::bitwise_right_shift.{name}" for name in _OVERLOADS),
-    "aten::__rshift__.Scalar",
-    family="arguments",
-    fixes=_SIGNED,
-    bound="exact",
+@_shift(
+    "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar bitwise_right_shift.Scalar_Tensor __rshift__.Scalar",
     when=lambda call: _on_bytes(call) or _needs_own_sign(call),
 )
 def aten_bitwise_right_shift(self: ir.Value | int, other: ir.Value | int) -> ir.Value:

@@ -1,7 +1,5 @@
 """add, sub and the ops that scale one term of a sum."""
 
-from typing import Any
-
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
@@ -14,6 +12,7 @@ from faithful_ops.ops.elementwise.promotion import (
     is_scalar,
     product_is_exact,
 )
+from faithful_ops.ops.entries import shorthand
 from faithful_ops.registry import kernel
 
 SCALARS = "scalars and alpha are rounded to a half tensor's type, or to float32 for a float64 one"
@@ -21,7 +20,7 @@ FUSED = (
     "half types: eager's bits, unless an addend under 2^-29 of the product breaks a tie; "
     "float32 and float64: one rounding more than eager's fused multiply-add"
 )
-OWN_TYPES: dict[str, Any] = {"family": "arithmetic", "promotes": True, "takes_half": True}
+arithmetic_kernel = shorthand(kernel, family="arithmetic", promotes=True, takes_half=True)
 
 
 def _add_scaled(a: Operand, b: Operand, alpha: Operand, subtract: bool) -> ir.Value:
@@ -40,39 +39,25 @@ def _add_scaled(a: Operand, b: Operand, alpha: Operand, subtract: bool) -> ir.Va
     return types.finish(types.multiply_add(y, op.Neg(factor) if subtract else factor, x))
 
 
-@kernel("aten::add.Tensor", "aten::add.Scalar", fixes=SCALARS, bound=FUSED, **OWN_TYPES)
+@arithmetic_kernel("add.Tensor add.Scalar", fixes=SCALARS, bound=FUSED)
 def aten_add(self: Operand, other: Operand, alpha: Operand = 1) -> ir.Value:
     """add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
     return _add_scaled(self, other, alpha, False)
 
 
-@kernel(
-    "aten::sub.Tensor",
-    "aten::sub.Scalar",
-    "aten::subtract.Tensor",
-    "aten::subtract.Scalar",
-    fixes=SCALARS,
-    bound=FUSED,
-    **OWN_TYPES,
-)
+@arithmetic_kernel("sub.Tensor sub.Scalar subtract.Tensor subtract.Scalar", fixes=SCALARS, bound=FUSED)
 def aten_sub(self: Operand, other: Operand, alpha: Operand = 1) -> ir.Value:
     """sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
     return _add_scaled(self, other, alpha, True)
 
 
-@kernel(
-    "aten::rsub.Tensor",
-    "aten::rsub.Scalar",
-    fixes=f"{SCALARS}; `1.0 - integers` fails",
-    bound=FUSED,
-    **OWN_TYPES,
-)
+@arithmetic_kernel("rsub.Tensor rsub.Scalar", fixes=f"{SCALARS}; `1.0 - integers` fails", bound=FUSED)
 def aten_rsub(self: Operand, other: Operand, alpha: Operand = 1) -> ir.Value:
     """rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
     return _add_scaled(other, self, alpha, True)
 
 
-@kernel("aten::addcmul", fixes=f"{SCALARS}; each step is rounded", bound=FUSED, **OWN_TYPES)
+@arithmetic_kernel("addcmul", fixes=f"{SCALARS}; each step is rounded", bound=FUSED)
 def aten_addcmul(self: ir.Value, tensor1: ir.Value, tensor2: ir.Value, value: Operand = 1) -> ir.Value:
     """addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
     types = Arithmetic.of(self, tensor1)
@@ -85,7 +70,7 @@ def aten_addcmul(self: ir.Value, tensor1: ir.Value, tensor2: ir.Value, value: Op
     return types.finish(types.multiply_add(first, second, x))
 
 
-@kernel("aten::addcdiv", fixes=f"{SCALARS}; each step is rounded", bound=FUSED, **OWN_TYPES)
+@arithmetic_kernel("addcdiv", fixes=f"{SCALARS}; each step is rounded", bound=FUSED)
 def aten_addcdiv(self: ir.Value, tensor1: ir.Value, tensor2: ir.Value, value: Operand = 1) -> ir.Value:
     """addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
     types = Arithmetic.of(self, tensor1, to_float=True)
@@ -99,7 +84,7 @@ def aten_addcdiv(self: ir.Value, tensor1: ir.Value, tensor2: ir.Value, value: Op
     return types.finish(op.Add(x, op.Div(op.Mul(y, factor), z)))
 
 
-@kernel("aten::lerp.Tensor", "aten::lerp.Scalar", fixes=f"{SCALARS}; each step is rounded", bound=FUSED, **OWN_TYPES)
+@arithmetic_kernel("lerp.Tensor lerp.Scalar", fixes=f"{SCALARS}; each step is rounded", bound=FUSED)
 def aten_lerp(self: ir.Value, end: ir.Value, weight: Operand) -> ir.Value:
     """lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor"""
     types = Arithmetic.of(self, end)

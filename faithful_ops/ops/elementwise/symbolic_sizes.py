@@ -14,7 +14,11 @@ from faithful_ops.onnx.graph import BOOL, INT64, as_value, const, op
 from faithful_ops.onnx.sizes import END
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.elementwise.promotion import Operand, as_double, as_symbolic_float, is_float, is_number
-from faithful_ops.registry import Call, Condition, kernel
+from faithful_ops.ops.entries import shorthand
+from faithful_ops.registry import Call, kernel
+
+_FIXES = "arithmetic on symbolic sizes is done in float32, and `//` rounds toward zero"
+_on_sizes = shorthand(kernel, family="arithmetic", fixes=_FIXES, bound="Python's own result", takes_half=True)
 
 
 def _symbolic_float(formula: Callable[..., ir.Value], *operands: Operand) -> ir.Value:
@@ -23,11 +27,6 @@ def _symbolic_float(formula: Callable[..., ir.Value], *operands: Operand) -> ir.
 
 def _has_a_float(call: Call) -> bool:
     return any(map(is_float, vars(call).values()))
-
-
-def _on_sizes(*ops: str, when: Condition | None = None) -> Callable[[Callable[..., ir.Value]], Callable[..., ir.Value]]:
-    fixes = "arithmetic on symbolic sizes is done in float32, and `//` rounds toward zero"
-    return kernel(*ops, family="arithmetic", fixes=fixes, bound="Python's own result", when=when, takes_half=True)
 
 
 @_on_sizes("torch::sym_float")
@@ -91,7 +90,7 @@ def below_any_bound(self: ir.Value, other: int) -> ir.Value:
     return const(True, BOOL)
 
 
-@_on_sizes("torch::sym_max", "torch::sym_min")
+@_on_sizes("torch::sym_max torch::sym_min")
 def sym_extreme(self: Operand, other: Operand) -> ir.Value:
     pick = op.Max if context().op is torch.sym_max else op.Min
     if is_float(self) or is_float(other):

@@ -8,8 +8,7 @@ from faithful_ops.onnx.graph import DOUBLE
 from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.elementwise.arctangent import arctangent2
 from faithful_ops.ops.elementwise.exponentials import stable_log1p
-from faithful_ops.ops.entries import is_float64, lacks
-from faithful_ops.registry import kernel
+from faithful_ops.ops.entries import is_float64, lacks, math_kernel
 
 _NO_KERNEL = "in float64 it does not load"
 _NOT_EVERYWHERE = "in float64 it does not load, and on a GPU it falls back to the CPU"
@@ -28,7 +27,7 @@ def _halves_of_exp(x: Term) -> tuple[Term, Term, Term]:
     return 0.5 * power, 0.5 / power, abs(x - inner).apply("Exp")
 
 
-@kernel("aten::sinh", "prims::sinh", family="math", fixes=_NOT_EVERYWHERE, bound="4 ULP", when=lacks("Sinh"))
+@math_kernel("sinh prims::sinh", fixes=_NOT_EVERYWHERE, bound="4 ULP", when=lacks("Sinh"))
 def aten_sinh(self: ir.Value) -> ir.Value:
     """sinh(Tensor self) -> Tensor"""
 
@@ -40,7 +39,7 @@ def aten_sinh(self: ir.Value) -> ir.Value:
     return evaluate(formula, self)
 
 
-@kernel("aten::cosh", "prims::cosh", family="math", fixes=_NOT_EVERYWHERE, bound="4 ULP", when=lacks("Cosh"))
+@math_kernel("cosh prims::cosh", fixes=_NOT_EVERYWHERE, bound="4 ULP", when=lacks("Cosh"))
 def aten_cosh(self: ir.Value) -> ir.Value:
     """cosh(Tensor self) -> Tensor"""
 
@@ -51,7 +50,7 @@ def aten_cosh(self: ir.Value) -> ir.Value:
     return evaluate(formula, self)
 
 
-@kernel("aten::hypot", family="math", fixes="it does not export", bound="4 ULP")
+@math_kernel("hypot", fixes="it does not export", bound="4 ULP")
 def aten_hypot(self: ir.Value, other: ir.Value) -> ir.Value:
     """hypot(Tensor self, Tensor other) -> Tensor"""
 
@@ -65,10 +64,8 @@ def aten_hypot(self: ir.Value, other: ir.Value) -> ir.Value:
     return evaluate(formula, self, other)
 
 
-@kernel(
-    "aten::sinc",
-    "aten::special_sinc",
-    family="math",
+@math_kernel(
+    "sinc special_sinc",
     fixes="pi is a float32, and pi * x is rounded before its sine is taken",
     bound="4 ULP",
 )
@@ -88,19 +85,19 @@ def _cosine_of_asin(x: Term) -> Term:
     return ((1 - x) * (1 + x)).apply("Sqrt")
 
 
-@kernel("aten::atan", family="math", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Atan"))
+@math_kernel("atan", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Atan"))
 def aten_atan(self: ir.Value) -> ir.Value:
     """atan(Tensor self) -> Tensor"""
     return evaluate(lambda x: arctangent2(x, x.like(1)), self)
 
 
-@kernel("aten::asin", family="math", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Asin"))
+@math_kernel("asin", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Asin"))
 def aten_asin(self: ir.Value) -> ir.Value:
     """asin(Tensor self) -> Tensor"""
     return evaluate(lambda x: arctangent2(x, _cosine_of_asin(x)), self)
 
 
-@kernel("aten::acos", family="math", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Acos"))
+@math_kernel("acos", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Acos"))
 def aten_acos(self: ir.Value) -> ir.Value:
     """acos(Tensor self) -> Tensor"""
     return evaluate(lambda x: arctangent2(_cosine_of_asin(x), x), self)
@@ -111,7 +108,7 @@ def _log_of_twice_if_large(x: Term, otherwise: Term) -> Term:
     return otherwise.unless(x > 1e9, x.apply("Log") + math.log(2))
 
 
-@kernel("aten::asinh", family="math", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Asinh"))
+@math_kernel("asinh", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Asinh"))
 def aten_asinh(self: ir.Value) -> ir.Value:
     """asinh(Tensor self) -> Tensor"""
 
@@ -123,7 +120,7 @@ def aten_asinh(self: ir.Value) -> ir.Value:
     return evaluate(formula, self)
 
 
-@kernel("aten::acosh", family="math", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Acosh"))
+@math_kernel("acosh", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Acosh"))
 def aten_acosh(self: ir.Value) -> ir.Value:
     """acosh(Tensor self) -> Tensor"""
 
@@ -135,7 +132,7 @@ def aten_acosh(self: ir.Value) -> ir.Value:
     return evaluate(formula, self)
 
 
-@kernel("aten::atanh", family="math", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Atanh"))
+@math_kernel("atanh", fixes=_NO_KERNEL, bound="4 ULP", when=lacks("Atanh"))
 def aten_atanh(self: ir.Value) -> ir.Value:
     """atanh(Tensor self) -> Tensor"""
 
@@ -146,13 +143,13 @@ def aten_atanh(self: ir.Value) -> ir.Value:
     return evaluate(formula, self)
 
 
-@kernel("aten::deg2rad", family="math", fixes="float64 uses a float32 constant", bound="eager's bits", when=is_float64)
+@math_kernel("deg2rad", fixes="float64 uses a float32 constant", bound="eager's bits", when=is_float64)
 def aten_deg2rad(self: ir.Value) -> ir.Value:
     """deg2rad(Tensor self) -> Tensor"""
     return evaluate(lambda x: x * (math.pi / 180), self)
 
 
-@kernel("aten::rad2deg", family="math", fixes="float64 uses a float32 constant", bound="eager's bits", when=is_float64)
+@math_kernel("rad2deg", fixes="float64 uses a float32 constant", bound="eager's bits", when=is_float64)
 def aten_rad2deg(self: ir.Value) -> ir.Value:
     """rad2deg(Tensor self) -> Tensor"""
     return evaluate(lambda x: x * (180 / math.pi), self)

@@ -15,12 +15,14 @@ from faithful_ops.ops.embedding_bag.scattered import Scattered
 from faithful_ops.ops.embedding_bag.sums import bag_sums
 from faithful_ops.ops.embedding_bag.table import Table, table_for
 from faithful_ops.ops.embedding_bag.tiles import gather
+from faithful_ops.ops.entries import shorthand
 from faithful_ops.registry import kernel
 
 BagResults = tuple[ir.Value, ir.Value, ir.Value, ir.Value]
 
 _FIXES = "a Loop over bags, tens of times slower; int32 does not load; float64 loses bits; results 2 to 4 are filler"
 _BOUND = "max is exact; sum and mean are within (min(L, 256) + L / 256 + 1) u of the sum of magnitudes"
+_bag_kernel = shorthand(kernel, family="embedding_bag", fixes=_FIXES, bound=_BOUND, takes_half=True)
 
 
 def _check_bag_arguments(
@@ -70,15 +72,7 @@ def _other_results(request: Request, scattered: Scattered) -> tuple[ir.Value, ir
     return offset2bag, bag_size, scattered.maxima(of_empty)[1]
 
 
-@kernel(
-    "aten::embedding_bag",
-    "aten::_embedding_bag",
-    "aten::_embedding_bag_forward_only",
-    family="embedding_bag",
-    fixes=_FIXES,
-    bound=_BOUND,
-    takes_half=True,
-)
+@_bag_kernel("embedding_bag _embedding_bag _embedding_bag_forward_only")
 def aten_embedding_bag(
     weight: ir.Value,
     indices: ir.Value,
@@ -112,7 +106,7 @@ def aten_embedding_bag(
     return narrow_to(_reduced(request, indices, scattered), dtype_of(weight)), offset2bag, bag_size, max_indices
 
 
-@kernel("aten::embedding_bag.padding_idx", family="embedding_bag", fixes=_FIXES, bound=_BOUND, takes_half=True)
+@_bag_kernel("embedding_bag.padding_idx")
 def aten_embedding_bag_padding_idx(
     weight: ir.Value,
     indices: ir.Value,

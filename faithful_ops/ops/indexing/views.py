@@ -10,13 +10,13 @@ from faithful_ops.onnx.checks import require
 from faithful_ops.onnx.context import RefusedError, context, target_has
 from faithful_ops.onnx.graph import BOOL, INT64, cast, const, dtype_of, op, rank_of, shape_of
 from faithful_ops.onnx.sizes import Size, arange, cut, ints, reshape, scalar, size
+from faithful_ops.ops.entries import arguments_kernel, missing_kernel, shorthand
 from faithful_ops.ops.symbolic import in_example
 from faithful_ops.registry import Call, kernel
 
 
-@kernel(
-    "aten::copy",
-    family="arguments",
+@arguments_kernel(
+    "copy",
     fixes="`src` is not broadcast to the destination's shape",
     bound="exact",
     when=lambda call: isinstance(call.src, ir.Value) and call.self.shape != call.src.shape,
@@ -28,22 +28,21 @@ def aten_copy(self: ir.Value, src: ir.Value, non_blocking: bool = False) -> ir.V
     return op.Expand(op.Squeeze(result, list(range(spare))) if spare > 0 else result, op.Shape(self))
 
 
-@kernel(
-    "aten::view_copy",
-    family="arguments",
+_moves_items = shorthand(kernel, family="arguments", bound="exact", takes_half=True)
+
+
+@_moves_items(
+    "view_copy",
     fixes="a size of 0, in the example or at run time, is read as the input's own size",
-    bound="exact",
     when=lambda call: any(not isinstance(length, int) or length == 0 for length in call.size),
-    takes_half=True,
 )
 def aten_view_copy(self: ir.Value, size: Sequence[Size]) -> ir.Value:
     """view_copy(Tensor self, SymInt[] size) -> Tensor"""
     return reshape(self, *size)
 
 
-@kernel(
+@missing_kernel(
     "prims::copy_strided",
-    family="missing",
     fixes="`index_fill` of a transposed tensor does not export",
     bound="exact",
     takes_half=True,
@@ -62,13 +61,10 @@ def _axis_stays(call: Call) -> bool:
     return traced is not None and in_example(traced.shape[call.dim]) is None
 
 
-@kernel(
-    "aten::squeeze.dim",
-    family="arguments",
+@_moves_items(
+    "squeeze.dim",
     fixes="an axis that is not of length 1 does not load, or does not run if its length depends on data",
-    bound="exact",
     when=_axis_stays,
-    takes_half=True,
 )
 def aten_squeeze_dim(self: ir.Value, dim: int) -> ir.Value:
     """squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)"""
@@ -79,9 +75,8 @@ def aten_squeeze_dim(self: ir.Value, dim: int) -> ir.Value:
     return op.Gather(self, op.Add(arange(length), require(op.Not(op.Equal(length, const(1))), rule)), axis=dim)
 
 
-@kernel(
-    "aten::nonzero",
-    family="arguments",
+@arguments_kernel(
+    "nonzero",
     fixes="a scalar's result has one column, not none",
     bound="exact",
     when=lambda call: rank_of(call.self) == 0,
@@ -91,13 +86,9 @@ def aten_nonzero(self: ir.Value) -> ir.Value:
     return op.Expand(const(0), ints(op.Cast(cast(self, BOOL), to=INT64), 0))
 
 
-@kernel(
-    "aten::diagonal",
-    "aten::diagonal_copy",
-    family="arguments",
+@_moves_items(
+    "diagonal diagonal_copy",
     fixes="it sums under a mask, which lets in a NaN from off the diagonal, and rounds a large integer",
-    bound="exact",
-    takes_half=True,
 )
 def aten_diagonal(self: ir.Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> ir.Value:
     """diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)"""
@@ -112,14 +103,10 @@ def aten_diagonal(self: ir.Value, offset: int = 0, dim1: int = 0, dim2: int = 1)
     return op.Gather(reshape(matrices, *(size(self, axis) for axis in others), op.Mul(rows, columns)), places, axis=-1)
 
 
-@kernel(
-    "aten::split.Tensor",
-    "aten::unsafe_split.Tensor",
-    family="arguments",
+@_moves_items(
+    "split.Tensor unsafe_split.Tensor",
     fixes="with a dynamic length the pieces are a sequence, which leaves a GPU and does not load for short integers",
-    bound="exact",
     when=lambda call: not (isinstance(call.split_size, int) and isinstance(shape_of(call.self)[call.dim], int)),
-    takes_half=True,
 )
 def aten_split(self: ir.Value, split_size: Size, dim: int = 0) -> list[ir.Value]:
     """split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]"""
@@ -136,13 +123,10 @@ def _mixes_a_mask(call: Call) -> bool:
     return len(given) > 1 and any(index.dtype == BOOL for index in given)
 
 
-@kernel(
-    "aten::index.Tensor",
-    family="arguments",
+@_moves_items(
+    "index.Tensor",
     fixes="beside a mask, an integer index is read as a mask too, or dropped",
-    bound="exact",
     when=_mixes_a_mask,
-    takes_half=True,
 )
 def aten_index(self: ir.Value, indices: Sequence[ir.Value | None]) -> ir.Value:
     """index.Tensor(Tensor self, Tensor?[] indices) -> Tensor"""
@@ -174,13 +158,10 @@ def _differs_from_its_storage(call: Call) -> bool:
     return traced is not None and not (traced.is_contiguous() and _own_offset(call.storage_offset) == 0)
 
 
-@kernel(
-    "aten::as_strided",
-    family="arguments",
+@_moves_items(
+    "as_strided",
     fixes="the strides are applied to the items in their logical order, not to the storage",
-    bound="exact",
     when=_differs_from_its_storage,
-    takes_half=True,
 )
 def aten_as_strided(
     self: ir.Value,

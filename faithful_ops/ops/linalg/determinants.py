@@ -7,12 +7,12 @@ import onnx_ir as ir
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import FLOAT, op
 from faithful_ops.onnx.sizes import Size, at_most
+from faithful_ops.ops.entries import math_kernel
 from faithful_ops.ops.linalg.arguments import Arguments, Tensors, linalg_kernel, stored, widest
 from faithful_ops.ops.linalg.construction import filled, joined, minus_one_if, polar_form
 from faithful_ops.ops.linalg.elimination import Elimination, eliminate
 from faithful_ops.ops.linalg.loops import State, in_steps
 from faithful_ops.ops.linalg.matrices import Matrices
-from faithful_ops.registry import kernel
 
 _OF_ELIMINATION = "that of Gaussian elimination with partial pivoting"
 _TINY_ORDER, _MANY = 3, 1024
@@ -73,9 +73,8 @@ def aten__linalg_slogdet(A: ir.Value) -> tuple[ir.Value, ...]:
     return *map(stored, _sign_and_logarithm(factors, a.rows)), *_for_autograd(factors, a)
 
 
-@kernel(
-    "aten::logdet",
-    family="math",
+@math_kernel(
+    "logdet",
     fixes="the determinant overflows or underflows before its logarithm is taken",
     bound=f"{_OF_ELIMINATION}, in float64 where the target has it",
 )

@@ -7,8 +7,8 @@ from faithful_ops.onnx.context import target_has
 from faithful_ops.onnx.graph import DOUBLE, HALF_TYPES, cast, const, dtype_of, fits_type, op, rank_of, shape_of
 from faithful_ops.onnx.sizes import reshape, size
 from faithful_ops.ops.elementwise.promotion import Arithmetic, Operand, is_number, product_is_exact
-from faithful_ops.ops.entries import is_float64
-from faithful_ops.registry import Call, decomposition, kernel
+from faithful_ops.ops.entries import arguments_decomposition, arguments_kernel, is_float64, shorthand
+from faithful_ops.registry import Call, kernel
 
 
 def _adds_bias_after_rounding(call: Call) -> bool:
@@ -46,6 +46,7 @@ def _scaled_product(bias: ir.Value, a: ir.Value, b: ir.Value, beta: Operand, alp
 
 
 _PRODUCT_FIXES = "alpha and beta pass through float32; NaN in the input survives beta=0"
+_with_factors = shorthand(kernel, family="arithmetic", fixes=_PRODUCT_FIXES, bound="that of the matrix product")
 
 
 def _is_one_gemm(call: Call) -> bool:
@@ -59,13 +60,7 @@ def _is_one_matmul(call: Call) -> bool:
     return target_has("MatMul", call.batch1.dtype) and is_number(call.alpha, 1) and is_number(call.beta, 0)
 
 
-@kernel(
-    "aten::addmm",
-    family="arithmetic",
-    fixes=_PRODUCT_FIXES,
-    bound="that of the matrix product",
-    takes_half=_is_one_gemm,
-)
+@_with_factors("addmm", takes_half=_is_one_gemm)
 def aten_addmm(self: ir.Value, mat1: ir.Value, mat2: ir.Value, beta: Operand = 1, alpha: Operand = 1) -> ir.Value:
     """addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor"""
     inexact = mat1.dtype == DOUBLE and not (product_is_exact(alpha) and product_is_exact(beta))
@@ -74,13 +69,7 @@ def aten_addmm(self: ir.Value, mat1: ir.Value, mat2: ir.Value, beta: Operand = 1
     return op.Gemm(mat1, mat2, self if beta else None, alpha=float(alpha), beta=float(beta))
 
 
-@kernel(
-    "aten::baddbmm",
-    family="arithmetic",
-    fixes=_PRODUCT_FIXES,
-    bound="that of the matrix product",
-    takes_half=_is_one_matmul,
-)
+@_with_factors("baddbmm", takes_half=_is_one_matmul)
 def aten_baddbmm(self: ir.Value, batch1: ir.Value, batch2: ir.Value, beta: Operand = 1, alpha: Operand = 1) -> ir.Value:
     """baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor"""
     return _scaled_product(self, batch1, batch2, beta, alpha)
@@ -100,21 +89,20 @@ def _mishandles_factors(call: Call) -> bool:
     return call.beta == 0 or is_float64(call)
 
 
-@kernel("aten::addmv", family="arguments", fixes=_BETA, bound=_TWO_ROUNDINGS, when=_mishandles_factors)
+@arguments_kernel("addmv", fixes=_BETA, bound=_TWO_ROUNDINGS, when=_mishandles_factors)
 def aten_addmv(self: ir.Value, mat: ir.Value, vec: ir.Value, beta: float = 1, alpha: float = 1) -> ir.Value:
     """addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor"""
     return _scaled_sum(self, op.MatMul(mat, vec), beta, alpha)
 
 
-@kernel("aten::addbmm", family="arguments", fixes=_BETA, bound=_TWO_ROUNDINGS, when=_mishandles_factors)
+@arguments_kernel("addbmm", fixes=_BETA, bound=_TWO_ROUNDINGS, when=_mishandles_factors)
 def aten_addbmm(self: ir.Value, batch1: ir.Value, batch2: ir.Value, beta: float = 1, alpha: float = 1) -> ir.Value:
     """addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor"""
     return _scaled_sum(self, op.ReduceSum(op.MatMul(batch1, batch2), [0], keepdims=0), beta, alpha)
 
 
-@decomposition(
-    "aten::linear",
-    family="arguments",
+@arguments_decomposition(
+    "linear",
     fixes="a bias beside a weight with one axis does not export",
     bound="that of the sum",
     when=lambda call: call.weight.ndim == 1 and call.bias is not None,

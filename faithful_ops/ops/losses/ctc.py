@@ -11,7 +11,8 @@ from faithful_ops.onnx.graph import const, dtype_of, op, rank_of
 from faithful_ops.onnx.sizes import arange, cut, ints, size
 from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.ops.elementwise.exponentials import stable_logaddexp
-from faithful_ops.registry import kernel, own_op
+from faithful_ops.ops.entries import missing_kernel
+from faithful_ops.registry import own_op
 
 
 @own_op(
@@ -35,7 +36,7 @@ def _labels_between_blanks(targets: ir.Value, lengths: ir.Value, blank: int) -> 
     return op.Gather(op.Concat(op.Reshape(targets, [-1]), const([blank]), axis=0), places)
 
 
-@kernel("faithful_ops::ctc_losses", family="missing", fixes="it does not export", bound="3 roundings for each frame")
+@missing_kernel("faithful_ops::ctc_losses", bound="3 roundings for each frame")
 def ctc_losses(
     log_probs: ir.Value, targets: ir.Value, input_lengths: ir.Value, target_lengths: ir.Value, blank: int
 ) -> ir.Value:

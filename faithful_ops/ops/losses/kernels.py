@@ -4,13 +4,12 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of
 from faithful_ops.onnx.terms import Term, evaluate
+from faithful_ops.ops.entries import arguments_kernel
 from faithful_ops.ops.reductions.axes import may_reduce_nothing, sum_along
-from faithful_ops.registry import kernel
 
 
-@kernel(
-    "aten::cross_entropy_loss",
-    family="arguments",
+@arguments_kernel(
+    "cross_entropy_loss",
     fixes="`label_smoothing` is dropped, and probabilities as `target`, or an input with no batch, do not load",
     bound="that of the sums",
     when=lambda call: call.label_smoothing or dtype_of(call.target).is_floating_point() or rank_of(call.self) == 1,
@@ -49,9 +48,8 @@ def aten_cross_entropy_loss(
     return narrow_to(result.value, dtype_of(self))
 
 
-@kernel(
-    "aten::mse_loss",
-    family="arguments",
+@arguments_kernel(
+    "mse_loss",
     fixes="the mean of nothing is 0",
     bound="that of the sum",
     when=lambda call: call.reduction == 1 and may_reduce_nothing(call.self, None),

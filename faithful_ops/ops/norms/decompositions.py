@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from faithful_ops.onnx.context import context
+from faithful_ops.ops.entries import math_decomposition, shorthand
 from faithful_ops.ops.symbolic import is_symbolic
 from faithful_ops.ops.tensors import is_empty, merged
 from faithful_ops.registry import Call, decomposition
@@ -16,6 +17,7 @@ _SHORT_SUM = 2**12
 """Up to this many items, the one running sum of InstanceNormalization stays within 1e-6."""
 _DRIFTS = "the statistics of a large image or a long signal drift by up to 3e-3; float64 and an empty batch do not load"
 _BY_ROWS = "that of a layer norm over one row"
+_by_rows = shorthand(decomposition, family="math", fixes=_DRIFTS, bound=_BY_ROWS)
 
 
 def _is_beyond_instance_normalization(x: Tensor, channels: int = 1) -> bool:
@@ -57,11 +59,8 @@ def _normalized(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | No
     return [y.reshape(x.shape), mean[..., 0], spread[..., 0].rsqrt()]
 
 
-@decomposition(
-    "aten::group_norm",
-    family="math",
-    fixes=_DRIFTS,
-    bound=_BY_ROWS,
+@_by_rows(
+    "group_norm",
     when=lambda call: _is_beyond_instance_normalization(call.input, call.input.shape[1] // call.num_groups),
 )
 def group_norm(
@@ -75,13 +74,7 @@ def group_norm(
     return _normalized(input, num_groups, weight, bias, eps)[0]
 
 
-@decomposition(
-    "aten::native_group_norm",
-    family="math",
-    fixes=_DRIFTS,
-    bound=_BY_ROWS,
-    when=lambda call: _is_beyond_instance_normalization(call.input, call.C // call.group),
-)
+@_by_rows("native_group_norm", when=lambda call: _is_beyond_instance_normalization(call.input, call.C // call.group))
 def native_group_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, N: int, C: int, HxW: int, group: int, eps: float
 ) -> list[Tensor]:
@@ -92,7 +85,7 @@ def _takes_instance_norm(call: Call) -> bool:
     return _is_beyond_instance_normalization(call.input) if call.use_input_stats else call.input.dtype == torch.float64
 
 
-@decomposition("aten::instance_norm", family="math", fixes=_DRIFTS, bound=_BY_ROWS, when=_takes_instance_norm)
+@_by_rows("instance_norm", when=_takes_instance_norm)
 def instance_norm(
     input: Tensor,
     weight: Tensor | None,
@@ -119,10 +112,8 @@ def _has_long_rows(call: Call) -> bool:
     return is_long and call.input.dtype != torch.float64 and not is_empty(call.input)
 
 
-@decomposition(
-    "aten::layer_norm",
-    "aten::native_layer_norm",
-    family="math",
+@math_decomposition(
+    "layer_norm native_layer_norm",
     fixes="the statistics of a whole signal drift by up to 4e-4",
     bound=_BY_ROWS,
     when=_has_long_rows,

@@ -7,12 +7,13 @@ import onnx_ir as ir
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import DOUBLE, const, dtype_of, op, opmath, rank_of
 from faithful_ops.onnx.terms import Term
-from faithful_ops.ops.entries import is_float64
+from faithful_ops.ops.entries import arguments_kernel, is_float64, shorthand
 from faithful_ops.ops.norms.moments import two_pass_moments
 from faithful_ops.registry import Call, kernel
 
 _IGNORES_TRAINING = "`training=True` normalises by the running statistics, and `eps` is a float32"
 _TWO_PASSES = "that of a two-pass variance"
+_norm_kernel = shorthand(kernel, family="arguments", bound=_TWO_PASSES)
 
 
 def _inverse_deviation(variance: Term, eps: float) -> Term:
@@ -57,11 +58,9 @@ def _batch_norm(
     return [output, flat(mean, saved_type), flat(scale, saved_type), *updated]
 
 
-@kernel(
-    "aten::_native_batch_norm_legit_functional",
-    family="arguments",
+@_norm_kernel(
+    "_native_batch_norm_legit_functional",
     fixes=_IGNORES_TRAINING,
-    bound=_TWO_PASSES,
     when=lambda call: call.training or _stock_falls_short(call),
 )
 def aten__native_batch_norm_legit_functional(
@@ -78,9 +77,8 @@ def aten__native_batch_norm_legit_functional(
     return _batch_norm(input, (weight, bias), (running_mean, running_var), training, momentum, eps)
 
 
-@kernel(
-    "aten::_native_batch_norm_legit_no_training",
-    family="arguments",
+@arguments_kernel(
+    "_native_batch_norm_legit_no_training",
     fixes="the saved statistics are not empty, and `eps` is a float32",
     bound="four roundings",
     when=_stock_falls_short,
@@ -98,11 +96,9 @@ def aten__native_batch_norm_legit_no_training(
     return _batch_norm(input, (weight, bias), (running_mean, running_var), False, momentum, eps)[:3]
 
 
-@kernel(
-    "aten::_native_batch_norm_legit.no_stats",
-    family="arguments",
+@_norm_kernel(
+    "_native_batch_norm_legit.no_stats",
     fixes="in float64, `eps` and the saved statistics are float32",
-    bound=_TWO_PASSES,
     when=is_float64,
 )
 def aten__native_batch_norm_no_stats(
@@ -115,7 +111,7 @@ def aten__native_batch_norm_no_stats(
 _FLOAT32_INSIDE = "in float64, `eps` and the statistics are float32"
 
 
-@kernel("aten::native_layer_norm", family="arguments", fixes=_FLOAT32_INSIDE, bound=_TWO_PASSES, when=is_float64)
+@_norm_kernel("native_layer_norm", fixes=_FLOAT32_INSIDE, when=is_float64)
 def aten_native_layer_norm(
     input: ir.Value, normalized_shape: Sequence[int], weight: ir.Value | None, bias: ir.Value | None, eps: float
 ) -> list[ir.Value]:
@@ -128,7 +124,7 @@ def aten_native_layer_norm(
     return [(result if bias is None else result + Term.of(bias, DOUBLE)).value, mean.value, scale.value]
 
 
-@kernel("aten::layer_norm", family="arguments", fixes=_FLOAT32_INSIDE, bound=_TWO_PASSES, when=is_float64)
+@_norm_kernel("layer_norm", fixes=_FLOAT32_INSIDE, when=is_float64)
 def aten_layer_norm(
     input: ir.Value,
     normalized_shape: Sequence[int],

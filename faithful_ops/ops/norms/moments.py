@@ -7,7 +7,8 @@ from faithful_ops.onnx.control_flow import choose_all
 from faithful_ops.onnx.graph import DOUBLE, FLOAT, const, op, rank_of
 from faithful_ops.onnx.sizes import Size, cut, ints, reshape, size
 from faithful_ops.onnx.terms import Term, as_term
-from faithful_ops.registry import kernel, own_op
+from faithful_ops.ops.entries import math_kernel
+from faithful_ops.registry import own_op
 
 _SHORT = 2**12
 """Up to this many items, the one running sum of a LayerNormalization stays within 1e-6."""
@@ -64,9 +65,8 @@ def _of_long_rows(x: ir.Value, length: Size, eps: float) -> Moments:
     return _combined(means, spreads, Term.of(widths, FLOAT) / Term.of(ints(length), FLOAT))
 
 
-@kernel(
+@math_kernel(
     "faithful_ops::row_moments",
-    family="math",
     fixes="one float32 sum over a long row drifts",
     bound="that of a layer norm over 4,096 items",
 )

@@ -4,14 +4,12 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE, cast, op, rank_of
 from faithful_ops.onnx.terms import Term
+from faithful_ops.ops.entries import arguments_kernel
 from faithful_ops.ops.reductions.axes import asked_type, reduction_axes, sum_along, widens_to_float64
-from faithful_ops.registry import kernel
 
 
-@kernel(
-    "aten::softmax.int",
-    "aten::special_softmax",
-    family="arguments",
+@arguments_kernel(
+    "softmax.int special_softmax",
     fixes="a float64 `dtype` is applied after a float32 softmax",
     bound="that of the sum",
     when=lambda call: widens_to_float64(call.self, call.dtype) and rank_of(call.self),
@@ -21,10 +19,8 @@ def aten_softmax(self: ir.Value, dim: int, dtype: int | None = None) -> ir.Value
     return op.Softmax(cast(self, DOUBLE), axis=dim)
 
 
-@kernel(
-    "aten::log_softmax.int",
-    "aten::special_log_softmax",
-    family="arguments",
+@arguments_kernel(
+    "log_softmax.int special_log_softmax",
     fixes="a float64 `dtype` is applied after a float32 softmax; in float64, the rest of a row with a NaN is finite",
     bound="that of the sum",
     when=lambda call: asked_type(call.self, call.dtype) == DOUBLE,

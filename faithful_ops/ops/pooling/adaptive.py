@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from faithful_ops.ops.entries import arguments_decomposition
 from faithful_ops.ops.symbolic import is_symbolic
-from faithful_ops.registry import Call, decomposition
+from faithful_ops.registry import Call
 
 
 def _windows(x: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -27,10 +28,8 @@ def _has_free_windows(call: Call) -> bool:
     return is_symbolic(*call.self.shape[-len(call.output_size) :], *call.output_size)
 
 
-@decomposition(
-    "aten::_adaptive_avg_pool2d",
-    "aten::_adaptive_avg_pool3d",
-    family="arguments",
+@arguments_decomposition(
+    "_adaptive_avg_pool2d _adaptive_avg_pool3d",
     fixes="at a dynamic size it keeps the example's windows, and over three axes it does not export",
     bound="that of the sum, and one rounding for each axis",
     when=lambda call: len(call.output_size) == 3 or _has_free_windows(call),
@@ -48,10 +47,8 @@ def _has_uneven_windows(call: Call) -> bool:
     return _has_free_windows(call) or any(m and n % m for n, m in zip(lengths, call.output_size, strict=True))
 
 
-@decomposition(
-    "aten::adaptive_max_pool2d",
-    "aten::adaptive_max_pool3d",
-    family="arguments",
+@arguments_decomposition(
+    "adaptive_max_pool2d adaptive_max_pool3d",
     fixes="at a dynamic size it keeps the example's windows, and windows of unequal length do not export",
     bound="exact",
     when=_has_uneven_windows,

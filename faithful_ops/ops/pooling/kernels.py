@@ -11,7 +11,7 @@ from faithful_ops.onnx.patterns import made_by
 from faithful_ops.onnx.sizes import arange, ints, reshape
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, as_term
-from faithful_ops.ops.entries import is_floating
+from faithful_ops.ops.entries import arguments_kernel, is_floating
 from faithful_ops.registry import Call, Condition, kernel, per_axis
 
 _OVERHANG = "some runtimes count what `ceil_mode` adds as padding"
@@ -64,7 +64,7 @@ def _average_pool(
     return op.Squeeze(result, [0]) if unbatched else result
 
 
-@kernel("aten::avg_pool1d", family="arguments", fixes=_OVERHANG, bound=_BOUND, when=_has_another_divisor(1))
+@arguments_kernel("avg_pool1d", fixes=_OVERHANG, bound=_BOUND, when=_has_another_divisor(1))
 def aten_avg_pool1d(
     self: ir.Value,
     kernel_size: Sequence[int],
@@ -77,7 +77,7 @@ def aten_avg_pool1d(
     return _average_pool(self, 1, kernel_size, stride, padding, ceil_mode, count_include_pad, None)
 
 
-@kernel("aten::avg_pool2d", family="arguments", fixes=_FIXES, bound=_BOUND, when=_has_another_divisor(2))
+@arguments_kernel("avg_pool2d", fixes=_FIXES, bound=_BOUND, when=_has_another_divisor(2))
 def aten_avg_pool2d(
     self: ir.Value,
     kernel_size: Sequence[int],
@@ -91,7 +91,7 @@ def aten_avg_pool2d(
     return _average_pool(self, 2, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
 
 
-@kernel("aten::avg_pool3d", family="arguments", fixes=_FIXES, bound=_BOUND, when=_has_another_divisor(3))
+@arguments_kernel("avg_pool3d", fixes=_FIXES, bound=_BOUND, when=_has_another_divisor(3))
 def aten_avg_pool3d(
     self: ir.Value,
     kernel_size: Sequence[int],

@@ -7,7 +7,7 @@ from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, const, dtype_of, narrow
 from faithful_ops.onnx.sizes import ints
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, as_term
-from faithful_ops.registry import kernel
+from faithful_ops.ops.entries import arguments_kernel
 
 
 def after_dropout(x: Term, p: float) -> tuple[Term, ir.Value]:
@@ -18,9 +18,8 @@ def after_dropout(x: Term, p: float) -> tuple[Term, ir.Value]:
     return x * Term.of(kept, x.dtype) * (1 / (1 - p)), kept
 
 
-@kernel(
-    "aten::native_dropout",
-    family="arguments",
+@arguments_kernel(
+    "native_dropout",
     fixes="the runtime deletes the Dropout node even if `train` is true",
     bound="eager's distribution, from the runtime's own generator",
     when=lambda call: call.train is not False and call.p != 0 and target_suffers(Fault.DROPS_DROPOUT),
@@ -31,9 +30,8 @@ def aten_native_dropout(input: ir.Value, p: float, train: bool | None = True) ->
     return narrow_to(result.value, dtype_of(input)), kept
 
 
-@kernel(
-    "aten::multinomial",
-    family="arguments",
+@arguments_kernel(
+    "multinomial",
     fixes="it always draws with replacement",
     bound="eager's distribution, from the runtime's own generator",
     when=lambda call: not call.replacement and call.num_samples != 1,

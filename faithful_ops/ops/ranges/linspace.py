@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from faithful_ops.onnx.graph import has_float64
+from faithful_ops.ops.entries import arguments_decomposition
 from faithful_ops.ops.symbolic import has_symbolic_number
-from faithful_ops.registry import Call, decomposition, traced_as
+from faithful_ops.registry import Call, traced_as
 
 
 def _number(x: Any, dtype: torch.dtype | None, device: Any) -> Tensor:
@@ -71,10 +72,8 @@ def _has_a_fraction_to_drop(call: Call) -> bool:
     return is_integer and any(isinstance(end, float) for end in (call.start, call.end))
 
 
-@decomposition(
-    "aten::linspace.Tensor_Scalar",
-    "aten::linspace.Scalar_Tensor",
-    family="arguments",
+@arguments_decomposition(
+    "linspace.Tensor_Scalar linspace.Scalar_Tensor",
     fixes="beside a tensor, a float end of an integer range is not truncated first",
     bound="that of linspace",
     when=_has_a_fraction_to_drop,

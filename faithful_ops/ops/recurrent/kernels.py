@@ -11,7 +11,7 @@ from faithful_ops.onnx.control_flow import loop, subgraph
 from faithful_ops.onnx.graph import BOOL, DOUBLE, INT32, INT64, cast, const, dtype_of, op, shape_of
 from faithful_ops.onnx.products import product
 from faithful_ops.onnx.sizes import cut, pad_end, reshape, scalar, size
-from faithful_ops.registry import kernel
+from faithful_ops.ops.entries import arguments_kernel
 
 # ONNX's op for each cell, and where each of its gates is among PyTorch's.
 _OPS = {"rnn_tanh": ("RNN", (0,)), "rnn_relu": ("RNN", (0,)), "gru": ("GRU", (1, 0, 2)), "lstm": ("LSTM", (0, 3, 1, 2))}
@@ -128,9 +128,8 @@ def _by_loop(
     return [*last, op.Slice(y, [-1], [-(2**63)], [0], [-1]) if backwards else y]
 
 
-@kernel(
+@arguments_kernel(
     "faithful_ops::recurrent",
-    family="arguments",
     fixes="recurrent layers keep the example's length, take time to export for each step, or do not export at all",
     bound="that of each step's products and gates",
 )

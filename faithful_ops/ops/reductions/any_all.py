@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from faithful_ops.onnx.graph import BOOL, FLOAT, cast, const, op, rank_of
+from faithful_ops.ops.entries import shorthand
 from faithful_ops.ops.reductions.axes import may_reduce_nothing, reduction_axes
 from faithful_ops.ops.tensors import Dims
 from faithful_ops.registry import Call, kernel
@@ -26,29 +27,16 @@ def _as_truth_of(x: ir.Value, flags: ir.Value) -> ir.Value:
     return op.Cast(flags, to=ir.DataType.UINT8) if x.dtype == ir.DataType.UINT8 else flags
 
 
-@kernel(
-    "aten::any",
-    "aten::any.dim",
-    "aten::any.dims",
-    family="arguments",
-    fixes="any of nothing is true, and `dim=()` reduces every axis",
-    bound="exact",
-    when=_stock_falls_short,
-)
+_truth_kernel = shorthand(kernel, family="arguments", bound="exact", when=_stock_falls_short)
+
+
+@_truth_kernel("any any.dim any.dims", fixes="any of nothing is true, and `dim=()` reduces every axis")
 def aten_any(self: ir.Value, dim: Dims = None, keepdim: bool = False) -> ir.Value:
     """any.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
     return _as_truth_of(self, _any_true(cast(self, BOOL), self, dim, keepdim))
 
 
-@kernel(
-    "aten::all",
-    "aten::all.dim",
-    "aten::all.dims",
-    family="arguments",
-    fixes="all of nothing can be false, and `dim=()` reduces every axis",
-    bound="exact",
-    when=_stock_falls_short,
-)
+@_truth_kernel("all all.dim all.dims", fixes="all of nothing can be false, and `dim=()` reduces every axis")
 def aten_all(self: ir.Value, dim: Dims = None, keepdim: bool = False) -> ir.Value:
     """all.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor"""
     return _as_truth_of(self, op.Not(_any_true(op.Not(cast(self, BOOL)), self, dim, keepdim)))

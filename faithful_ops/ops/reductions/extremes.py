@@ -23,11 +23,11 @@ from faithful_ops.onnx.graph import (
     shape_of,
 )
 from faithful_ops.onnx.target import Fault
-from faithful_ops.ops.entries import is_floating
+from faithful_ops.ops.entries import is_floating, math_kernel
 from faithful_ops.ops.reductions.axes import reduction_axes
 from faithful_ops.ops.reductions.integers import significant_bits
 from faithful_ops.ops.tensors import Dims
-from faithful_ops.registry import Call, kernel
+from faithful_ops.registry import Call
 
 _DROPS_NAN = "a NaN is skipped"
 _DROPS_BITS = f"{_DROPS_NAN}; on a GPU, an int64 loses its low bits"
@@ -92,25 +92,25 @@ def _extreme_index(find: Any, x: ir.Value, dim: int | None, keepdim: bool) -> ir
     return op.Reshape(index, [1] * rank) if whole and keepdim and rank else index
 
 
-@kernel("aten::amax", "aten::max", family="math", fixes=_DROPS_BITS, bound="exact")
+@math_kernel("amax max", fixes=_DROPS_BITS, bound="exact")
 def aten_amax(self: ir.Value, dim: Sequence[int] = (), keepdim: bool = False) -> ir.Value:
     """amax(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor"""
     return extreme_value(op.ReduceMax, self, dim, keepdim)
 
 
-@kernel("aten::amin", "aten::min", family="math", fixes=_DROPS_BITS, bound="exact")
+@math_kernel("amin min", fixes=_DROPS_BITS, bound="exact")
 def aten_amin(self: ir.Value, dim: Sequence[int] = (), keepdim: bool = False) -> ir.Value:
     """amin(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor"""
     return extreme_value(op.ReduceMin, self, dim, keepdim)
 
 
-@kernel("aten::max.dim", family="math", fixes=_DROPS_BITS, bound="exact", when=_misses_an_item)
+@math_kernel("max.dim", fixes=_DROPS_BITS, bound="exact", when=_misses_an_item)
 def aten_max_dim(self: ir.Value, dim: int, keepdim: bool = False) -> tuple[ir.Value, ir.Value]:
     """max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
     return extreme_value(op.ReduceMax, self, dim, keepdim), _extreme_index(op.ArgMax, self, dim, keepdim)
 
 
-@kernel("aten::min.dim", family="math", fixes=_DROPS_BITS, bound="exact", when=_misses_an_item)
+@math_kernel("min.dim", fixes=_DROPS_BITS, bound="exact", when=_misses_an_item)
 def aten_min_dim(self: ir.Value, dim: int, keepdim: bool = False) -> tuple[ir.Value, ir.Value]:
     """min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"""
     return extreme_value(op.ReduceMin, self, dim, keepdim), _extreme_index(op.ArgMin, self, dim, keepdim)
@@ -119,13 +119,13 @@ def aten_min_dim(self: ir.Value, dim: int, keepdim: bool = False) -> tuple[ir.Va
 _DROPS_KEEPDIM = f"{_DROPS_NAN}, and `keepdim` is dropped without `dim`"
 
 
-@kernel("aten::argmax", family="math", fixes=_DROPS_KEEPDIM, bound="exact", when=_misses_an_index)
+@math_kernel("argmax", fixes=_DROPS_KEEPDIM, bound="exact", when=_misses_an_index)
 def aten_argmax(self: ir.Value, dim: int | None = None, keepdim: bool = False) -> ir.Value:
     """argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor"""
     return _extreme_index(op.ArgMax, self, dim, keepdim)
 
 
-@kernel("aten::argmin", family="math", fixes=_DROPS_KEEPDIM, bound="exact", when=_misses_an_index)
+@math_kernel("argmin", fixes=_DROPS_KEEPDIM, bound="exact", when=_misses_an_index)
 def aten_argmin(self: ir.Value, dim: int | None = None, keepdim: bool = False) -> ir.Value:
     """argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor"""
     return _extreme_index(op.ArgMin, self, dim, keepdim)

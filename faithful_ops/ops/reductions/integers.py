@@ -10,8 +10,9 @@ from faithful_ops.onnx.graph import BOOL, INT64, cast, const, dtype_of, op, rank
 from faithful_ops.onnx.patterns import operand_of
 from faithful_ops.onnx.sizes import ints, size
 from faithful_ops.onnx.target import Fault
+from faithful_ops.ops.entries import arguments_kernel
 from faithful_ops.ops.scans.doubling import running_products
-from faithful_ops.registry import Call, kernel
+from faithful_ops.registry import Call
 
 _LONGEST = 2**31
 """Stands in for a dynamic number of terms."""
@@ -42,10 +43,8 @@ def _sum_may_be_inexact(call: Call) -> bool:
     return too_wide or result != INT64
 
 
-@kernel(
-    "aten::sum",
-    "aten::sum.dim_IntList",
-    family="arguments",
+@arguments_kernel(
+    "sum sum.dim_IntList",
     fixes="the runtime adds integers in float64, which loses the low bits past 2^53, and does not wrap around",
     bound="exact",
     when=_sum_may_be_inexact,
@@ -65,10 +64,8 @@ def aten_sum(self: ir.Value, dim: Sequence[int] | None = None, keepdim: bool = F
     return cast(total(cast(self, INT64), bits), result)
 
 
-@kernel(
-    "aten::prod",
-    "aten::prod.dim_int",
-    family="arguments",
+@arguments_kernel(
+    "prod prod.dim_int",
     fixes="the runtime multiplies integers in float64, and not on a GPU",
     bound="exact",
     when=lambda call: not rank_of(call.self) or _type_of_total(call.self, call.dtype).is_integer(),

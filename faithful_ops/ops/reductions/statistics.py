@@ -10,7 +10,7 @@ from faithful_ops.onnx.context import target_suffers
 from faithful_ops.onnx.graph import BOOL, DOUBLE, const, dtype_of, narrow_to, op, opmath, rank_of, typed
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, evaluate
-from faithful_ops.ops.entries import is_floating
+from faithful_ops.ops.entries import arguments_kernel, is_floating, math_kernel
 from faithful_ops.ops.reductions.axes import (
     asked_type,
     item_count,
@@ -21,7 +21,7 @@ from faithful_ops.ops.reductions.axes import (
 )
 from faithful_ops.ops.reductions.extremes import extreme_value
 from faithful_ops.ops.tensors import Dims
-from faithful_ops.registry import Call, kernel
+from faithful_ops.registry import Call
 
 
 def _mean_departs(call: Call) -> bool:
@@ -30,10 +30,8 @@ def _mean_departs(call: Call) -> bool:
     return is_wanted and asked_type(call.self, call.dtype).is_floating_point()
 
 
-@kernel(
-    "aten::mean",
-    "aten::mean.dim",
-    family="arguments",
+@arguments_kernel(
+    "mean mean.dim",
     fixes="the mean of nothing is 0, and `dtype` is applied after the sum",
     bound="that of the sum",
     when=_mean_departs,
@@ -45,9 +43,8 @@ def aten_mean(self: ir.Value, dim: Dims = None, keepdim: bool = False, dtype: in
     return narrow_to((total / item_count(self, dim, total.dtype)).value, result)
 
 
-@kernel(
+@arguments_kernel(
     "prims::var",
-    family="arguments",
     fixes="the variance of nothing is 0, and a `correction` above the count makes it negative",
     bound="that of a two-pass variance",
     when=lambda call: call.correction not in (0, 1) or not call.dims or may_reduce_nothing(call.inp, call.dims),
@@ -70,9 +67,8 @@ def _norm_departs(call: Call) -> bool:
     return not right_order or not rank_of(call.self) or (call.dim is None and call.keepdim)
 
 
-@kernel(
-    "aten::linalg_vector_norm",
-    family="arguments",
+@arguments_kernel(
+    "linalg_vector_norm",
     fixes="`keepdim` is dropped without `dim`, a float64 `ord` is a float32, and the infinity norms skip a NaN",
     bound="that of the sum of powers",
     when=_norm_departs,
@@ -95,9 +91,8 @@ def aten_linalg_vector_norm(
     return narrow_to(norm, result)
 
 
-@kernel(
-    "aten::logsumexp",
-    family="math",
+@math_kernel(
+    "logsumexp",
     fixes="an infinity hides a NaN",
     bound="that of the stock translation",
     when=lambda call: is_floating(call) and rank_of(call.self) and target_suffers(Fault.REDUCTIONS_SKIP_NAN),

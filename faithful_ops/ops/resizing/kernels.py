@@ -1,7 +1,7 @@
 """`interpolate`, in the calls where one Resize node would read other positions than eager does."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +10,7 @@ from faithful_ops.onnx.context import RefusedError, target_has, target_suffers
 from faithful_ops.onnx.graph import DOUBLE, INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of, shape_of
 from faithful_ops.onnx.sizes import Size, size
 from faithful_ops.onnx.target import Fault
+from faithful_ops.ops.entries import shorthand
 from faithful_ops.ops.resizing.resampling import (
     ResizedAxis,
     antialiased_taps,
@@ -18,7 +19,7 @@ from faithful_ops.ops.resizing.resampling import (
     resample_bytes,
     take_nearest,
 )
-from faithful_ops.registry import Call, Function, kernel
+from faithful_ops.registry import Call, kernel
 
 _LONG_AXIS = 2**16
 """Stands in for a dynamic length."""
@@ -146,21 +147,19 @@ def _filtered(
 _OTHER_LENGTH = "a float32 `scale_factor` can give another length; uint8 is rounded otherwise"
 _ANTIALIASED = "with `antialias`, `align_corners` reads other positions, and the scale factors are dropped"
 _SUM_OF_TAPS = "that of a weighted sum at eager's positions"
+_antialiased = shorthand(kernel, family="arguments", fixes=_ANTIALIASED, bound=_SUM_OF_TAPS, when=_antialias_departs)
+_by_factors = shorthand(kernel, family="arguments", fixes=_OTHER_LENGTH, bound=_SUM_OF_TAPS, when=_factor_departs)
+_NEIGHBOUR = "at some sizes, such as 14 to 4, a neighbouring item is taken"
+_nearest_kernel = shorthand(kernel, family="arguments", fixes=_NEIGHBOUR, bound="exact", takes_half=True)
 
 
-def _nearest_kernel(overload: str) -> Callable[[Function], Function]:
-    ops = (f"aten::upsample_nearest{n}d{overload}" for n in (1, 2, 3))
-    fixes = "at some sizes, such as 14 to 4, a neighbouring item is taken"
-    return kernel(*ops, family="arguments", fixes=fixes, bound="exact", when=_resize_picks_others, takes_half=True)
-
-
-@_nearest_kernel("")
+@_nearest_kernel("upsample_nearest1d upsample_nearest2d upsample_nearest3d", when=_resize_picks_others)
 def aten_upsample_nearest(self: ir.Value, output_size: Sequence[Size], *scales: float | None) -> ir.Value:
     """upsample_nearest2d(Tensor self, SymInt[2] output_size, float? scales_h=None, float? scales_w=None) -> Tensor"""
     return _nearest(self, _resized_axes(self, output_size, scales))
 
 
-@_nearest_kernel(".vec")
+@_nearest_kernel("upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec", when=_resize_picks_others)
 def aten_upsample_nearest_vec(
     input: ir.Value, output_size: Sequence[Size] | None, scale_factors: Sequence[float] | None
 ) -> ir.Value:
@@ -168,9 +167,7 @@ def aten_upsample_nearest_vec(
     return _nearest(input, _resized_axes(input, output_size, scale_factors))
 
 
-@kernel(
-    "aten::_upsample_bilinear2d_aa", family="arguments", fixes=_ANTIALIASED, bound=_SUM_OF_TAPS, when=_antialias_departs
-)
+@_antialiased("_upsample_bilinear2d_aa")
 def aten__upsample_bilinear2d_aa(
     self: ir.Value, output_size: Sequence[Size], align_corners: bool, *scales: float | None
 ) -> ir.Value:
@@ -178,9 +175,7 @@ def aten__upsample_bilinear2d_aa(
     return _filtered(self, _resized_axes(self, output_size, scales), align_corners, cubic=False, antialias=True)
 
 
-@kernel(
-    "aten::_upsample_bicubic2d_aa", family="arguments", fixes=_ANTIALIASED, bound=_SUM_OF_TAPS, when=_antialias_departs
-)
+@_antialiased("_upsample_bicubic2d_aa")
 def aten__upsample_bicubic2d_aa(
     self: ir.Value, output_size: Sequence[Size], align_corners: bool, *scales: float | None
 ) -> ir.Value:
@@ -188,14 +183,7 @@ def aten__upsample_bicubic2d_aa(
     return _filtered(self, _resized_axes(self, output_size, scales), align_corners, cubic=True, antialias=True)
 
 
-@kernel(
-    "aten::upsample_bilinear2d.vec",
-    "aten::upsample_trilinear3d.vec",
-    family="arguments",
-    fixes=_OTHER_LENGTH,
-    bound=_SUM_OF_TAPS,
-    when=_factor_departs,
-)
+@_by_factors("upsample_bilinear2d.vec upsample_trilinear3d.vec")
 def aten_upsample_linear_vec(
     input: ir.Value, output_size: Sequence[Size] | None, align_corners: bool, scale_factors: Sequence[float] | None
 ) -> ir.Value:
@@ -203,9 +191,7 @@ def aten_upsample_linear_vec(
     return _filtered(input, _resized_axes(input, output_size, scale_factors), align_corners, cubic=False)
 
 
-@kernel(
-    "aten::upsample_bicubic2d.vec", family="arguments", fixes=_OTHER_LENGTH, bound=_SUM_OF_TAPS, when=_factor_departs
-)
+@_by_factors("upsample_bicubic2d.vec")
 def aten_upsample_bicubic2d_vec(
     input: ir.Value, output_size: Sequence[Size] | None, align_corners: bool, scale_factors: Sequence[float] | None
 ) -> ir.Value:

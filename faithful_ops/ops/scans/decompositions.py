@@ -8,10 +8,9 @@ from torch import Tensor
 
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import has_float64
-from faithful_ops.ops.entries import missing
+from faithful_ops.ops.entries import math_decomposition, missing
 from faithful_ops.ops.scans.doubling import distances_for
 from faithful_ops.ops.tensors import comparable, is_empty, positions
-from faithful_ops.registry import decomposition
 
 
 def running_totals(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: int) -> Tensor:
@@ -23,9 +22,8 @@ def running_totals(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: 
     return x
 
 
-@decomposition(
-    "aten::cumsum",
-    family="math",
+@math_decomposition(
+    "cumsum",
     fixes="a float32 total, such as a phase, drifts from eager's, which on the CPU is added up in float64",
     bound="one rounding of the exact sum",
     when=lambda call: (call.dtype or call.self.dtype) == torch.float32,

@@ -7,13 +7,13 @@ from faithful_ops.onnx.graph import DOUBLE, dtype_of, op, rank_of
 from faithful_ops.onnx.sizes import size
 from faithful_ops.onnx.terms import Term, as_term, evaluate
 from faithful_ops.ops.elementwise.exponentials import stable_logaddexp
+from faithful_ops.ops.entries import math_kernel, missing_kernel
 from faithful_ops.ops.scans.doubling import running_products, running_totals
-from faithful_ops.registry import kernel, own_op
+from faithful_ops.registry import own_op
 
 
-@kernel(
-    "aten::logcumsumexp",
-    family="math",
+@math_kernel(
+    "logcumsumexp",
     fixes="all prefixes are scaled by the largest item of the whole axis, so the early ones underflow to -inf",
     bound="log2(n) roundings in float64, at the size of the largest term",
 )
@@ -43,7 +43,7 @@ def _traced_running(x: torch.Tensor, dim: int, op_type: str) -> torch.Tensor:
     return x.new_empty(x.shape)
 
 
-@kernel("faithful_ops::running", family="missing", fixes="ONNX scans only sums", bound="one rounding for each item")
+@missing_kernel("faithful_ops::running", fixes="ONNX scans only sums", bound="one rounding for each item")
 def running(x: ir.Value, dim: int, op_type: str) -> ir.Value:
     """The total of each prefix under "Mul", "Max" or "Min"."""
     axis = dim % rank_of(x)

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from faithful_ops.onnx.context import context
-from faithful_ops.ops.entries import SUMS, missing
+from faithful_ops.ops.entries import SUMS, arguments_decomposition, missing
 from faithful_ops.ops.tensors import along, is_empty, same_shape
-from faithful_ops.registry import Call, decomposition
+from faithful_ops.registry import Call
 
 
 def scatter_operands(self: Tensor, index: Tensor, src: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -103,9 +103,8 @@ def segment_reduce(
     return totals / (sizes if initial is None else sizes.clamp(min=1))
 
 
-@decomposition(
-    "aten::scatter_reduce.two",
-    family="arguments",
+@arguments_decomposition(
+    "scatter_reduce.two",
     fixes="a source that is larger than the index does not run",
     bound="that of the scatter",
     when=lambda call: call.index.ndim == call.src.ndim > 0 and not same_shape(call.index, call.src),

@@ -11,8 +11,8 @@ from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, dty
 from faithful_ops.onnx.sizes import Size, ints
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, as_term, evaluate
-from faithful_ops.ops.entries import is_floating
-from faithful_ops.registry import Call, kernel
+from faithful_ops.ops.entries import arguments_kernel, is_floating, missing_kernel
+from faithful_ops.registry import Call
 
 
 def _scatter_into(base: ir.Value, dim: int, index: ir.Value, source: ir.Value, reduction: str) -> ir.Value:
@@ -91,9 +91,8 @@ def _stock_falls_short(call: Call) -> bool:
     return call.reduce == "mean" or (call.reduce in ("amax", "amin") and is_floating(call))
 
 
-@kernel(
-    "aten::scatter_reduce.two",
-    family="arguments",
+@arguments_kernel(
+    "scatter_reduce.two",
     fixes='"mean" keeps the last item; "amax" and "amin" skip a NaN and clip an infinity; on a GPU, NaN hangs the run',
     bound="that of the sum; the extremes are exact",
     when=_stock_falls_short,
@@ -113,9 +112,8 @@ def aten_scatter_reduce(
     return narrow_to(result if rank_of(self) else op.Squeeze(result), dtype)
 
 
-@kernel(
-    "aten::histc",
-    family="arguments",
+@arguments_kernel(
+    "histc",
     fixes="an item on the edge of a bin can go to its neighbour, and the default range does not export",
     bound="exact",
     when=is_floating,
@@ -139,9 +137,8 @@ def aten_histc(self: ir.Value, bins: int = 100, min: float = 0, max: float = 0) 
     return evaluate(formula, self, min, max)
 
 
-@kernel(
-    "aten::bincount",
-    family="missing",
+@missing_kernel(
+    "bincount",
     fixes="`weights` does not export, and the counts take memory for every pair of an item and a bin",
     bound="exact, or that of the sum",
     takes_half=True,

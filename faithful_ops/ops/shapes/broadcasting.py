@@ -9,8 +9,9 @@ from torch import Tensor
 from faithful_ops.onnx.context import target_has
 from faithful_ops.onnx.graph import op, rank_of, shape_of
 from faithful_ops.onnx.sizes import Size, ints, size
+from faithful_ops.ops.entries import arguments_decomposition, arguments_kernel
 from faithful_ops.ops.symbolic import is_dynamic
-from faithful_ops.registry import decomposition, kernel, own_op
+from faithful_ops.registry import own_op
 
 _FIXES = "a dynamic axis that is as long as the other argument's in the example is never broadcast"
 
@@ -32,9 +33,8 @@ def broadcast(x: Tensor, other: Tensor, keep: int | None = None) -> Tensor:
     return torch.ops.faithful_ops.broadcast(x, other, keep)
 
 
-@decomposition(
-    "aten::broadcast_tensors",
-    family="arguments",
+@arguments_decomposition(
+    "broadcast_tensors",
     fixes=_FIXES,
     bound="exact",
     when=lambda call: sum(map(is_dynamic, call.tensors)) > 1,
@@ -47,9 +47,8 @@ def broadcast_together(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [first, *(broadcast(x, first) for x in tensors[1:])]
 
 
-@decomposition(
-    "aten::cosine_similarity",
-    family="arguments",
+@arguments_decomposition(
+    "cosine_similarity",
     fixes=_FIXES,
     bound="that of the two norms and the sum",
     when=lambda call: is_dynamic(call.x1) and is_dynamic(call.x2) and call.x1.dtype == call.x2.dtype,
@@ -64,9 +63,8 @@ def _type_of_sum(x: Tensor) -> torch.dtype:
     return x.dtype if x.is_floating_point() or x.is_complex() else torch.int64
 
 
-@decomposition(
+@arguments_decomposition(
     "faithful_ops::written_back",
-    family="arguments",
     fixes="a write through `expand` is added up once for each place that shares the item",
     bound="exact",
     inputs=("real", "complex"),
@@ -85,9 +83,8 @@ def _traced_written_back(base: Tensor, written: Tensor, dims: Sequence[int]) -> 
     return base.new_empty(base.shape, dtype=_type_of_sum(base))
 
 
-@kernel(
+@arguments_kernel(
     "faithful_ops::broadcast",
-    family="arguments",
     fixes="ATen's `expand` takes sizes, and tracing confuses those that are equal in the example",
     bound="exact",
     takes_half=lambda call: target_has("Expand", call.self.dtype),
@@ -99,9 +96,8 @@ def broadcast_against(self: ir.Value, other: ir.Value, keep: int | None) -> ir.V
     return op.Expand(self, ints(*(1 if axis == keep else size(other, axis) for axis in range(rank_of(other)))))
 
 
-@kernel(
+@arguments_kernel(
     "prims::broadcast_in_dim",
-    family="arguments",
     fixes="a dynamic size of 0 does not run, as in `std` with `keepdim`",
     bound="exact",
     when=lambda call: isinstance(call.a, ir.Value) and not shape_of(call.a).is_static(),

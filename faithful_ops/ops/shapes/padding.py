@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from faithful_ops.onnx.context import context
-from faithful_ops.ops.entries import missing
+from faithful_ops.ops.entries import arguments_decomposition, missing
 from faithful_ops.ops.symbolic import is_symbolic
 from faithful_ops.ops.tensors import is_empty
-from faithful_ops.registry import Call, decomposition
+from faithful_ops.registry import Call
 
 aten = torch.ops.aten
 
@@ -41,9 +41,8 @@ def circular_pad(self: Tensor, pad: list[int], mode: str = "constant", value: fl
     return self
 
 
-@decomposition(
-    "aten::pad",
-    family="arguments",
+@arguments_decomposition(
+    "pad",
     fixes="replicate padding does not run at a size where its negative part crops the whole axis",
     bound="exact",
     when=lambda call: call.mode == "replicate" and bool(grown_and_cropped(call.pad)[1]) and not is_symbolic(*call.pad),

@@ -9,13 +9,13 @@ from torch import Tensor
 from faithful_ops.onnx.context import target_has
 from faithful_ops.onnx.graph import op, rank_of, shape_of
 from faithful_ops.onnx.sizes import Size, ints, reshape
+from faithful_ops.ops.entries import arguments_decomposition, arguments_kernel
 from faithful_ops.ops.symbolic import is_dynamic
-from faithful_ops.registry import decomposition, kernel, traced_as
+from faithful_ops.registry import traced_as
 
 
-@decomposition(
-    "aten::repeat_interleave.Tensor",
-    family="arguments",
+@arguments_decomposition(
+    "repeat_interleave.Tensor",
     fixes="`output_size` does not export",
     bound="exact",
     when=lambda call: call.output_size is not None,
@@ -48,9 +48,8 @@ def _repeat_interleave(input: Tensor, repeats: Tensor, dim: int | None = None, *
     return x.index_select(axis, torch.repeat_interleave(counts, output_size=total))
 
 
-@kernel(
-    "aten::repeat_interleave.self_int",
-    family="arguments",
+@arguments_kernel(
+    "repeat_interleave.self_int",
     fixes="a symbolic `repeats` is applied to the wrong axis, and a dynamic size of 0 does not run",
     bound="exact",
     when=lambda call: not (isinstance(call.repeats, int) and shape_of(call.self).is_static()),

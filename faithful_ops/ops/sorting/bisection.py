@@ -8,8 +8,9 @@ import torch
 from faithful_ops.onnx.control_flow import iterate
 from faithful_ops.onnx.graph import INT64, const, op
 from faithful_ops.onnx.sizes import scalar, size
+from faithful_ops.ops.entries import missing_kernel
 from faithful_ops.ops.scans.doubling import doublings
-from faithful_ops.registry import kernel, own_op
+from faithful_ops.registry import own_op
 
 
 @own_op(
@@ -20,7 +21,7 @@ def _traced_bisect(table: torch.Tensor, values: torch.Tensor, right: bool) -> to
     return values.new_empty(values.shape, dtype=torch.int64)
 
 
-@kernel("faithful_ops::bisect", family="missing", fixes="ONNX has no search", bound="exact")
+@missing_kernel("faithful_ops::bisect", fixes="ONNX has no search", bound="exact")
 def bisect(table: ir.Value, values: ir.Value, right: bool) -> ir.Value:
     """searchsorted along the last axis, for two tensors of one type and rank.
 

@@ -14,11 +14,11 @@ from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32, INT64, cast, const, dt
 from faithful_ops.onnx.sizes import Size, cut, ints, scalar, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, as_term
+from faithful_ops.ops.entries import shorthand
 from faithful_ops.registry import Call, kernel
 
 _LONGEST_IN_INT32 = math.isqrt(2**31 - 1)
 _NOT_FINITE = "a NaN lands anywhere; on a GPU, an infinity or an extreme integer loses to the padding"
-_BOUND = "exact"
 _SHORTEST_PADDED = 257
 """On fewer items, an integer wins its tie with the padding."""
 
@@ -123,7 +123,10 @@ def _moves_halves(call: Call) -> bool:
     return _has_nothing_to_sort(call) or target_has("GatherElements", call.self.dtype)
 
 
-@kernel("aten::topk", family="arguments", fixes=_NOT_FINITE, bound=_BOUND, when=_needs_keys, takes_half=_moves_halves)
+_sorting = shorthand(kernel, family="arguments", bound="exact", takes_half=_moves_halves)
+
+
+@_sorting("topk", fixes=_NOT_FINITE, when=_needs_keys)
 def aten_topk(
     self: ir.Value, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[ir.Value, ir.Value]:
@@ -137,15 +140,13 @@ def aten_topk(
     return op.GatherElements(self, order, axis=dim), order
 
 
-@kernel("aten::sort", family="arguments", fixes=_NOT_FINITE, bound=_BOUND, when=_needs_keys, takes_half=_moves_halves)
+@_sorting("sort", fixes=_NOT_FINITE, when=_needs_keys)
 def aten_sort(self: ir.Value, dim: int = -1, descending: bool = False) -> tuple[ir.Value, ir.Value]:
     """sort(Tensor self, int dim=-1, bool descending=False) -> (Tensor values, Tensor indices)"""
     return aten_topk(self, size(self, dim % rank_of(self)), dim, descending)
 
 
-@kernel(
-    "aten::sort.stable", family="arguments", fixes="`stable` does not export", bound=_BOUND, takes_half=_moves_halves
-)
+@_sorting("sort.stable", fixes="`stable` does not export")
 def aten_sort_stable(
     self: ir.Value, stable: bool | None = None, dim: int = -1, descending: bool = False
 ) -> tuple[ir.Value, ir.Value]:

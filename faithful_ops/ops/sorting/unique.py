@@ -11,11 +11,10 @@ from faithful_ops.onnx.graph import BOOL, DOUBLE, INT64, cast, const, dtype_of, 
 from faithful_ops.onnx.sizes import END, arange, reshape, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
-from faithful_ops.ops.entries import is_floating, missing
+from faithful_ops.ops.entries import arguments_kernel, is_floating, missing
 from faithful_ops.ops.fft.parts import packed
 from faithful_ops.ops.sorting.kernels import stable_order
 from faithful_ops.ops.tensors import comparable, merged, previous
-from faithful_ops.registry import kernel
 
 
 def _runs_of(items: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
@@ -28,9 +27,8 @@ def _runs_of(items: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
     return starts, runs, op.Sub(ends, starts)
 
 
-@kernel(
-    "aten::unique_consecutive",
-    family="arguments",
+@arguments_kernel(
+    "unique_consecutive",
     fixes="a leading 2**31 - 1 is dropped, the inverse is flat, and floats do not export",
     bound="exact",
     when=lambda call: call.dim is None or rank_of(call.self) == 1,
@@ -48,9 +46,8 @@ def aten_unique_consecutive(
     ]
 
 
-@kernel(
-    "aten::_unique2",
-    family="arguments",
+@arguments_kernel(
+    "_unique2",
     fixes="a NaN is taken to equal any number, and it does not run on a GPU",
     bound="exact",
     when=lambda call: is_floating(call) and target_suffers(Fault.UNIQUE_MISREADS_NAN),
@@ -71,9 +68,8 @@ def aten__unique2(
     ]
 
 
-@kernel(
-    "aten::unique_dim",
-    family="arguments",
+@arguments_kernel(
+    "unique_dim",
     fixes="a NaN is taken to equal any number",
     bound="exact; slices that differ first at a NaN have it last, where eager's order is an accident of its sort",
     when=lambda call: is_floating(call) and 0 not in shape_of(call.self) and target_suffers(Fault.UNIQUE_MISREADS_NAN),

@@ -50,15 +50,7 @@ def _series_of_i(order: int, x: Term, reach: float) -> Term:
     return total * x / 2 if order else total
 
 
-@special(
-    "i0",
-    "special_i0e",
-    "special_i1",
-    "special_i1e",
-    "special_modified_bessel_i0",
-    "special_modified_bessel_i1",
-    bound="8 ULP",
-)
+@special("i0 special_i0e special_i1 special_i1e special_modified_bessel_i0 special_modified_bessel_i1", bound="8 ULP")
 def aten_bessel_i(self: ir.Value) -> ir.Value:
     """i0(Tensor self) -> Tensor"""
     order, is_scaled = _order(), context().op.name().endswith("e")
@@ -78,7 +70,7 @@ def aten_bessel_i(self: ir.Value) -> ir.Value:
     return precisely(formula, self)
 
 
-@special(*(f"special_{scaled}modified_bessel_k{n}" for scaled in ("", "scaled_") for n in (0, 1)), bound="8 ULP")
+@special(" ".join(f"special_{scaled}modified_bessel_k{n}" for scaled in ("", "scaled_") for n in (0, 1)), bound="8 ULP")
 def aten_bessel_k(self: ir.Value) -> ir.Value:
     """special_modified_bessel_k0(Tensor self) -> Tensor"""
     order, is_scaled = _order(), "scaled" in context().op.name()
@@ -107,7 +99,7 @@ def _j_near_zero(order: int, x: Term) -> Term:
     return J1_NEAR(x * x) * x if order else J0_NEAR(x * x)
 
 
-@special("special_bessel_j0", "special_bessel_j1", bound=_OF_THE_WAVE)
+@special("special_bessel_j0 special_bessel_j1", bound=_OF_THE_WAVE)
 def aten_bessel_j(self: ir.Value) -> ir.Value:
     """special_bessel_j0(Tensor self) -> Tensor"""
     order = _order()
@@ -119,7 +111,7 @@ def aten_bessel_j(self: ir.Value) -> ir.Value:
     return precisely(formula, self)
 
 
-@special("special_bessel_y0", "special_bessel_y1", bound=_OF_THE_WAVE)
+@special("special_bessel_y0 special_bessel_y1", bound=_OF_THE_WAVE)
 def aten_bessel_y(self: ir.Value) -> ir.Value:
     """special_bessel_y0(Tensor self) -> Tensor"""
     order = _order()

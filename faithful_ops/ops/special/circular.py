@@ -6,9 +6,8 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE
 from faithful_ops.onnx.terms import Term, evaluate
-from faithful_ops.ops.entries import lacks
+from faithful_ops.ops.entries import lacks, missing_kernel
 from faithful_ops.ops.special.coefficients import HALF_PI
-from faithful_ops.registry import kernel
 
 _MOST_QUARTERS = 2.0**30
 """Up to this many quarter turns, their product with each 23-bit piece of pi / 2 is exact."""
@@ -38,9 +37,8 @@ def half_turns(x: Term) -> tuple[Term, Term]:
     return (rest * math.pi).apply("Sin"), ((0.5 - abs(rest)) * math.pi).apply("Sin")
 
 
-@kernel(
-    "aten::tan",
-    family="missing",
+@missing_kernel(
+    "tan",
     fixes="in float64 it does not load",
     bound="8 ULP below 1e9; beyond, the sine and the cosine are each within 1e-15",
     when=lacks("Tan"),

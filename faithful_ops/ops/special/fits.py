@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import DOUBLE, eager_type, has_float64
 from faithful_ops.onnx.terms import Term, evaluate
-from faithful_ops.registry import Function, kernel
+from faithful_ops.ops.entries import missing_kernel
+from faithful_ops.registry import Function
 
 
-def special(*names: str, bound: str) -> Callable[[Function], Function]:
+def special(ops: str, bound: str) -> Callable[[Function], Function]:
     """Enter a kernel for these ATen overloads. `bound` is for float64 results; see docs/accuracy.md."""
-    bound = f"1 ULP in float32; in float64, {bound}"
-    return kernel(*(f"aten::{name}" for name in names), family="missing", fixes="it does not export", bound=bound)
+    return missing_kernel(ops, bound=f"1 ULP in float32; in float64, {bound}")
 
 
 def precisely(formula: Callable[..., Term], *operands: ir.Value | float) -> ir.Value:

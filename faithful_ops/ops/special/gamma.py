@@ -115,7 +115,7 @@ def aten_polygamma(n: int, self: ir.Value) -> ir.Value:
     return precisely(formula if n else _digamma, self)
 
 
-@special("special_zeta", "special_zeta.other_scalar", "special_zeta.self_scalar", bound=f"(8 + s) ULP; {_REFLECTED}")
+@special("special_zeta special_zeta.other_scalar special_zeta.self_scalar", bound=f"(8 + s) ULP; {_REFLECTED}")
 def aten_special_zeta(self: ir.Value | float, other: ir.Value | float) -> ir.Value:
     """special_zeta(Tensor self, Tensor other) -> Tensor"""
 

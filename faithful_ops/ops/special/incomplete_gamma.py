@@ -94,7 +94,7 @@ def _incomplete_gamma(a: Term, x: Term, upper: bool) -> Term:
     return value.unless(is_undefined, math.nan)
 
 
-@special("igamma", "igammac", bound="32 ULP, times the size of the result's logarithm if that is above 1")
+@special("igamma igammac", bound="32 ULP, times the size of the result's logarithm if that is above 1")
 def aten_igamma(self: ir.Value, other: ir.Value) -> ir.Value:
     """igamma(Tensor self, Tensor other) -> Tensor"""
     refuse_where_loops_go_wrong()
