@@ -1,4 +1,4 @@
-"""Searches, scans and distances at a usual size and at ten times that, and the cost of the mended layers.
+"""Searches, scans and distances at a usual size and at ten times that, and what the math family costs in layers.
 
 python -m benchmarks.missing_ops
 """

@@ -2,7 +2,10 @@
 
 import importlib.util
 import re
+import runpy
 from pathlib import Path
+
+import onnx
 
 from tools import catalogue_page
 
@@ -61,3 +64,11 @@ def test_the_paths_and_commands_in_the_manual_exist():
     assert paths and modules
     assert not [path for path in paths if not (ROOT / path).exists()]
     assert not [name for name in modules if not importlib.util.find_spec(name)]
+
+
+def test_the_plugin_example_runs(tmp_path, monkeypatch):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/plugin.md").read_text("utf-8"), re.DOTALL)[1]
+    monkeypatch.chdir(tmp_path)
+    Path("plugin.py").write_text(example, encoding="utf-8")
+    runpy.run_path("plugin.py")
+    assert "faithful_ops.version" in {entry.key for entry in onnx.load("model.onnx").metadata_props}

@@ -1,4 +1,4 @@
-"""The rows that cannot hold as they stand on some target, each with its reason. docs/targets.md lists them."""
+"""The rows that cannot hold as they stand on some target, and why. docs/generated/target-results.md lists them."""
 
 import fnmatch
 from collections.abc import Callable

@@ -19,7 +19,7 @@ class Function(NamedTuple):
     term: Callable[..., torch.Tensor] = lambda x, *others: torch.zeros_like(x)
     """Errors count at this size wherever the result is smaller, as it is when a sum cancels."""
     bound: float = 4
-    """The error in ULP that a mended function is held to."""
+    """The error in ULP that a function of ours is held to."""
     points: Callable[[torch.dtype, int], tuple[torch.Tensor, ...]] | None = None
     """The operands to measure at, for a type and a count, if `domain` does not suit."""
 
