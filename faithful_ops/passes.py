@@ -58,10 +58,6 @@ class Pass:
         return chosen and (self.fault is None or self.fault in target.faults)
 
 
-def _remove_dead_nodes(model: ir.Model) -> None:
-    RemoveUnusedNodesPass()(model)
-
-
 def _workarounds(step: Step, reason: str, families: tuple[str, ...] = _FAULTS) -> list[Pass]:
     stage = Stage.TRANSLATED if step is Step.TRANSLATED else Stage.FINAL
     records = (record for runtime in RUNTIMES for record in runtime.WORKAROUNDS if step in record.step)
@@ -70,7 +66,7 @@ def _workarounds(step: Step, reason: str, families: tuple[str, ...] = _FAULTS) -
 
 # fmt: off
 PASSES = (
-    Pass(_remove_dead_nodes, Stage.TRANSLATED, FAMILIES,
+    Pass(RemoveUnusedNodesPass(), Stage.TRANSLATED, FAMILIES,
          "Kernels build results that the model never reads, and later passes count a value's readers."),
     Pass(fuse_pointwise_ops, Stage.TRANSLATED, ("fft",),
          "Ops on a whole spectrum would leave the cache, and a transform of weights would run every time."),
@@ -78,7 +74,7 @@ PASSES = (
          "Each kernel would ask the runtime anew, in every pass of a Loop too."),
     Pass(merge_second_tries, Stage.TRANSLATED, FAMILIES,
          "One frame through a transform and back would pay twice for a choice."),
-    Pass(_remove_dead_nodes, Stage.TRANSLATED, FAMILIES,
+    Pass(RemoveUnusedNodesPass(), Stage.TRANSLATED, FAMILIES,
          "The kernels' own probes are left over."),
     Pass(lean_arithmetic, Stage.TRANSLATED, ("arithmetic",),
          "Without the rounding family, an op on two half tensors needs no casts.", unless="rounding"),
@@ -134,7 +130,7 @@ PASSES = (
          "After a conversion to float16 that spares nothing, the file would not load.", Fault.PRODUCTS_IN_TF32),
     Pass(copy_loop_starts, Stage.FINAL, ("optimizer",),
          "On a GPU, a Loop's body could be handed a constant that lies on the host."),
-    Pass(_remove_dead_nodes, Stage.FINAL, FAMILIES,
+    Pass(RemoveUnusedNodesPass(), Stage.FINAL, FAMILIES,
          "The passes above leave behind the nodes that they replaced."),
     *_workarounds(Step.LAST, "The removal of dead nodes would undo these.", FAMILIES),
     Pass(name_values, Stage.FINAL, FAMILIES,

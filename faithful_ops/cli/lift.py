@@ -47,8 +47,8 @@ def _bound_names(statement: ast.stmt) -> list[str]:
         return [statement.name]
     if isinstance(statement, ast.Import | ast.ImportFrom):
         return [alias.asname or alias.name.split(".")[0] for alias in statement.names]
-    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
-    return [node.id for node in names if isinstance(node.ctx, ast.Store)]
+    targets = [statement.target] if isinstance(statement, ast.AnnAssign) else getattr(statement, "targets", [])
+    return [node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]
 
 
 def _default_target() -> str:
@@ -141,9 +141,8 @@ def _with_torchlib_signature(source: str) -> str:
                 argument.annotation = ast.Name("TensorType") if text == "ir.Value" else None
     lines = source.splitlines()
     header_end = next(index for index, line in enumerate(lines) if line.endswith(":") and ") ->" in line)
-    return "\n".join(
-        [*lines[: function.lineno - 1], f"def {function.name}({ast.unparse(arguments)}):", *lines[header_end + 1 :]]
-    )
+    lines[function.lineno - 1 : header_end + 1] = [f"def {function.name}({ast.unparse(arguments)}):"]
+    return "\n".join(lines)
 
 
 def _find(op: str) -> Entry:
@@ -176,14 +175,5 @@ def lifted_module(op: str) -> str:
         f"Fixes: {entry.fixes}.\nError bound: {entry.bound}.\n\n"
         f'The row for TESTED_TORCHLIB_OPS in torchlib\'s ops_test_data.py:\n\n    {row}\n"""\n\n'
     )
-    return (
-        "\n\n\n".join(
-            [
-                header + "\n".join(imports),
-                *collector.blocks,
-                *condition,
-                decorators + _with_torchlib_signature(definition),
-            ]
-        )
-        + "\n"
-    )
+    kernel = decorators + _with_torchlib_signature(definition)
+    return "\n\n\n".join([header + "\n".join(imports), *collector.blocks, *condition, kernel]) + "\n"

@@ -35,17 +35,12 @@ def op_name(target: Any) -> str:
 
 
 def _last_own(frames: Iterable[tuple[str, Any]]) -> str | None:
-    return next(
-        (f"{path}:{line}" for path, line in reversed(list(frames)) if not path.startswith(_NOT_THE_USERS)), None
-    )
+    own = [f"{path}:{line}" for path, line in frames if not path.startswith(_NOT_THE_USERS)]
+    return own[-1] if own else None
 
 
 def _lines_in(stack_trace: str | None) -> list[tuple[str, int]]:
     return [(path, int(line)) for path, line in re.findall(r'File "(.+?)", line (\d+)', stack_trace or "")]
-
-
-def _in_trace(stack_trace: str | None) -> str | None:
-    return _last_own(_lines_in(stack_trace))
 
 
 def _path(scopes: Iterable[str]) -> str:
@@ -54,14 +49,14 @@ def _path(scopes: Iterable[str]) -> str:
 
 def of_node(node: torch.fx.Node) -> Place:
     scopes = (path for path, _ in (node.meta.get("nn_module_stack") or {}).values())
-    return Place(_path(scopes), _in_trace(node.meta.get("stack_trace")))
+    return Place(_path(scopes), _last_own(_lines_in(node.meta.get("stack_trace"))))
 
 
 def of_onnx_node(metadata: dict[str, str]) -> tuple[str | None, Place]:
     """The ATen op that an ONNX node came from, and its place."""
     scopes = ast.literal_eval(metadata.get("pkg.torch.onnx.name_scopes", "[]"))
     target = re.search(r"target=torch\.ops\.(\w+)\.([\w.]+?)(\.default)?\]", metadata.get("pkg.torch.onnx.fx_node", ""))
-    place = Place(_path(scopes[:-1]), _in_trace(metadata.get("pkg.torch.onnx.stack_trace")))
+    place = Place(_path(scopes[:-1]), _last_own(_lines_in(metadata.get("pkg.torch.onnx.stack_trace"))))
     return target and f"{target[1]}::{target[2]}", place
 
 
@@ -121,9 +116,8 @@ def of_error(error: BaseException, model: Any) -> tuple[Place, ...]:
         _last_own(entry for entry in lines if not _is_installed(entry[0])),
         _last_own(lines),
     )
-    return tuple(Place(module, source) for source in dict.fromkeys(sources) if source) or (Place(module),) * bool(
-        module
-    )
+    found = tuple(Place(module, source) for source in dict.fromkeys(sources) if source)
+    return found or ((Place(module),) if module else ())
 
 
 def summary(error: BaseException) -> str:

@@ -11,6 +11,8 @@ import numpy as np
 import onnx
 import torch
 
+from faithful_ops.diagnose.calls import as_real, file_inputs
+
 try:
     import onnxruntime as ort
 except ImportError as error:
@@ -44,13 +46,8 @@ def require(provider: str) -> None:
     Runner(onnx.parser.parse_model(text), provider, threads=1)
 
 
-def _plain(tensor: torch.Tensor) -> torch.Tensor:
-    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).contiguous()
-
-
 def _to_runtime(tensor: torch.Tensor) -> Any:
-    tensor = _plain(tensor)
+    tensor = as_real(tensor).contiguous()
     if tensor.dtype == torch.bfloat16:
         bits = tensor.view(torch.uint16).numpy()
         return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, onnx.TensorProto.BFLOAT16)
@@ -109,12 +106,11 @@ class _OpenVino:
         proto = (
             onnx.load_from_string(source) if isinstance(source, bytes) else onnx.load(source, load_external_data=False)
         )
-        weights = {weight.name for weight in proto.graph.initializer}
-        self._names = [value.name for value in proto.graph.input if value.name not in weights]
+        self._names = [value.name for value in file_inputs(proto.graph)]
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         library, request = self._openvino, self._compiled.create_infer_request()
-        given = dict(zip(self._names, map(_plain, inputs), strict=True))
+        given = dict(zip(self._names, (as_real(x).contiguous() for x in inputs), strict=True))
         for position, port in enumerate(self._compiled.inputs):
             # An input that is also an output has both names, or only the output's.
             tensor = given[next(iter(port.get_names() & given.keys()), self._names[position])]

@@ -15,6 +15,7 @@ import torch
 from faithful_ops.diagnose import files, places
 from faithful_ops.frontend.lowering.recorder import ORIGIN
 from faithful_ops.onnx.editing import bodies_of
+from faithful_ops.onnx.patterns import sources
 from faithful_ops.onnx.probes import PROBE
 from faithful_ops.registry import catalogue
 
@@ -50,17 +51,13 @@ def _loaded(model: "str | os.PathLike[str] | onnx.ModelProto | torch.onnx.ONNXPr
     return model.model
 
 
-def _sources(node: ir.Node) -> list[ir.Node]:
-    return list(node.predecessors())
-
-
 def _readers(node: ir.Node) -> list[ir.Node]:
     """A spectrum's range is too wide for 8 or 16 bits until its logarithm is taken."""
     return [] if node.op_type == "Log" else list(node.successors())
 
 
 def _reached(
-    start: Iterable[ir.Node], step: Callable[[ir.Node], list[ir.Node]], admits: Callable[[ir.Node], bool]
+    start: Iterable[ir.Node], step: Callable[[ir.Node], Iterable[ir.Node]], admits: Callable[[ir.Node], bool]
 ) -> set[ir.Node]:
     found, todo = set[ir.Node](), list(start)
     while todo:
@@ -70,9 +67,15 @@ def _reached(
     return found
 
 
+def _is_filter_bank(value: ir.Value | None) -> bool:
+    """Learned weights have both signs."""
+    tensor = None if value is None else ir.convenience.get_const_tensor(sources(value, _MOVES)[-1])
+    return tensor is not None and bool((tensor.numpy() >= 0).all())
+
+
 class _Graph:
     def __init__(self, model: ir.Model) -> None:
-        self.nodes = list(ir.traversal.RecursiveGraphIterator(model.graph))
+        self.nodes = list(model.graph.all_nodes())
         self.origins = {node: places.origin_of(node.metadata_props) for node in self.nodes}
         self.varying = {value for value in model.graph.inputs if not value.is_initializer()}
         """The values that depend on what is in an input, and not on its shape alone."""
@@ -88,16 +91,9 @@ class _Graph:
     def from_ops(self, wanted: Callable[[str], object]) -> set[ir.Node]:
         return {node for node, op in self.origins.items() if op and wanted(op)}
 
-    def _is_filter_bank(self, value: ir.Value | None) -> bool:
-        """Learned weights have both signs."""
-        while value is not None and (node := value.producer()) is not None and node.op_type in _MOVES:
-            value = node.inputs[0]
-        tensor = None if value is None else ir.convenience.get_const_tensor(value)
-        return tensor is not None and bool((tensor.numpy() >= 0).all())
-
     def keeps_a_spectrum(self, node: ir.Node) -> bool:
         if node.op_type in _PRODUCTS:
-            return any(self._is_filter_bank(value) for value in node.inputs[:2] if value not in self.varying)
+            return any(_is_filter_bank(value) for value in node.inputs[:2] if value not in self.varying)
         return node.op_type in _ON_SPECTRA
 
 
@@ -132,9 +128,7 @@ def sensitive_nodes(model: "str | os.PathLike[str] | onnx.ModelProto | torch.onn
     found |= {node for node in graph.nodes if PROBE in node.metadata_props}
     found |= _reached(forward, _readers, graph.keeps_a_spectrum)
     # Padding, framing and the window come before a transform. A Gather there may read an embedding's table.
-    found |= _reached(transforms, _sources, lambda node: node.op_type in (_MOVES | {"Mul"}) - {"Gather"})
-    found |= _reached(found, _sources, graph.is_fixed)
-    found |= {
-        inner for node in found for body in bodies_of(node) for inner in ir.traversal.RecursiveGraphIterator(body)
-    }
+    found |= _reached(transforms, ir.Node.predecessors, lambda node: node.op_type in (_MOVES | {"Mul"}) - {"Gather"})
+    found |= _reached(found, ir.Node.predecessors, graph.is_fixed)
+    found |= {inner for node in found for body in bodies_of(node) for inner in body.all_nodes()}
     return list(dict.fromkeys(node.name for node in graph.nodes if node in found and node.name))

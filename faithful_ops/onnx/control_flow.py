@@ -45,19 +45,6 @@ def choose(
     return choose_all(name, test, lambda: [then()], lambda: [otherwise()], dtype)[0]
 
 
-def loop(count: ir.Value, states: Sequence[ir.Value], body: ir.Graph, starts: ir.Value | None = None) -> list[ir.Value]:
-    """A Loop of at most `count` passes, or of none if `starts` is false.
-
-    `body` maps (turn, go_on, *states) to (go_on, *states, *rows).
-    """
-    node = op.Loop(count, starts or const(True, BOOL), *states, body=body).producer()
-    # torch's tracer repeats the first two inputs in front of the variadic ones.
-    for index, state in enumerate(states, 2):
-        node.replace_input_with(index, state)
-    node.resize_inputs(2 + len(states))
-    return with_results(node.outputs[0], len(body.outputs) - 1)
-
-
 def replaced_if(
     name: str, test: ir.Value, results: Sequence[ir.Value], others: Way, dtype: ir.DataType
 ) -> list[ir.Value]:
@@ -98,7 +85,12 @@ def iterate(
 
     carried = (ir.val(f"{name}_state_{index}", dtype) for index, dtype in enumerate(types[1:]))
     graph = subgraph(name, body, ir.val(f"{name}_turn", INT64, []), ir.val(f"{name}_go_on", BOOL, []), *carried)
-    return loop(most, [value for value, _ in states], graph, starts)
+    node = node_of(op.Loop(most, starts or const(True, BOOL), *(value for value, _ in states), body=graph))
+    # torch's tracer repeats the first two inputs in front of the variadic ones.
+    for index, (value, _) in enumerate(states, 2):
+        node.replace_input_with(index, value)
+    node.resize_inputs(2 + len(states))
+    return with_results(node.outputs[0], len(graph.outputs) - 1)
 
 
 def repeat(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import torch
+from onnx_ir.tensor_adapters import to_torch_dtype
 from onnxscript.onnx_opset import opset18
 
 from faithful_ops.onnx.context import context
@@ -23,22 +24,9 @@ INT32 = ir.DataType.INT32
 INT64 = ir.DataType.INT64
 FLOAT = ir.DataType.FLOAT
 DOUBLE = ir.DataType.DOUBLE
-TORCH_TYPES = {
-    ir.DataType.BOOL: torch.bool,
-    ir.DataType.UINT8: torch.uint8,
-    ir.DataType.UINT16: torch.uint16,
-    ir.DataType.UINT32: torch.uint32,
-    ir.DataType.UINT64: torch.uint64,
-    ir.DataType.INT8: torch.int8,
-    ir.DataType.INT16: torch.int16,
-    ir.DataType.INT32: torch.int32,
-    ir.DataType.INT64: torch.int64,
-    ir.DataType.FLOAT16: torch.float16,
-    ir.DataType.BFLOAT16: torch.bfloat16,
-    ir.DataType.FLOAT: torch.float32,
-    ir.DataType.DOUBLE: torch.float64,
-}
+_INTEGERS = tuple(dtype for dtype in ir.DataType if dtype.is_integer() and dtype.bitwidth >= 8)
 HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+TORCH_TYPES = {dtype: to_torch_dtype(dtype) for dtype in (BOOL, *_INTEGERS, *HALF_TYPES, FLOAT, DOUBLE)}
 TORCH_HALF_TYPES = tuple(TORCH_TYPES[dtype] for dtype in HALF_TYPES)
 
 

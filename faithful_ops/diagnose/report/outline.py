@@ -46,9 +46,8 @@ def headline(report: Record) -> str:
     failed, runs = sum(not run.ok and not run.is_open for run in report.runs), _counted(len(report.runs), "run")
     verdict = f"matches PyTorch in {runs}" if report.ok else f"departs from PyTorch in {failed} of {runs}"
     stops = len({run.input for run in report.stopped})
-    return f"verify {report.model}: the file {verdict}" + f", and stops at {_counted(stops, 'other size')}" * bool(
-        stops
-    )
+    rest = f", and stops at {_counted(stops, 'other size')}" if stops else ""
+    return f"verify {report.model}: the file {verdict}{rest}"
 
 
 def _named(role: str, step: Step) -> list[str]:
@@ -77,9 +76,8 @@ def _listed(items: Sequence[object], most: int | None, separator: str = "\n") ->
 
 
 def _explained(finding: Finding) -> str:
-    message = (
-        finding.message if finding.message.startswith("torch") else finding.message[0].upper() + finding.message[1:]
-    )
+    text = finding.message
+    message = text if text.startswith("torch") else text[0].upper() + text[1:]
     return f"{message.rstrip('.')}.\n{finding.advice}"
 
 

@@ -13,9 +13,8 @@ _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 960, 320, 64, 20, 16, 44
 
 def _table(table: outline.Table) -> str:
     kinds = [' class="number"' * name.startswith(">") for name in table.columns]
-    head = "".join(
-        f"<th{kind}>{escape(name.lstrip('>'))}</th>" for kind, name in zip(kinds, table.columns, strict=True)
-    )
+    names = (escape(name.lstrip(">")) for name in table.columns)
+    head = "".join(f"<th{kind}>{name}</th>" for kind, name in zip(kinds, names, strict=True))
     body = "".join(
         ('<tr class="bad">' if row.bad else "<tr>")
         + "".join(f"<td{kind}>{_cell(cell)}</td>" for kind, cell in zip(kinds, row.cells, strict=True))

@@ -5,19 +5,7 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context
-from faithful_ops.onnx.graph import (
-    BOOL,
-    FLOAT,
-    cast,
-    dtype_of,
-    narrow_to,
-    op,
-    opmath,
-    rank_of,
-    shape_of,
-    transposed,
-    typed,
-)
+from faithful_ops.onnx.graph import BOOL, FLOAT, cast, dtype_of, op, opmath, rank_of, shape_of, transposed, typed
 from faithful_ops.onnx.sizes import arange, scalar, size
 from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.ops.entries import arguments_kernel
@@ -25,11 +13,11 @@ from faithful_ops.ops.random.kernels import after_dropout
 from faithful_ops.registry import Call
 
 
-def _zero_if_all_masked(result: ir.Value, mask: ir.Value, dtype: ir.DataType) -> ir.Value:
+def _zero_if_all_masked(result: Term, mask: ir.Value) -> Term:
     """Reads the mask and not the weights, so that a runtime can still fuse the attention itself."""
     hidden = 0 if mask.dtype == BOOL else -math.inf
-    seen = (~Term.of(mask, opmath(dtype)).equals(hidden)).to(FLOAT)
-    return as_term(result, dtype).unless(seen.along("ReduceMax", [-1] if rank_of(mask) else None) < 1, 0).value
+    seen = (~Term.of(mask, opmath(result.dtype)).equals(hidden)).to(FLOAT)
+    return result.unless(seen.along("ReduceMax", [-1] if rank_of(mask) else None) < 1, 0)
 
 
 def _with_heads_of(query: ir.Value, x: ir.Value) -> ir.Value:
@@ -85,13 +73,12 @@ def aten_scaled_dot_product_attention(
     result_type, stock = dtype_of(query), context().stock
     if stock is not None and attn_mask is not None and _is_ordinary(query, key, value, dropout_p, scale):
         result = stock(query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
-        return _zero_if_all_masked(result, attn_mask, result_type)
-    dtype = opmath(result_type)
-    q, k, v = (cast(x, dtype) for x in (query, key, value))
+        return _zero_if_all_masked(as_term(result, result_type), attn_mask).value
+    q, k, v = (cast(x, opmath(result_type)) for x in (query, key, value))
     if enable_gqa:
         k, v = _with_heads_of(q, k), _with_heads_of(q, v)
     weights = _attention_weights(q, k, attn_mask, is_causal, scale)
     if dropout_p:
         weights, _ = after_dropout(weights, dropout_p)
-    result = op.MatMul(weights.value, v)
-    return narrow_to(result if attn_mask is None else _zero_if_all_masked(result, attn_mask, dtype), result_type)
+    mixed = weights.along("MatMul", v)
+    return (mixed if attn_mask is None else _zero_if_all_masked(mixed, attn_mask)).to(result_type).value

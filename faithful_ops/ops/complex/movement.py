@@ -64,9 +64,7 @@ def _beside_the_pair(name: str, x: Any, op: Any, rank: int) -> Any:
         return [*x, 1 if name == "repeats" else 2]
     if name == "pad":
         return [0, 0, *x]
-    return (
-        private.tree_map(lambda z: torch.view_as_real(z) if isinstance(z, Tensor) else z, x) if name in _VALUES else x
-    )
+    return private.tree_map_only(Tensor, torch.view_as_real, x) if name in _VALUES else x
 
 
 @rule(

@@ -60,10 +60,16 @@ def sqrt(a: Tensor, b: Tensor) -> Parts:
     return torch.where(a < 0, small, large), torch.where(a < 0, large, small) * sign(b)
 
 
-def _hyperbolic(a: Tensor, b: Tensor, odd: bool) -> Parts:
+@_function
+def sinh(a: Tensor, b: Tensor) -> Parts:
     near = a.clamp(-_limit(a), _limit(a))
-    first, second = (near.sinh(), near.cosh()) if odd else (near.cosh(), near.sinh())
-    return _grown(a.abs() - _limit(a), first * b.cos(), second * b.sin())
+    return _grown(a.abs() - _limit(a), near.sinh() * b.cos(), near.cosh() * b.sin())
+
+
+@_function
+def cosh(a: Tensor, b: Tensor) -> Parts:
+    near = a.clamp(-_limit(a), _limit(a))
+    return _grown(a.abs() - _limit(a), near.cosh() * b.cos(), near.sinh() * b.sin())
 
 
 @_function
@@ -172,23 +178,13 @@ def power(self: Operand, exponent: Operand) -> Tensor:
 
 
 @_function
-def sinh(a: Tensor, b: Tensor) -> Parts:
-    return _hyperbolic(a, b, odd=True)
-
-
-@_function
-def cosh(a: Tensor, b: Tensor) -> Parts:
-    return _hyperbolic(a, b, odd=False)
-
-
-@_function
 def sin(a: Tensor, b: Tensor) -> Parts:
-    return _turned(lambda x, y: _hyperbolic(x, y, odd=True), a, b)
+    return _turned(sinh, a, b)
 
 
 @_function
 def cos(a: Tensor, b: Tensor) -> Parts:
-    return _hyperbolic(-b, a, odd=False)
+    return cosh(-b, a)
 
 
 @_function

@@ -3,12 +3,10 @@
 import torch
 from torch import Tensor
 
+from faithful_ops.ops.distances.kernels import NEVER_BY_PRODUCT
 from faithful_ops.ops.entries import missing
 from faithful_ops.ops.symbolic import is_dynamic
 from faithful_ops.registry import traced_as
-
-_BY_DIFFERENCES = 2
-"""The `compute_mode` that never uses a matrix product."""
 
 
 @missing("pdist _pdist_forward", bound="that of the sum over the features")
@@ -19,7 +17,7 @@ def pdist(self: Tensor, p: float = 2.0) -> Tensor:
     ends = (self.shape[0] - 1 - rows).cumsum(0)
     skipped = rows.new_zeros(count + 1).scatter_add(0, ends, rows + 2).cumsum(0)[:count]
     places = torch.arange(count, device=self.device) + skipped + 1
-    return torch.ops.faithful_ops.distances(self, self, p, _BY_DIFFERENCES).flatten().gather(0, places)
+    return torch.ops.faithful_ops.distances(self, self, p, NEVER_BY_PRODUCT).flatten().gather(0, places)
 
 
 _COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")

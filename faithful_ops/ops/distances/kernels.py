@@ -18,7 +18,8 @@ _AT_ONCE = 2**18
 """How many differences may be in memory together, unless the result itself has more items."""
 _FEW_ROWS = 25
 """With more rows than this on either side, eager takes a Euclidean distance from a matrix product."""
-_ALWAYS_BY_PRODUCT, _NEVER_BY_PRODUCT = 1, 2
+_ALWAYS_BY_PRODUCT, NEVER_BY_PRODUCT = 1, 2
+"""Values of `compute_mode`."""
 
 
 @own_op(
@@ -91,7 +92,7 @@ def _by_differences(x1: ir.Value, x2: ir.Value, p: float) -> ir.Value:
 def aten__cdist_forward(x1: ir.Value, x2: ir.Value, p: float, compute_mode: int | None = None) -> ir.Value:
     """_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor"""
     counts = size(x1, -2), size(x2, -2)
-    if p != 2 or compute_mode == _NEVER_BY_PRODUCT:
+    if p != 2 or compute_mode == NEVER_BY_PRODUCT:
         return _by_differences(x1, x2, p)
     if compute_mode == _ALWAYS_BY_PRODUCT or any(isinstance(n, int) and n > _FEW_ROWS for n in counts):
         return _by_product(x1, x2)

@@ -10,6 +10,8 @@ from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.entries import math_kernel
 
+_MISSES = "may miss its whole number, and float64 uses a float32 constant"
+
 
 def _log1p_by_series(x: Term) -> Term:
     """For x from -1/2 to 1, as 2 atanh(x / (2 + x)). It needs no Log, which a GPU gets wrong near 1."""
@@ -91,21 +93,13 @@ def aten_expm1(self: ir.Value) -> ir.Value:
     return evaluate(stable_expm1, self)
 
 
-@math_kernel(
-    "log2",
-    fixes="a power of 2 may miss its whole number, and float64 uses a float32 constant",
-    bound="4 ULP, and exact at powers of 2",
-)
+@math_kernel("log2", fixes=f"a power of 2 {_MISSES}", bound="4 ULP, and exact at powers of 2")
 def aten_log2(self: ir.Value) -> ir.Value:
     """log2(Tensor self) -> Tensor"""
     return _logarithm(self, 2)
 
 
-@math_kernel(
-    "log10",
-    fixes="a power of 10 may miss its whole number, and float64 uses a float32 constant",
-    bound="4 ULP, and exact at powers of 10",
-)
+@math_kernel("log10", fixes=f"a power of 10 {_MISSES}", bound="4 ULP, and exact at powers of 10")
 def aten_log10(self: ir.Value) -> ir.Value:
     """log10(Tensor self) -> Tensor"""
     return _logarithm(self, 10)

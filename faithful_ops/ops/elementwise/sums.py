@@ -16,7 +16,7 @@ from faithful_ops.ops.entries import shorthand
 from faithful_ops.registry import kernel
 
 SCALARS = "scalars and alpha are rounded to a half tensor's type, or to float32 for a float64 one"
-FUSED = (
+_FUSED = (
     "half types: eager's bits, unless an addend under 2^-29 of the product breaks a tie; "
     "float32 and float64: one rounding more than eager's fused multiply-add"
 )
@@ -39,25 +39,25 @@ def _add_scaled(a: Operand, b: Operand, alpha: Operand, subtract: bool) -> ir.Va
     return types.finish(types.multiply_add(y, op.Neg(factor) if subtract else factor, x))
 
 
-@arithmetic_kernel("add.Tensor add.Scalar", fixes=SCALARS, bound=FUSED)
+@arithmetic_kernel("add.Tensor add.Scalar", fixes=SCALARS, bound=_FUSED)
 def aten_add(self: Operand, other: Operand, alpha: Operand = 1) -> ir.Value:
     """add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
     return _add_scaled(self, other, alpha, False)
 
 
-@arithmetic_kernel("sub.Tensor sub.Scalar subtract.Tensor subtract.Scalar", fixes=SCALARS, bound=FUSED)
+@arithmetic_kernel("sub.Tensor sub.Scalar subtract.Tensor subtract.Scalar", fixes=SCALARS, bound=_FUSED)
 def aten_sub(self: Operand, other: Operand, alpha: Operand = 1) -> ir.Value:
     """sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
     return _add_scaled(self, other, alpha, True)
 
 
-@arithmetic_kernel("rsub.Tensor rsub.Scalar", fixes=f"{SCALARS}; `1.0 - integers` fails", bound=FUSED)
+@arithmetic_kernel("rsub.Tensor rsub.Scalar", fixes=f"{SCALARS}; `1.0 - integers` fails", bound=_FUSED)
 def aten_rsub(self: Operand, other: Operand, alpha: Operand = 1) -> ir.Value:
     """rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor"""
     return _add_scaled(other, self, alpha, True)
 
 
-@arithmetic_kernel("addcmul", fixes=f"{SCALARS}; each step is rounded", bound=FUSED)
+@arithmetic_kernel("addcmul", fixes=f"{SCALARS}; each step is rounded", bound=_FUSED)
 def aten_addcmul(self: ir.Value, tensor1: ir.Value, tensor2: ir.Value, value: Operand = 1) -> ir.Value:
     """addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
     types = Arithmetic.of(self, tensor1)
@@ -70,7 +70,7 @@ def aten_addcmul(self: ir.Value, tensor1: ir.Value, tensor2: ir.Value, value: Op
     return types.finish(types.multiply_add(first, second, x))
 
 
-@arithmetic_kernel("addcdiv", fixes=f"{SCALARS}; each step is rounded", bound=FUSED)
+@arithmetic_kernel("addcdiv", fixes=f"{SCALARS}; each step is rounded", bound=_FUSED)
 def aten_addcdiv(self: ir.Value, tensor1: ir.Value, tensor2: ir.Value, value: Operand = 1) -> ir.Value:
     """addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor"""
     types = Arithmetic.of(self, tensor1, to_float=True)
@@ -84,7 +84,7 @@ def aten_addcdiv(self: ir.Value, tensor1: ir.Value, tensor2: ir.Value, value: Op
     return types.finish(op.Add(x, op.Div(op.Mul(y, factor), z)))
 
 
-@arithmetic_kernel("lerp.Tensor lerp.Scalar", fixes=f"{SCALARS}; each step is rounded", bound=FUSED)
+@arithmetic_kernel("lerp.Tensor lerp.Scalar", fixes=f"{SCALARS}; each step is rounded", bound=_FUSED)
 def aten_lerp(self: ir.Value, end: ir.Value, weight: Operand) -> ir.Value:
     """lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor"""
     types = Arithmetic.of(self, end)

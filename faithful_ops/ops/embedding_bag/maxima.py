@@ -58,7 +58,5 @@ def bag_maxima(gathered: Gathered) -> ir.Value:
         more = Bags(*(op.Concat(x, const([0]), axis=0) for x in (bags.starts, bags.lengths)))
         return cut(of_tile(more, width, gathered.rows), 0, 0, -1)
 
-    def in_tiles() -> ir.Value:
-        return by_length(gathered, bags, of_tile)
-
-    return choose("bag_tiles", gathered.fits_in_cache(size(bags.lengths, 0), width), at_once, in_tiles, dtype)
+    fits = gathered.fits_in_cache(size(bags.lengths, 0), width)
+    return choose("bag_tiles", fits, at_once, lambda: by_length(gathered, bags, of_tile), dtype)

@@ -13,8 +13,7 @@ from faithful_ops.onnx.control_flow import iterate
 from faithful_ops.onnx.graph import INT64, cast, const, op
 from faithful_ops.onnx.sizes import Size, arange, cut, ints, pad_end, plus, reshape, scalar
 from faithful_ops.onnx.terms import Term, as_term
-from faithful_ops.ops.fft.frames import multiplied
-from faithful_ops.ops.fft.parts import Parts, packed, unpacked
+from faithful_ops.ops.fft.parts import Parts, multiplied, packed, unpacked
 
 _BITS = 24
 

@@ -56,10 +56,8 @@ def complex_columns(z: Spectrum, n: int, scale: float, forward: bool, dtype: ir.
         x = op.Concat(*z.held[::step], axis=0) if len(z.held) == 2 else z.pick(z.index.T[::step])
         result = _complex_stages(x, radices, scale, dtype)
         return Spectrum(result.held, result.index[:, ::step])
-    pair = (
-        _complex_pair(z.parts(), n, scale, dtype) if forward else swap(_complex_pair(swap(z.parts()), n, scale, dtype))
-    )
-    return Spectrum.apart(pair, n)
+    pair = _complex_pair(z.parts() if forward else swap(z.parts()), n, scale, dtype)
+    return Spectrum.apart(pair if forward else swap(pair), n)
 
 
 def _backwards(x: ir.Value, axis: int, n: int) -> ir.Value:
@@ -123,7 +121,7 @@ def real_columns(
         return Spectrum((x,), 2 * first[:, None] + [0, 1])
     x = pad_end(x, 0, n - rows)
     halves = halves_for(n)
-    z = _real_four_step(x, *halves, scale, dtype) if halves else real_prime(x, n, scale, dtype, _convolve)
+    z = _real_four_step(x, *halves, scale, dtype) if halves else real_prime(x, n, n // 2 + 1, scale, dtype, _convolve)
     return Spectrum.apart(z, n // 2 + 1)
 
 

@@ -7,11 +7,11 @@ from faithful_ops.onnx.graph import INT64, cast, const, narrow_to, op, opmath, r
 from faithful_ops.onnx.sizes import Size, arange, count_of, cut, ints, pad_end, plus, reshape, size
 from faithful_ops.ops.fft.blocks import for_each, frames_to_block, whole_or_in_blocks
 from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns
-from faithful_ops.ops.fft.frames import centred_window, multiplied, result_type_of
 from faithful_ops.ops.fft.kernels import FFT_BOUND
-from faithful_ops.ops.fft.parts import Parts, as_held, packed
+from faithful_ops.ops.fft.parts import Parts, as_held, multiplied, packed
 from faithful_ops.ops.fft.plan import block_size
 from faithful_ops.ops.fft.static_lengths import check_length, scale_for
+from faithful_ops.ops.fft.stft import centred_window, result_type_of
 from faithful_ops.ops.fft.transposes import Line
 from faithful_ops.registry import kernel
 

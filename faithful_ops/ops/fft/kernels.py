@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.graph import cast, dtype_of, narrow_to, op, opmath, rank_of, shape_of
 from faithful_ops.onnx.sizes import Size, cut, size
+from faithful_ops.ops.entries import shorthand
 from faithful_ops.ops.fft.dynamic_lengths import dynamic_transform, whole_spectrum
 from faithful_ops.ops.fft.parts import Finish, Parts, apart, as_held, packed, rebuildable, unpacked, unpadded
 from faithful_ops.ops.fft.static_lengths import Transform, along_axis, check_length, scale_for
@@ -14,6 +15,7 @@ from faithful_ops.registry import kernel
 
 FFT_BOUND = "relative L2 error 1e-6 in float32; 1e-13 in float64, or 1e-7 there if the length is dynamic"
 _FIXES = "errors up to 1e-3 off powers of two; slow, and not on a GPU"
+_transform = shorthand(kernel, family="fft", fixes=_FIXES, bound=FFT_BOUND, takes_half=True)
 
 
 def _sizes(x: ir.Value, rank: int) -> list[Size]:
@@ -49,7 +51,7 @@ def _complex_axes(
     return z
 
 
-@kernel("aten::_fft_c2c", family="fft", fixes=_FIXES, bound=FFT_BOUND, inputs=("complex",), takes_half=True)
+@_transform("_fft_c2c", inputs=("complex",))
 def aten__fft_c2c(self: ir.Value, dim: Sequence[int], normalization: int, forward: bool) -> ir.Value:
     """_fft_c2c(Tensor self, SymInt[] dim, int normalization, bool forward) -> Tensor"""
     dtype, rank = opmath(dtype_of(self)), rank_of(self) - 1
@@ -64,7 +66,7 @@ def aten__fft_c2c(self: ir.Value, dim: Sequence[int], normalization: int, forwar
     return narrow_to(rebuildable(build, held, True), dtype_of(self))
 
 
-@kernel("aten::_fft_r2c", family="fft", fixes=_FIXES, bound=FFT_BOUND, takes_half=True)
+@_transform("_fft_r2c")
 def aten__fft_r2c(self: ir.Value, dim: Sequence[int], normalization: int, onesided: bool) -> ir.Value:
     """_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor"""
     dtype, rank = opmath(dtype_of(self)), rank_of(self)
@@ -87,13 +89,10 @@ def aten__fft_r2c(self: ir.Value, dim: Sequence[int], normalization: int, onesid
     return narrow_to(rebuildable(build, [source], True), dtype_of(self))
 
 
-@kernel(
-    "aten::_fft_c2r",
-    family="fft",
+@_transform(
+    "_fft_c2r",
     fixes=f"{_FIXES}; a dynamic length gets a wrong recorded shape, which crashes the runtime",
-    bound=FFT_BOUND,
     inputs=("complex",),
-    takes_half=True,
 )
 def aten__fft_c2r(self: ir.Value, dim: Sequence[int], normalization: int, last_dim_size: Size) -> ir.Value:
     """_fft_c2r(Tensor self, int[] dim, int normalization, SymInt last_dim_size) -> Tensor"""

@@ -32,6 +32,12 @@ def packed(x: Parts) -> ir.Value:
     return op.Concat(*(op.Unsqueeze(part, [-1]) for part in x), axis=-1) if len(x) == 2 else x[0]
 
 
+def multiplied(a: Parts, b: Parts) -> Parts:
+    if len(a) == 1 or len(b) == 1:
+        return [op.Mul(x, y) for x in a for y in b]
+    return [op.Sub(op.Mul(a[0], b[0]), op.Mul(a[1], b[1])), op.Add(op.Mul(a[0], b[1]), op.Mul(a[1], b[0]))]
+
+
 def _items(x: ir.Value | None) -> list[float] | None:
     tensor = None if x is None or x.producer() is None else ir.convenience.get_const_tensor(x)
     return None if tensor is None else tensor.numpy().ravel().tolist()

@@ -31,19 +31,15 @@ def _hartley(
     return op.Add(op.Concat(total, rest, axis=0), first), np.argsort(np.r_[0, powers])
 
 
-def _even_and_odd(x: ir.Value, p: int, bins: int, scale: float, dtype: ir.DataType, convolve: Convolve) -> Pair:
+def real_prime(x: ir.Value, p: int, bins: int, scale: float, dtype: ir.DataType, convolve: Convolve) -> Pair:
     """The real and imaginary parts of the first bins of each real column."""
     h, rows = _hartley(x, np.arange(p), scale / 2, dtype, convolve)
     here, opposite = pick_rows(h, rows[:bins]), pick_rows(h, rows[-np.arange(bins)])
     return op.Add(opposite, here), op.Sub(opposite, here)
 
 
-def real_prime(x: ir.Value, p: int, scale: float, dtype: ir.DataType, convolve: Convolve) -> Pair:
-    return _even_and_odd(x, p, p // 2 + 1, scale, dtype, convolve)
-
-
 def complex_prime(z: Pair, p: int, scale: float, dtype: ir.DataType, convolve: Convolve) -> Pair:
-    re, im = _even_and_odd(op.Concat(*z, axis=1), p, p, scale, dtype, convolve)
+    re, im = real_prime(op.Concat(*z, axis=1), p, p, scale, dtype, convolve)
     re_of_real, re_of_imaginary = op.Split(re, axis=1, num_outputs=2)
     im_of_real, im_of_imaginary = op.Split(im, axis=1, num_outputs=2)
     return op.Sub(re_of_real, im_of_imaginary), op.Add(im_of_real, re_of_imaginary)

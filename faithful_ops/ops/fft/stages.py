@@ -13,7 +13,7 @@ from faithful_ops.onnx.context import target_suffers
 from faithful_ops.onnx.graph import DOUBLE, INT32, const, op
 from faithful_ops.onnx.products import product
 from faithful_ops.onnx.target import Fault
-from faithful_ops.ops.fft.frames import multiplied
+from faithful_ops.ops.fft.parts import multiplied
 
 Pair = tuple[ir.Value, ir.Value]
 """The real and imaginary parts of a matrix."""
@@ -76,10 +76,6 @@ class Spectrum:
     @classmethod
     def apart(cls, z: Pair, bins: int) -> "Spectrum":
         return cls(z, np.arange(2 * bins).reshape(2, bins).T)
-
-    @classmethod
-    def interleaved(cls, z: ir.Value, bins: int) -> "Spectrum":
-        return cls((z,), np.arange(2 * bins).reshape(bins, 2))
 
     def pick(self, rows: np.ndarray) -> ir.Value:
         """These rows, as `index` numbers them."""

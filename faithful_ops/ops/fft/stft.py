@@ -7,18 +7,29 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.checks import require_zero
 from faithful_ops.onnx.context import context
-from faithful_ops.onnx.graph import INT64, cast, const, narrow_to, op, opmath, rank_of
+from faithful_ops.onnx.graph import DOUBLE, INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of
 from faithful_ops.onnx.sizes import Size, arange, as_size, count_of, cut, ints, pad_end, plus, reshape, size
 from faithful_ops.ops.fft.blocks import for_each, frames_to_block, steps_to, whole_or_in_blocks
 from faithful_ops.ops.fft.columns import complex_columns, real_columns
-from faithful_ops.ops.fft.frames import centred_window, multiplied, result_type_of
 from faithful_ops.ops.fft.kernels import FFT_BOUND
-from faithful_ops.ops.fft.parts import Finish, Parts, rebuildable, unpacked
+from faithful_ops.ops.fft.parts import Finish, Parts, multiplied, rebuildable, unpacked
 from faithful_ops.ops.fft.plan import SHORTEST_PIECE, block_size, piece_for
 from faithful_ops.ops.fft.stages import Spectrum
 from faithful_ops.ops.fft.static_lengths import check_length, scale_for
 from faithful_ops.ops.fft.transposes import Line, columns_of_pieces
 from faithful_ops.registry import kernel
+
+
+def centred_window(window: ir.Value | None, length: int, n: int, dtype: ir.DataType) -> Parts:
+    window = const(np.ones(length), dtype) if window is None else cast(window, dtype)
+    left, taps = (n - length) // 2, unpacked(window, context().is_complex("window"))
+    return [op.Pad(w, [left, n - length - left]) if length < n else w for w in taps]
+
+
+def result_type_of(x: ir.Value, window: ir.Value | None) -> ir.DataType:
+    if window is None or window.dtype == x.dtype or not dtype_of(window).is_floating_point():
+        return dtype_of(x)
+    return DOUBLE if DOUBLE in (x.dtype, window.dtype) else opmath(dtype_of(x))
 
 
 def _frame_count(samples: Size, n: int, hop: int) -> Size:

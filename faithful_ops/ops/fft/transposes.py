@@ -5,6 +5,7 @@ Two kinds of Transpose are fast, that of a matrix and that of long runs of numbe
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.onnx.graph import op
@@ -41,7 +42,7 @@ class Line:
     def spectrum(self, held: Parts, outer: Size, inner: Size) -> Spectrum:
         """The columns of a complex tensor."""
         if len(held) == 1:
-            z = Spectrum.interleaved(self.to_columns(held[0], outer, inner), self.length)
+            z = Spectrum((self.to_columns(held[0], outer, inner),), np.arange(self.numbers).reshape(-1, 2))
         else:
             re, im = (replace(self, is_complex=False).to_columns(x, outer, inner) for x in held)
             z = Spectrum.apart((re, im), self.length)

@@ -40,7 +40,7 @@ def linalg_kernel(
     return enter
 
 
-def batch_for(sizes: Sequence[Size], sides: Sequence[Size], dtype: ir.DataType, entrywise: int) -> Batch:
+def _batch_for(sizes: Sequence[Size], sides: Sequence[Size], dtype: ir.DataType, entrywise: int) -> Batch:
     """The fastest layout. Matrices with no side over `entrywise` may be taken apart, so they must not meet a Loop."""
     count = math.prod(size if isinstance(size, int) else math.inf for size in sizes)
     if count >= _FEWEST_ENTRYWISE and all(at_most(side, entrywise) and side != 0 for side in sides):
@@ -71,8 +71,8 @@ class Tensors:
         return replace(self, value=op.Cast(self.value, to=DOUBLE), dtype=DOUBLE)
 
     def load(self, batch: Batch | None = None, entrywise: int = ENTRYWISE_ORDER) -> Matrices:
-        """The matrices, broadcast to `batch` or else in one of their own. `entrywise` is as for `batch_for`."""
-        batch = batch or batch_for(self.sizes, (self.rows, self.columns), self.dtype, 0 if self.is_pair else entrywise)
+        """The matrices, broadcast to `batch` or else in one of their own. `entrywise` is as for `_batch_for`."""
+        batch = batch or _batch_for(self.sizes, (self.rows, self.columns), self.dtype, 0 if self.is_pair else entrywise)
         parts = op.Split(self.value, axis=-1, num_outputs=2) if self.is_pair else [self.value]
         if list(self.sizes) != batch.sizes:
             shape = batch.vector(*batch.sizes, 1, 1)
@@ -140,6 +140,11 @@ def moved(x: Matrices, batch: Batch, *sides: Size) -> Matrices:
     return Tensors(stored(x, *sides), x.dtype, x.im is not None, x.batch.sizes, *sides).load(batch)
 
 
+def in_fastest_layout(x: Matrices, rows: Size, columns: Size) -> Matrices:
+    batch = _batch_for(x.batch.sizes, (rows, columns), x.dtype, ENTRYWISE_ORDER if x.im is None else 0)
+    return moved(x, batch, rows, columns)
+
+
 def acting_on(
     work: Callable[..., Matrices], factors: Sequence[Matrices], other: Tensors, left: bool = True
 ) -> Matrices:
@@ -152,7 +157,7 @@ def acting_on(
     sizes = broadcast_sizes(own.sizes, other.sizes)
     if own.count != 1 or all(size == 1 for size in sizes):
         is_entrywise = isinstance(own, EntrywiseBatch) and at_most(columns, ENTRYWISE_ORDER)
-        batch = batch_for(sizes, (*own.sides, *sides), other.dtype, _SMALL_ORDER if is_entrywise else 0)
+        batch = _batch_for(sizes, (*own.sides, *sides), other.dtype, _SMALL_ORDER if is_entrywise else 0)
         b = other.load(batch)
         result = work(*(moved(x, batch) for x in factors), b if left else b.T)
         return result if left else result.T
@@ -162,8 +167,3 @@ def acting_on(
     result = work(*factors, replace(b.each(reshape, 1, rows, times(columns, batch.count)), batch=own))
     result = replace(result.each(reshape, result.size(0), columns, batch.count), batch=batch)
     return result if left else result.T
-
-
-def columns_of(vectors: Tensors) -> Tensors:
-    """Single rows, seen as single columns."""
-    return replace(vectors, rows=vectors.columns, columns=1)

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import op
 from faithful_ops.onnx.sizes import Size, at_most, plus
 from faithful_ops.ops.linalg.construction import above_diagonal, any_true, as_entry, filled, identity, joined, scale_of
 from faithful_ops.ops.linalg.loops import State, until_done
@@ -127,10 +126,3 @@ def diagonalising_basis(a: Matrices, rows: Size, columns: Size, hermitian: bool)
     x, slack, worst = until_done("jacobi", MOST_TURNS, turn, start, one, one)
     failed = worst > slack + as_entry(a.batch, plus(rows, columns)).to(a.dtype)
     return (x if is_tiny else _corrected(x, eye)) * one.unless(failed, math.nan)
-
-
-def ranking(values: Matrices, count: Size, descending: bool) -> tuple[Matrices, Matrices]:
-    """A column of values as a sorted row, and the positions that they came from."""
-    batch = values.batch
-    best, places = op.TopK(values.T.re, batch.vector(count), axis=batch.first_axis + 1, largest=int(descending))
-    return values.holding(best), values.holding(places, dtype=ir.DataType.INT64)

@@ -1,11 +1,11 @@
-"""Matrix products with a bias, an `alpha` or a `beta`."""
+"""Matrix products with a bias, an `alpha` or a `beta`, and the product of a mixture of experts."""
 
 import onnx_ir as ir
 from torch import Tensor
 
-from faithful_ops.onnx.context import target_has
-from faithful_ops.onnx.graph import DOUBLE, HALF_TYPES, cast, const, dtype_of, fits_type, op, rank_of, shape_of
-from faithful_ops.onnx.sizes import reshape, size
+from faithful_ops.onnx.context import RefusedError, target_has
+from faithful_ops.onnx.graph import DOUBLE, HALF_TYPES, INT64, cast, const, dtype_of, fits_type, op, rank_of, shape_of
+from faithful_ops.onnx.sizes import Size, cut, pad_end, reshape, size
 from faithful_ops.ops.elementwise.promotion import Arithmetic, Operand, is_number, product_is_exact
 from faithful_ops.ops.entries import arguments_decomposition, arguments_kernel, is_float64, shorthand
 from faithful_ops.registry import Call, kernel
@@ -109,3 +109,19 @@ def aten_addbmm(self: ir.Value, batch1: ir.Value, batch2: ir.Value, beta: float 
 )
 def linear_of_a_vector(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return (input * weight).sum(-1, dtype=input.dtype) + bias  # type: ignore[operator]
+
+
+@kernel(
+    "transformers::grouped_mm_fallback",
+    family="complex",
+    fixes="a model with experts does not export",
+    bound="that of the matrix product",
+)
+def transformers_grouped_mm_fallback(input: ir.Value, weight: ir.Value, offs: ir.Value) -> ir.Value:
+    """grouped_mm_fallback(Tensor input, Tensor weight, Tensor offs) -> Tensor, which DeepSeek-V2 calls"""
+    if not isinstance(experts := shape_of(weight)[0], int):
+        raise RefusedError("weight has a dynamic number of experts", "give its first axis a fixed size")
+    ends: list[Size] = [0, *(cut(cast(offs, INT64), 0, i, i + 1) for i in range(experts))]
+    products = [op.MatMul(cut(input, 0, ends[i], ends[i + 1]), op.Gather(weight, const(i))) for i in range(experts)]
+    # Rows after the last group belong to no expert, and are zero.
+    return pad_end(op.Concat(*products, axis=0), 0, op.Sub(op.Shape(input, end=1), ends[-1]))

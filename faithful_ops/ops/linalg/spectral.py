@@ -4,17 +4,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import op
+from faithful_ops.onnx.graph import INT64, op
 from faithful_ops.onnx.sizes import Size, larger, smaller
-from faithful_ops.ops.linalg.arguments import (
-    ENTRYWISE_ORDER,
-    Arguments,
-    batch_for,
-    linalg_kernel,
-    moved,
-    stored,
-    widest,
-)
+from faithful_ops.ops.linalg.arguments import Arguments, in_fastest_layout, linalg_kernel, moved, stored, widest
 from faithful_ops.ops.linalg.construction import (
     as_entry,
     filled,
@@ -26,7 +18,7 @@ from faithful_ops.ops.linalg.construction import (
     triangle,
 )
 from faithful_ops.ops.linalg.householder import reflect_to_triangle, times_q
-from faithful_ops.ops.linalg.jacobi import diagonalising_basis, ranking
+from faithful_ops.ops.linalg.jacobi import diagonalising_basis
 from faithful_ops.ops.linalg.loops import one_of
 from faithful_ops.ops.linalg.matrices import Matrices
 
@@ -45,9 +37,12 @@ class Spectrum:
         return self.values.T.apply("Reciprocal").unless(is_dropped, 0), is_dropped
 
 
-def _with_fixed_phases(vectors: Matrices) -> Matrices:
-    """Our convention: the largest entry of each vector is real and positive."""
-    return vectors * polar_form(vectors.take(vectors.squared().argmax()))[1].conj
+def _sorted(values: Matrices, vectors: Matrices, count: Size, descending: bool) -> tuple[Matrices, Matrices]:
+    """A column of values as a sorted row, and their vectors, each turned so that its largest entry is positive."""
+    batch = values.batch
+    best, places = op.TopK(values.T.re, batch.vector(count), axis=batch.first_axis + 1, largest=int(descending))
+    vectors = vectors.rows_in_order(values.holding(places, dtype=INT64))
+    return values.holding(best), vectors * polar_form(vectors.take(vectors.squared().argmax()))[1].conj
 
 
 def _eigenpairs(a: Matrices, size: Size, upper: bool) -> Spectrum:
@@ -56,15 +51,13 @@ def _eigenpairs(a: Matrices, size: Size, upper: bool) -> Spectrum:
     side = triangle(a.conj if upper else a.T, size, size, upper=True, strict=True)
     conjugate = side + side.H + identity(a, size, size) * a.real.diagonal(size, size)
     basis = diagonalising_basis(conjugate, size, size, hermitian=True)
-    values, order = ranking((basis @ conjugate * basis.conj).real.sum(1), size, descending=False)
-    basis = _with_fixed_phases(basis.rows_in_order(order))
+    values, basis = _sorted((basis @ conjugate * basis.conj).real.sum(1), basis, size, descending=False)
     return Spectrum(basis, values, basis.conj)
 
 
 def _directions_of(images: Matrices, rows: Size, columns: Size, full: bool) -> Matrices:
     """Unit vectors along orthogonal rows of falling length. Dividing would fail for the tiny ones, and QR does not."""
-    fastest = batch_for(images.batch.sizes, (rows, columns), images.dtype, ENTRYWISE_ORDER if images.im is None else 0)
-    packed, taus = reflect_to_triangle(widest(moved(images, fastest, rows, columns)), columns, rows)
+    packed, taus = reflect_to_triangle(widest(in_fastest_layout(images, rows, columns)), columns, rows)
     signs = minus_one_if(packed.real.diagonal(rows, columns) < 0, packed)
     count = columns if full else rows
     start = identity(packed, count, columns) * joined(1, signs, filled(packed, 1, 1, columns)[:, rows:])
@@ -77,8 +70,7 @@ def row_spectrum(a: Matrices, rows: Size, columns: Size, full: bool = False) -> 
         right = identity(a, columns if full else 0, columns).spread().as_complex_as(a)
         return Spectrum(a[:, :0], filled(a, 0, 1, 0), right)
     basis = diagonalising_basis(a, rows, columns, hermitian=False)
-    values, order = ranking(lengths_of(basis @ a, 1), rows, descending=True)
-    basis = _with_fixed_phases(basis.rows_in_order(order))
+    values, basis = _sorted(lengths_of(basis @ a, 1), basis, rows, descending=True)
     return Spectrum(basis.conj, values, _directions_of(basis @ a, rows, columns, full))
 
 

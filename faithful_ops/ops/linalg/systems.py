@@ -1,6 +1,7 @@
 """Inverses, linear systems and LU factors."""
 
 import functools
+from dataclasses import replace
 
 import onnx_ir as ir
 import torch
@@ -8,8 +9,8 @@ from torch import Tensor
 
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import opmath
-from faithful_ops.onnx.sizes import Size, smaller
-from faithful_ops.ops.linalg.arguments import Arguments, Tensors, acting_on, checked, columns_of, linalg_kernel, stored
+from faithful_ops.onnx.sizes import smaller
+from faithful_ops.ops.linalg.arguments import Arguments, Tensors, acting_on, checked, linalg_kernel, stored
 from faithful_ops.ops.linalg.construction import first_true, identity, numbers_along, triangle
 from faithful_ops.ops.linalg.elimination import Elimination, eliminate, order_after, solve_eliminated, solve_system
 from faithful_ops.ops.linalg.loops import is_one_panel
@@ -45,7 +46,7 @@ def aten__linalg_solve_ex(
     # Whether B holds vectors depends on its sizes, and tracing has decided that.
     ranks = [x.ndim for x in context().traced_results()[:1]]
     is_vectors = not vectors.sizes or ranks == [len(a.sizes) + 1]
-    b = columns_of(vectors) if is_vectors else read(B)
+    b = replace(vectors, rows=vectors.columns, columns=1) if is_vectors else read(B)
     if not isinstance(n, int):  # Nothing bounds the order, and the condition number grows with it.
         a, b = a.widest(), b.widest()
     matrices = a.load()
@@ -75,15 +76,10 @@ def _unpacked(lu: Matrices, order: Matrices, a: Tensors, with_order: bool, with_
     permutation = identity(lu, rows, rows).spread().rows_in_order(order).T.as_complex_as(lu)
     lower = triangle(lu[:, :count], rows, count, upper=False, strict=True) + identity(lu, rows, count)
     upper = triangle(lu[:count], count, columns, upper=True)
-
-    def if_wanted(wanted: bool, x: Matrices, *sides: Size) -> ir.Value:
-        return stored(x, *sides) if wanted else a.nothing()
-
-    return (
-        if_wanted(with_order, permutation, rows, rows),
-        if_wanted(with_data, lower, rows, count),
-        if_wanted(with_data, upper, count, columns),
-    )
+    p = stored(permutation, rows, rows) if with_order else a.nothing()
+    if not with_data:
+        return p, a.nothing(), a.nothing()
+    return p, stored(lower, rows, count), stored(upper, count, columns)
 
 
 @linalg_kernel("aten::linalg_lu")

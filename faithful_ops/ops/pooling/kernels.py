@@ -40,7 +40,6 @@ def _average_pool(
     stride: Sequence[int],
     padding: Sequence[int],
     ceil_mode: bool,
-    count_include_pad: bool,
     divisor: int | None,
 ) -> ir.Value:
     window, strides, before = (per_axis(option, axes) for option in (kernel_size, stride or kernel_size, padding))
@@ -74,7 +73,7 @@ def aten_avg_pool1d(
     count_include_pad: bool = True,
 ) -> ir.Value:
     """avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=0, ...) -> Tensor"""
-    return _average_pool(self, 1, kernel_size, stride, padding, ceil_mode, count_include_pad, None)
+    return _average_pool(self, 1, kernel_size, stride, padding, ceil_mode, None)
 
 
 @arguments_kernel("avg_pool2d", fixes=_FIXES, bound=_BOUND, when=_has_another_divisor(2))
@@ -88,7 +87,7 @@ def aten_avg_pool2d(
     divisor_override: int | None = None,
 ) -> ir.Value:
     """avg_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, ...) -> Tensor"""
-    return _average_pool(self, 2, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+    return _average_pool(self, 2, kernel_size, stride, padding, ceil_mode, divisor_override)
 
 
 @arguments_kernel("avg_pool3d", fixes=_FIXES, bound=_BOUND, when=_has_another_divisor(3))
@@ -102,7 +101,7 @@ def aten_avg_pool3d(
     divisor_override: int | None = None,
 ) -> ir.Value:
     """avg_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, ...) -> Tensor"""
-    return _average_pool(self, 3, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+    return _average_pool(self, 3, kernel_size, stride, padding, ceil_mode, divisor_override)
 
 
 def _needs_only_values(dilation: Sequence[int]) -> bool:

@@ -11,34 +11,26 @@ from faithful_ops.ops.symbolic import has_symbolic_number
 from faithful_ops.registry import Call, traced_as
 
 
-def _number(x: Any, dtype: torch.dtype | None, device: Any) -> Tensor:
-    if isinstance(x, Tensor):
-        return x.to(device, dtype)
-    is_bool, is_int = isinstance(x, bool | torch.SymBool), isinstance(x, int | torch.SymInt)
-    kind = torch.bool if is_bool else torch.int64 if is_int else None
-    return torch.scalar_tensor(x, dtype=dtype or kind, device=device)
-
-
-def _stacked(data: Any, dtype: torch.dtype | None, device: Any) -> Tensor:
-    if isinstance(data, list | tuple):
-        return torch.stack([_stacked(item, dtype, device) for item in data])
-    return _number(data, dtype, device)
-
-
 @traced_as(torch.as_tensor, torch.asarray, family="arguments", when=has_symbolic_number)
 def _as_tensor(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> Tensor:
-    return _stacked(data, dtype, device)
+    if isinstance(data, list | tuple):
+        return torch.stack([_as_tensor(item, dtype, device) for item in data])
+    if isinstance(data, Tensor):
+        return data.to(device, dtype)
+    is_bool, is_int = isinstance(data, bool | torch.SymBool), isinstance(data, int | torch.SymInt)
+    kind = torch.bool if is_bool else torch.int64 if is_int else None
+    return torch.scalar_tensor(data, dtype=dtype or kind, device=device)
 
 
 @traced_as(Tensor.new_tensor, family="arguments", when=has_symbolic_number)
 def _new_tensor(self: Tensor, data: Any, *, dtype: torch.dtype | None = None, device: Any = None) -> Tensor:
-    return _stacked(data, dtype or self.dtype, device or self.device)
+    return _as_tensor(data, dtype or self.dtype, device or self.device)
 
 
 def _spaced(start: Any, end: Any, steps: int, dtype: torch.dtype, device: Any) -> Tensor:
     """As in eager, the first half counts up from `start` and the second down from `end`, so that both are exact."""
-    first, last, k = _number(start, dtype, device), _number(end, dtype, device), torch.arange(steps, device=device)
-    gaps = torch.sym_max(steps - 1, 1)
+    first, last = _as_tensor(start, dtype, device), _as_tensor(end, dtype, device)
+    k, gaps = torch.arange(steps, device=device), torch.sym_max(steps - 1, 1)
     step = (last - first) / gaps
     return torch.where(k < torch.sym_max(steps // 2, 1), first + step * k, last - step * (gaps - k))
 
@@ -54,7 +46,7 @@ def _type_of(dtype: torch.dtype | None, *ends: Any) -> tuple[torch.dtype, torch.
 def _linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
     result, wide = _type_of(dtype, start, end)
     if not (result.is_floating_point or result.is_complex):
-        start, end = (_number(x, result, device) for x in (start, end))
+        start, end = (_as_tensor(x, result, device) for x in (start, end))
     return _spaced(start, end, steps, wide, device).to(result)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_has
-from faithful_ops.onnx.control_flow import loop, subgraph
-from faithful_ops.onnx.graph import BOOL, DOUBLE, INT32, INT64, cast, const, dtype_of, op, shape_of
+from faithful_ops.onnx.control_flow import iterate
+from faithful_ops.onnx.graph import DOUBLE, INT32, INT64, cast, const, dtype_of, op, shape_of
 from faithful_ops.onnx.products import product
 from faithful_ops.onnx.sizes import cut, pad_end, reshape, scalar, size
 from faithful_ops.ops.entries import arguments_kernel
@@ -28,12 +28,6 @@ class _Direction:
     biases: Sequence[ir.Value]
     """The input's and the state's, or neither."""
     projection: ir.Value | None
-
-    @classmethod
-    def of(cls, weights: Sequence[ir.Value], has_biases: bool) -> "_Direction":
-        return cls(
-            weights[0], weights[1], weights[2:4] if has_biases else (), weights[-1] if len(weights) % 2 else None
-        )
 
 
 def _by_operator(
@@ -103,7 +97,7 @@ def _by_loop(
     projection = None if weights.projection is None else op.Transpose(weights.projection)
     ends = None if lengths is None else op.Unsqueeze(lengths, [1])
 
-    def body(turn: ir.Value, go_on: ir.Value, *old: ir.Value) -> list[ir.Value]:
+    def step(turn: ir.Value, *old: ir.Value) -> list[ir.Value | None]:
         time = op.Sub(op.Sub(steps, 1), turn) if backwards else turn
         recalled = product(old[0], of_state, dtype)
         recalled = op.Add(recalled, weights.biases[1]) if weights.biases else recalled
@@ -112,18 +106,9 @@ def _by_loop(
             new[0] = product(new[0], projection, dtype)
         if ends is not None:
             new = [op.Where(op.Less(time, ends), a, b) for a, b in zip(new, old, strict=True)]
-        results = [op.And(go_on, go_on), *new, op.Identity(new[0])]
-        for result in results:
-            result.dtype = BOOL if result is results[0] else dtype
-        return results
+        return [None, *new, new[0]]
 
-    carried = (ir.val(f"{name}_state_{index}", dtype) for index in range(len(first)))
-    graph = subgraph(name, body, ir.val(f"{name}_turn", INT64, []), ir.val(f"{name}_go_on", BOOL, []), *carried)
-    node = loop(steps, first, graph)[0].producer()
-    assert node is not None
-    # A Loop stacks the values that its body gives after the states.
-    node.resize_outputs(len(first) + 1)
-    *last, stacked = node.outputs
+    *last, stacked = iterate(name, steps, step, *((state, dtype) for state in first))
     y = reshape(stacked, steps, op.Shape(first[0]))  # ONNX's reference evaluator joins them without a new axis.
     return [*last, op.Slice(y, [-1], [-(2**63)], [0], [-1]) if backwards else y]
 
@@ -147,7 +132,8 @@ def recurrent_layer(
     The steps past a sequence's length leave its state as it was, and their output is unspecified.
     """
     states, count = [h] if c is None else [h, c], len(weights) // int(str(shape_of(h)[0]))
-    directions = [_Direction.of(weights[k : k + count], has_biases) for k in range(0, len(weights), count)]
+    groups = (weights[k : k + count] for k in range(0, len(weights), count))
+    directions = [_Direction(w[0], w[1], w[2:4] if has_biases else (), w[-1] if count % 2 else None) for w in groups]
     # ONNX's ops have no projection, and runtimes have them in float32 at most.
     if directions[0].projection is None and x.dtype != DOUBLE and target_has(_OPS[cell][0], x.dtype):
         if cell in ("gru", "lstm") and lengths is None and not isinstance(shape_of(x)[1], int):

@@ -8,20 +8,8 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import branches_are_cheap, target_suffers
 from faithful_ops.onnx.control_flow import replaced_if
-from faithful_ops.onnx.graph import (
-    BOOL,
-    FLOAT,
-    INT32,
-    INT64,
-    cast,
-    const,
-    dtype_of,
-    narrow_to,
-    op,
-    opmath,
-    rank_of,
-    shape_of,
-)
+from faithful_ops.onnx.editing import static_size
+from faithful_ops.onnx.graph import BOOL, FLOAT, INT32, INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.entries import is_floating, math_kernel
 from faithful_ops.ops.reductions.axes import reduction_axes
@@ -44,7 +32,7 @@ def _exact_extreme(reduce: Any, x: ir.Value, axes: ir.Value | None, keepdim: boo
         low = op.Where(op.Equal(high, best), op.Sub(x, op.Mul(high, base)), losing)
         return op.Add(op.Mul(reduce(best, axes, keepdims=keepdim), base), reduce(low, axes, keepdims=keepdim))
 
-    is_small = shape_of(x).is_static() and math.prod(shape_of(x).numpy()) <= _FEW_ITEMS
+    is_small = (items := static_size(x)) is not None and items <= _FEW_ITEMS
     if is_small or not branches_are_cheap():
         return in_two_steps()
     result = reduce(x, axes, keepdims=keepdim)

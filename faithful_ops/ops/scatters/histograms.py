@@ -12,10 +12,11 @@ from faithful_ops.ops.symbolic import is_dynamic
 from faithful_ops.ops.tensors import along
 from faithful_ops.registry import Call, traced_as
 
+_Range = Sequence[float] | None
 _BOUND = "counts are exact for the edges, which are within 2 ULP of the range's ends; weights add up as in a sum"
 
 
-def _even_edges(column: Tensor, bins: int, ends: Sequence[float] | None) -> Tensor:
+def _even_edges(column: Tensor, bins: int, ends: _Range) -> Tensor:
     if ends:
         low, high = (column.new_full((), end) for end in ends)
     else:
@@ -30,14 +31,7 @@ def _even_edges(column: Tensor, bins: int, ends: Sequence[float] | None) -> Tens
 
 
 @missing("_histogramdd_bin_edges", bound=_BOUND)
-def histogram_edges(
-    self: Tensor,
-    bins: Sequence[int],
-    *,
-    range: Sequence[float] | None = None,
-    weight: Tensor | None = None,
-    density: bool = False,
-) -> list[Tensor]:
+def histogram_edges(self: Tensor, bins: Sequence[int], *, range: _Range = None, **weighting: Any) -> list[Tensor]:
     return [
         _even_edges(self[..., axis].flatten(), count, range and range[2 * axis : 2 * axis + 2])
         for axis, count in enumerate(bins)
@@ -65,28 +59,16 @@ def histogram_between_edges(
 
 
 @missing("_histogramdd_from_bin_cts", bound=_BOUND)
-def histogram_of_even_bins(
-    self: Tensor,
-    bins: Sequence[int],
-    *,
-    range: Sequence[float] | None = None,
-    weight: Tensor | None = None,
-    density: bool = False,
-) -> Tensor:
-    return histogram_between_edges(self, histogram_edges(self, bins, range=range), weight=weight, density=density)
+def histogram_of_even_bins(self: Tensor, bins: Sequence[int], *, range: _Range = None, **weighting: Any) -> Tensor:
+    return histogram_between_edges(self, histogram_edges(self, bins, range=range), **weighting)
 
 
 @missing("histogram.bin_ct histogram.bins_tensor", bound=_BOUND)
 def histogram(
-    self: Tensor,
-    bins: Tensor | int = 100,
-    *,
-    range: Sequence[float] | None = None,
-    weight: Tensor | None = None,
-    density: bool = False,
+    self: Tensor, bins: Tensor | int = 100, *, range: _Range = None, **weighting: Any
 ) -> tuple[Tensor, Tensor]:
     edges = bins if isinstance(bins, Tensor) else _even_edges(self.flatten(), bins, range)
-    return histogram_between_edges(self.unsqueeze(-1), [edges], weight=weight, density=density), edges
+    return histogram_between_edges(self.unsqueeze(-1), [edges], **weighting), edges
 
 
 def _has_dynamic_items(call: Call) -> bool:

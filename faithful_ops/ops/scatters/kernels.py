@@ -49,13 +49,12 @@ def _scatter_extreme(
         extremes = _scatter_into(start, dim, index, numbers, reduction)
         return op.Where(op.Cast(nans, to=BOOL), const(math.nan, dtype), extremes)
 
-    def plainly() -> ir.Value:
-        return _scatter_into(base, dim, index, source, reduction)
-
     if not branches_are_cheap():
         return with_nan()
     may_have_nan = op.IsNaN(op.Add(op.ReduceSum(base, keepdims=0), op.ReduceSum(source, keepdims=0)))
-    return choose("scatter_nan", may_have_nan, with_nan, plainly, dtype)
+    return choose(
+        "scatter_nan", may_have_nan, with_nan, lambda: _scatter_into(base, dim, index, source, reduction), dtype
+    )
 
 
 def _scatter_product(
@@ -75,14 +74,12 @@ def _scatter_product(
         sizes = op.Exp(_scatter_into(start_logs, dim, index, logs, "add"))
         return op.Mul(_scatter_into(start, dim, index, factors, "mul"), sizes)
 
-    def plainly() -> ir.Value:
-        return _scatter_into(base, dim, index, source, "mul")
-
     if not branches_are_cheap():
         return without_nan()
     # Only a zero, an infinity or a NaN among the factors can make a NaN.
     logs = (op.ReduceSum(op.Log(op.Abs(x)), keepdims=0) for x in (base, source))
-    return choose("scatter_nan", (abs(as_term(op.Add(*logs), dtype)) < math.inf).value, plainly, without_nan, dtype)
+    is_plain = (abs(as_term(op.Add(*logs), dtype)) < math.inf).value
+    return choose("scatter_nan", is_plain, lambda: _scatter_into(base, dim, index, source, "mul"), without_nan, dtype)
 
 
 def _stock_falls_short(call: Call) -> bool:

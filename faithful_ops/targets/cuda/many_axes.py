@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from faithful_ops.onnx.editing import Inserter, all_nodes
 from faithful_ops.onnx.reductions import REDUCTIONS, integers_at, reduced_axes
+from faithful_ops.onnx.sizes import Size
 from faithful_ops.targets.workaround import EVERY_TARGET, Step, reproducer, workaround
 
 MOST_AXES = 8
@@ -17,7 +18,6 @@ _BROADCASTS = (
     "Add", "And", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Equal", "Greater", "GreaterOrEqual",
     "Less", "LessOrEqual", "Max", "Min", "Mod", "Mul", "Or", "Pow", "PRelu", "Sub", "Sum", "Where", "Xor",
 )  # fmt: skip
-Size: TypeAlias = int | ir.Value
 
 
 class _Merging:

@@ -6,6 +6,7 @@ times slower on a CPU.
 
 import onnx_ir as ir
 
+from faithful_ops.onnx.graph import HALF_TYPES
 from faithful_ops.onnx.target import Target
 from faithful_ops.targets.onnxruntime import false_norms, folded_factors, nested_ifs, tools, wrong_fusions, wrong_ops
 from faithful_ops.targets.workaround import workarounds_in
@@ -13,7 +14,6 @@ from faithful_ops.targets.workaround import workarounds_in
 _FLOAT64, _BFLOAT16 = (ir.DataType.DOUBLE,), (ir.DataType.BFLOAT16,)
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _SHORT_INTEGERS = (ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16)
-_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 TARGET = Target(
     name="cpu",
@@ -24,8 +24,8 @@ TARGET = Target(
         # It refuses a file that computes in bfloat16, and has nearly all the ops that only move data.
         **dict.fromkeys(("Expand", "SplitToSequence"), _BFLOAT16),
         # Its ARM64 build adds up float16 products in float16, and so does the WebGPU provider.
-        **dict.fromkeys(("Gemm", "MatMul"), _HALVES),
-        **dict.fromkeys(("Conv", "ConvTranspose"), _FLOAT64 + _HALVES),
+        **dict.fromkeys(("Gemm", "MatMul"), HALF_TYPES),
+        **dict.fromkeys(("Conv", "ConvTranspose"), _FLOAT64 + HALF_TYPES),
         "TopK": _SHORT_INTEGERS,
         # The CUDA provider lacks these.
         **dict.fromkeys(("Cosh", "Sinh"), _FLOATS),

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.editing import at_each, constant_of
 from faithful_ops.onnx.patterns import made_by, readers_of, sources, uncast
+from faithful_ops.onnx.reductions import reduced_axes
 from faithful_ops.targets.workaround import Step, reproducer, workaround
 
 
@@ -19,12 +20,11 @@ def _readers(value: ir.Value, op_type: str) -> list[ir.Node]:
 def _trailing_axes(mean: ir.Node) -> int | None:
     """How many last axes a ReduceMean takes, if it takes no others and keeps them."""
     shape = None if mean.inputs[0] is None else mean.inputs[0].shape
-    axes = (
-        constant_of(mean.inputs[1], most=8) if len(mean.inputs) > 1 else np.array(mean.attributes.get_ints("axes", ()))
-    )
-    if not shape or axes is None or not axes.size or not mean.attributes.get_int("keepdims", 1):
+    axes = reduced_axes(mean)
+    if not shape or not axes or not mean.attributes.get_int("keepdims", 1):
         return None
-    return axes.size if list(axes % len(shape)) == list(range(len(shape) - axes.size, len(shape))) else None
+    trailing = list(range(len(shape) - len(axes), len(shape)))
+    return len(axes) if [axis % len(shape) for axis in axes] == trailing else None
 
 
 def _is_plain_epsilon(value: ir.Value | None) -> bool:

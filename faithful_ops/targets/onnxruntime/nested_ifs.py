@@ -16,21 +16,13 @@ def _holds_control_flow(node: ir.Node) -> bool:
     return any(bodies_of(inner) for body in bodies_of(node) for inner in body)
 
 
-def _hide_condition(node: ir.Node, name: str) -> None:
-    """No runtime computes a Loop while it loads a file, so the condition goes through one pass of one."""
-    add, test = Inserter(node), node.inputs[0]
-    assert test is not None
-    with add.as_current():
-        node.replace_input_with(0, repeat(name, const(1), lambda _, x: op.And(x, x), test, BOOL))
-
-
 @workaround(">=1.23", Step.CONTROL_FLOW)
 @reproducer("""(float[2] x, bool go = {1}) => (y) <bool on = {1}> {y = If<else_branch = e () => (a) {a = Neg(x)},
     then_branch = t () => (b) {b = If<else_branch = e () => (c) {c = Neg(x)}, then_branch = t () => (d) {n = Neg(x)
     d = If<else_branch = e () => (f) {f = Neg(n)}, then_branch = t () => (g) {g = Abs(n)}>(go)}>(on)}>(on)}""")
 def keep_inner_branches(model: ir.Model) -> None:
     """With constant indices or offsets, loading a scatter or a bag would crash."""
-    hidden: list[ir.Node] = []
+    hidden: dict[ir.Node, ir.Value] = {}
     unknown: set[ir.Value | None] = set()
     """The values that depend on the inputs' data, or on a Loop."""
 
@@ -40,8 +32,8 @@ def keep_inner_branches(model: ir.Model) -> None:
             operands = node.inputs[:1] if node.op_type == "If" else node.inputs
             is_known = node.op_type in ("Shape", "Size") or unknown.isdisjoint(operands)
             is_settled = node.op_type == "If" and is_known
-            if is_settled and may_be_inlined and _holds_control_flow(node):
-                hidden.append(node)
+            if is_settled and may_be_inlined and _holds_control_flow(node) and (test := node.inputs[0]) is not None:
+                hidden[node] = test
                 is_known = is_settled = False
             if not is_known or node.op_type in ("Loop", "Scan"):
                 unknown.update(node.outputs)
@@ -49,5 +41,7 @@ def keep_inner_branches(model: ir.Model) -> None:
                 visit(inner, is_settled)
 
     visit(model.graph, may_be_inlined=False)
-    for number, node in enumerate(hidden):
-        _hide_condition(node, f"hidden_{number}")
+    # No runtime computes a Loop while it loads a file, so the condition goes through one pass of one.
+    for number, (node, test) in enumerate(hidden.items()):
+        with Inserter(node).as_current():
+            node.replace_input_with(0, repeat(f"hidden_{number}", const(1), lambda _, x: op.And(x, x), test, BOOL))

@@ -55,11 +55,8 @@ def unfuse_false_gelus(node: ir.Node) -> None:
         products = (reader for reader in readers_of(node.outputs[0]) if reader.op_type == "Mul")
         halves = filter(None, (made_by(x, "Mul") for product in products for x in product.inputs))
         # The fusion deletes `0.5 * x` whoever else reads it, and takes a lone number to have an axis or to lack one.
-        if (
-            one.item() != 1
-            or any(len(half.outputs[0].uses()) > 1 for half in halves)
-            or curve.outputs[0].shape in _LONE
-        ):
+        is_shared = any(len(half.outputs[0].uses()) > 1 for half in halves)
+        if one.item() != 1 or is_shared or curve.outputs[0].shape in _LONE:
             node.op_type = "Sum"
 
 
@@ -176,15 +173,13 @@ def relu_as_max(node: ir.Node) -> None:
 def cast_before_transpose(node: ir.Node) -> None:
     """Loading MatMul(Cast(Transpose(x))) ends the process if the Transpose moves the batch axis. So cast first."""
     for index, value in enumerate(node.inputs):
-        cast = _source(value)
-        move = _source(cast.inputs[0]) if cast is not None and cast.op_type == "Cast" else None
-        if cast is None or move is None or move.op_type != "Transpose":
+        cast = made_by(value, "Cast", past=("Identity",))
+        if cast is None or (move := made_by(cast.inputs[0], "Transpose", past=("Identity",))) is None:
             continue
         if len(perm := move.attributes.get_ints("perm", ())) > 2 and perm[0] != 0:
             add = Inserter(node)
-            node.replace_input_with(
-                index, add("Transpose", add("Cast", move.inputs[0], to=cast.attributes.get_int("to")), perm=perm)
-            )
+            converted = add("Cast", move.inputs[0], to=cast.attributes.get_int("to"))
+            node.replace_input_with(index, add("Transpose", converted, perm=perm))
 
 
 # Folding can make more such constants, so it runs twice.

@@ -9,6 +9,7 @@ over that axis, and fails if they leave it too few registers. The Where gives b 
 import onnx_ir as ir
 
 from faithful_ops.onnx.editing import POINTWISE, Inserter, all_nodes, constant_of, is_template
+from faithful_ops.onnx.graph import FLOAT, node_of
 from faithful_ops.onnx.type_inference import infer_types
 from faithful_ops.targets.workaround import Step, reproducer, workaround
 
@@ -30,11 +31,10 @@ def _is_narrow(x: ir.Value) -> bool:
 
 def _wide_sources(nodes: list[ir.Node]) -> dict[ir.Value, ir.Value]:
     """For each wide value, the first wide input of its formula, float32 if there is one. Its shape fits the value's."""
-    sources: dict[ir.Value, ir.Value] = {}
     made = {node.outputs[0] for node in nodes}
     leaves = dict.fromkeys(x for node in nodes for x in _operands(node) if x not in made and not _is_narrow(x))
-    rank = {x: (x.dtype != ir.DataType.FLOAT, index) for index, x in enumerate(leaves)}
-    sources.update({x: x for x in leaves})
+    rank = {x: (x.dtype != FLOAT, index) for index, x in enumerate(leaves)}
+    sources = {x: x for x in leaves}
     for node in nodes:
         if wide := [sources[x] for x in _operands(node) if x in sources]:
             sources[node.outputs[0]] = min(wide, key=rank.__getitem__)
@@ -47,7 +47,7 @@ def _crowding(nodes: list[ir.Node], sources: dict[ir.Value, ir.Value]) -> set[ir
     crowding: set[ir.Value] = set()
 
     def settled(x: ir.Value) -> set[ir.Value]:
-        if len(held.get(x, ())) < _CROWD or x.dtype != ir.DataType.FLOAT:
+        if len(held.get(x, ())) < _CROWD or x.dtype != FLOAT:
             return held.get(x, set())
         crowding.add(x)
         return {x}
@@ -72,18 +72,16 @@ def _widen(nodes: list[ir.Node]) -> None:
             if x in crowding:
                 widened[x, source] = add("Where", add("Less", source, source), x, x)
             else:
-                node = x.producer()
-                assert node is not None
+                node = node_of(x)
                 operands = [wide(y, source, add) for y in _operands(node)]
-                attributes = {name: attribute.value for name, attribute in node.attributes.items()}
-                widened[x, source] = add(node.op_type, *operands, *node.inputs[len(operands) :], **attributes)
+                widened[x, source] = add(node.op_type, *operands, *node.inputs[len(operands) :], **node.attributes)
         return widened.get((x, source), x)
 
     for node in nodes:
         source = sources.get(node.outputs[0])
         if source is None and affected.intersection(_operands(node)):
             affected.add(node.outputs[0])
-        elif source is not None and source.dtype == ir.DataType.FLOAT:
+        elif source is not None and source.dtype == FLOAT:
             for index, x in enumerate(_operands(node)):
                 node.replace_input_with(index, wide(x, source, Inserter(node)))
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from faithful_ops.onnx.checks import named
 from faithful_ops.onnx.editing import Inserter, called_op, varying_values
 from faithful_ops.onnx.graph import FLOAT, INT32, INT64
-from faithful_ops.onnx.marks import CHECK_MARK, LARGEST_INT32, LARGEST_WHOLE_FLOAT32, NARROW_INTEGERS_RULE
+from faithful_ops.onnx.marks import LARGEST_INT32, LARGEST_WHOLE_FLOAT32, NARROW_INTEGERS_RULE
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
 from faithful_ops.onnx.type_inference import infer_types
@@ -26,10 +27,7 @@ def _zero_if_fitting(sizes: Term, limit: float) -> ir.Value:
     is_beyond = (~(sizes < limit) & sizes.equals(sizes)).to(FLOAT)
     beyond = is_beyond.along("Reshape", [-1]).apply("Concat", sizes.like([0]), axis=0)
     zero = add("ScatterElements", [0], beyond.apply("ReduceMax").to(INT64).value, [0])
-    node = zero.producer()
-    assert node is not None
-    node.name = node.metadata_props[CHECK_MARK] = NARROW_INTEGERS_RULE
-    return add("Gather", zero, 0)
+    return add("Gather", named(zero, NARROW_INTEGERS_RULE), 0)
 
 
 def _check_before(

@@ -67,9 +67,7 @@ def _last_bits_matter(node: ir.Node) -> bool:
 def multiply_cubes(x: Term, exponent: Term) -> Term | None:
     """Pow is exp(y log x), so even a cube is inexact."""
     power = constant_of(exponent.value, most=1)
-    if power is None or power.ndim or power.item() != 3:
-        return None
-    return x * x * x
+    return x * x * x if power is not None and not power.ndim and power.item() == 3 else None
 
 
 @workaround(">=0.4", Step.FORMULAS)
