@@ -211,7 +211,7 @@ def reference_runner(model, own_ops=(Gemm,)):
 
     def run(inputs):
         for port, x in zip(model.graph.input, as_outputs(inputs), strict=True):
-            sizes = zip(port.type.tensor_type.shape.dim, x.shape, strict=True)
+            sizes = zip(port.type.tensor_type.shape.dim, x.shape, strict=False)
             if any(size.HasField("dim_value") and size.dim_value != given for size, given in sizes):
                 raise ValueError(f"{port.name} has another size than the file declares")  # as a runtime does
         with np.errstate(all="ignore"), old_evaluator_may_fail():

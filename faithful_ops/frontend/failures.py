@@ -9,6 +9,11 @@ from pathlib import Path
 import torch
 
 from faithful_ops.frontend.request import Request
+from faithful_ops.onnx.context import RefusedError
+
+
+class _Refused(torch.onnx.OnnxExporterError, ValueError):
+    """A refusal is a ValueError on the plugin route too."""
 
 
 @contextlib.contextmanager
@@ -22,4 +27,4 @@ def stage(job: str, request: Request) -> Iterator[None]:
             with tempfile.NamedTemporaryFile("w", -1, "utf-8", None, ".md", "onnx_export_", folder, False) as report:
                 report.write(f"# The export failed to {job}\n\n```pytb\n{traceback.format_exc()}```\n")
             message += f"\nA report has been saved to {report.name}."
-        raise torch.onnx.OnnxExporterError(message) from error
+        raise (_Refused if isinstance(error, RefusedError) else torch.onnx.OnnxExporterError)(message) from error

@@ -98,6 +98,12 @@ LIMITS = (
         "Eager finds the weights of a uint8 resize in float64, so the image must have a fixed size.",
         "the weights that resize a uint8 image need float64",
     ),
+    Limit(
+        _OPENVINO,
+        "complex/squeeze missing/covariance sizes/pieces sizes/pieces-of-bytes",
+        "They need a guard, and on one thread it may not stop a run, so the export refuses.",
+        "this target may not stop such a run",
+    ),
     Limit(_ON_WEBGPU, "edges/pool-indices", "Its MaxPool has no indices.", "The Indices output is not supported"),
     Limit(
         _OPENVINO,

@@ -16,7 +16,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from faithful_ops.onnx.context import context, using
 from faithful_ops.onnx.editing import POINTWISE, Inserter, all_nodes, bodies_of, constant_of, is_random
-from faithful_ops.onnx.graph import emit, node_of, op
+from faithful_ops.onnx.graph import const, emit, node_of, op
 from faithful_ops.onnx.patterns import uncast
 
 _MOST_RESULTS = 2
@@ -125,6 +125,14 @@ def _put_in_place(results: Sequence[ir.Value], read: dict[ir.Value, _Form]) -> N
         copy.replace_input_with(0, result)
 
 
+def _update_dfts(model: ir.Model) -> None:
+    """The exporter has converted the graph by now. Of a transform's ops only DFT has changed: its axis is an input."""
+    for node in all_nodes(model) if model.opset_imports[""] >= 20 else ():
+        if node.op_type == "DFT" and "axis" in node.attributes:
+            node.resize_inputs(3)
+            node.replace_input_with(2, const(node.attributes.pop("axis").as_int(), add=Inserter(node)))
+
+
 def fuse_pointwise_ops(model: ir.Model) -> None:
     """Let each transform take in the pointwise ops after it. One of constants gets no blocks, so that it is folded."""
     nodes, facts = list(all_nodes(model)), context()
@@ -154,6 +162,7 @@ def fuse_pointwise_ops(model: ir.Model) -> None:
                 results = build(functools.partial(_replay, z, taken, list(read)) if reach else None)
             _put_in_place(results, read)
             changed[node.graph] = None
+    _update_dfts(model)
     for graph in changed:
         graph.sort()  # A constant that a pointwise op takes may have stood after the transform.
     RemoveUnusedNodesPass()(model)
