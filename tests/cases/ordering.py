@@ -21,8 +21,11 @@ def many_axes(x):
     return y, x[1:, ..., ::2], x.flip(1, 5, 8), x * x[0, :, :, :, :1, :1], padded, grown, x.amax((1, 8)), x.argmax(5)
 
 
+LEVEL = torch.tensor([[0.5] * 8, [3.0, 1, 4, 0, 5, 9, 2, 6], [0.0] * 8])
+
 CASES = [
     exact("order/sort", "aten_sort", lambda x: (*x.sort(), *x.sort(descending=True)), EDGES),
+    exact("order/level-rows", "aten_topk", lambda x: (*x.topk(2), *x.mT.topk(3, 0, largest=False)), LEVEL),
     exact("order/topk", "aten_topk", lambda x: (*x.topk(10), *x.topk(3, largest=False)), EDGES),
     exact("order/stable", "aten_sort_stable", stable_sorts, TIES, dynamic=({0: ANY},), more=[(TIES[:5],)]),
     exact("order/stable-integers", "aten_sort_stable", stable_sorts, torch.randint(-9, 9, (300,))),

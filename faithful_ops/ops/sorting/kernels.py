@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
+import torch
 
 from faithful_ops.onnx.checks import require
-from faithful_ops.onnx.context import RefusedError, branches_are_cheap, target_has, target_suffers
+from faithful_ops.onnx.context import RefusedError, branches_are_cheap, context, target_has, target_suffers
 from faithful_ops.onnx.control_flow import replaced_if
 from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32, INT64, cast, const, dtype_of, op, opmath, rank_of, shape_of
 from faithful_ops.onnx.sizes import Size, cut, ints, scalar, size
@@ -21,6 +22,7 @@ _LONGEST_IN_INT32 = math.isqrt(2**31 - 1)
 _NOT_FINITE = "a NaN lands anywhere; on a GPU, an infinity or an extreme integer loses to the padding"
 _SHORTEST_PADDED = 257
 """On fewer items, an integer wins its tie with the padding."""
+_MOST_EXPERTS = 512
 
 
 def _keys(x: ir.Value, dtype: ir.DataType) -> tuple[ir.Value, Term | None]:
@@ -107,6 +109,23 @@ def stable_order(x: ir.Value, dtype: ir.DataType, axis: int, length: Size, desce
     return _ties_in_order([keys] if beyond is None else [keys, beyond.value], order, axis, length)
 
 
+def _follows_cpu_ties(x: ir.Value) -> bool:
+    is_cpus = context().device == "cpu" and not context().target.eager_on_gpu
+    return is_cpus and dtype_of(x).is_floating_point() and 1 in context().results_read
+
+
+def _as_eager_on_level_rows(
+    x: ir.Value, order: ir.Value, length: int, k: int, axis: int, largest: bool, in_order: bool
+) -> ir.Value:
+    """Eager leaves the order of ties open. But a router of zeros, or a padded token, gives every expert one score."""
+    picks = torch.zeros(length).topk(k, 0, largest, in_order).indices.numpy()
+    if (picks == np.arange(k)).all():
+        return order
+    wide = cast(x, dtype := opmath(dtype_of(x)))
+    is_level = op.Equal(op.ReduceL1(op.Sub(wide, cut(wide, axis, 0, 1)), [axis]), const(0, dtype))
+    return op.Where(is_level, const(picks.reshape(-1, *[1] * (rank_of(x) - 1 - axis))), order)
+
+
 def _has_nothing_to_sort(call: Call) -> bool:
     return not rank_of(call.self) or 0 in shape_of(call.self)
 
@@ -137,6 +156,8 @@ def aten_topk(
         order = _first_few(self, k, dim, largest, sorted)
     else:
         order = _first_in_order(*_keys(self, dtype_of(self)), k, dim, largest, sorted)
+    if isinstance(k, int) and isinstance(length, int) and 0 < k < length <= _MOST_EXPERTS and _follows_cpu_ties(self):
+        order = _as_eager_on_level_rows(self, order, length, k, dim % rank_of(self), largest, sorted)
     return op.GatherElements(self, order, axis=dim), order
 
 
