@@ -9,11 +9,13 @@ from faithful_ops.api import dynamo_export, export, finish, kernels, lower, regi
 if TYPE_CHECKING:
     from faithful_ops.diagnose.check.checking import check
     from faithful_ops.diagnose.sensitive import sensitive_nodes
+    from faithful_ops.diagnose.state import initial_state
     from faithful_ops.diagnose.verify.verification import verify
 else:
     # Exporting needs none of these, and two of them need ONNX Runtime, so they are imported on first use.
     _LATE = {
         "check": "diagnose.check.checking",
+        "initial_state": "diagnose.state",
         "sensitive_nodes": "diagnose.sensitive",
         "verify": "diagnose.verify.verification",
     }
@@ -33,6 +35,7 @@ __all__ = [
     "dynamo_export",
     "export",
     "finish",
+    "initial_state",
     "kernels",
     "lower",
     "register",

@@ -9,7 +9,6 @@ import torch
 
 from faithful_ops import finishing, pipeline
 from faithful_ops.frontend import isolation, private
-from faithful_ops.frontend.guards.watching import Watch
 from faithful_ops.frontend.observer import Observer
 from faithful_ops.frontend.options import Families, Options
 from faithful_ops.frontend.request import Request
@@ -90,9 +89,9 @@ def lower(
     """
     if not isinstance(program, torch.export.ExportedProgram):
         raise TypeError(f"lower takes the result of torch.export.export, and not a {type(program).__name__}.")
-    options, watch = Options.parse(only, skip, reference, target), Watch(None, None, program)
+    options = Options.parse(only, skip, reference, target)
     with isolation.alone():
-        return pipeline.lower(program, options, opset_version, custom_translation_table, watch, Observer())
+        return pipeline.lower(program, options, opset_version, custom_translation_table, Observer())
 
 
 def finish(onnx_program: "torch.onnx.ONNXProgram", *, optimize: bool = True) -> "torch.onnx.ONNXProgram":

@@ -3,14 +3,19 @@
 import functools
 from collections.abc import Callable
 
+import onnx_ir as ir
 import torch
 from onnxscript.version_converter import convert_version
 
 from faithful_ops._version import __version__
-from faithful_ops.frontend.lowered import Translating
+from faithful_ops.frontend.lowered import Translating, as_pair
+from faithful_ops.frontend.lowering.programs import Findings
 from faithful_ops.frontend.options import Options
+from faithful_ops.frontend.paths.path import Decision
 from faithful_ops.frontend.translation import TORCHLIB_OPSET
 from faithful_ops.onnx.context import using
+from faithful_ops.onnx.guards import BRANCHES, GUARDS, Guard, add_guards, described, record, short_line
+from faithful_ops.onnx.state import write_state
 from faithful_ops.passes import Stage, run_passes
 
 _LAST_DIRECT_OPSET = 25
@@ -39,6 +44,23 @@ def _translating(result: "torch.onnx.ONNXProgram") -> Translating:
     return run
 
 
+def _stored(first: torch.Tensor) -> ir.TensorProtocol:
+    return ir.tensor(as_pair(first).cpu().contiguous())
+
+
+def _write_conditions(model: ir.Model, findings: Findings) -> None:
+    joined, axes = findings.joined, findings.axes
+
+    def describe(decision: Decision, on_data: str) -> Guard:
+        if decision.on_data:
+            return Guard((), on_data, short_line(decision.line))
+        return described(decision.held, axes, model.graph, decision.line)
+
+    checked = (describe(x, f"its condition on data is {x.answer}") for x in joined.checked)
+    record(model, GUARDS, [*add_guards(model, joined.guards, axes), *checked])
+    record(model, BRANCHES, (describe(x, "a condition on data") for x in joined.branches))
+
+
 def finish(
     result: "torch.onnx.ONNXProgram",
     optimize: bool,
@@ -46,7 +68,7 @@ def finish(
 ) -> None:
     run = _translating(result)
     options, findings = run.translator.options, run.findings
-    result.exported_program = run.program
+    result.exported_program = findings.example
     run.describe(result.model)
     if options.families:
         run_passes(result.model, Stage.TRANSLATED, options.families, options.context)
@@ -70,5 +92,6 @@ def finish(
         run_passes(result.model, Stage.FINAL, options.families, options.context)
     # A guard's message names the inputs.
     name_ports(result)
+    write_state(result.model, {name: _stored(first) for name, first in findings.state.items()})
     with using(options.context):
-        findings.watch.write(result.model)
+        _write_conditions(result.model, findings)

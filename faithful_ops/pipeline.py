@@ -10,27 +10,25 @@ from faithful_ops import finishing
 from faithful_ops.frontend import isolation, private
 from faithful_ops.frontend.capture import as_an_export, capture, tracing
 from faithful_ops.frontend.failures import stage
-from faithful_ops.frontend.guards.watching import Watch
-from faithful_ops.frontend.lowered import Findings, Lowered, lowered_call, translate_call
-from faithful_ops.frontend.lowering.preparing import prepare
+from faithful_ops.frontend.guards.programs import make_self_contained
+from faithful_ops.frontend.lowered import Lowered, lowered_call, translate_call
+from faithful_ops.frontend.lowering.programs import lower_paths
 from faithful_ops.frontend.observer import Observer
 from faithful_ops.frontend.options import Options
 from faithful_ops.frontend.request import Request
-from faithful_ops.frontend.target_limits import Traced
 from faithful_ops.frontend.translation import Table, Translator, standalone_table, users_own, written_opset
 
 
 @as_an_export
 def export(request: Request, options: Options, observer: Observer | None = None) -> "torch.onnx.ONNXProgram":
     settings, observer = request.settings, observer or Observer()
-    watch = Watch(settings["dynamic_shapes"], settings["dynamic_axes"], request.model)
     with isolation.alone():
-        with tracing(options, watch.notes):
+        with tracing(options) as notes:
             with stage("trace the model", request):
-                program = capture(request, options, observer.attempted)
+                program = capture(request, options, notes, observer.attempted)
             with stage("decompose the model", request):
                 lowered = lower(
-                    program, options, settings["opset_version"], settings["custom_translation_table"], watch, observer
+                    program, options, settings["opset_version"], settings["custom_translation_table"], observer
                 )
         result: Any = torch.onnx.export(
             lowered,
@@ -46,18 +44,29 @@ def export(request: Request, options: Options, observer: Observer | None = None)
     return result
 
 
+def trace(options: Options, model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
+    """Capture alone, in place of `torch.export.export`. The program can be run and saved as one from torch can."""
+    if not isinstance(args, tuple):
+        raise TypeError(f"Expecting `args` to be a tuple of example positional inputs, got {type(args)}")
+    request = Request.of_trace(model, args, kwargs, dynamic_shapes)
+    with isolation.alone(), tracing(options) as notes:
+        program = capture(request, options, notes)
+    if paths := getattr(program, "paths", None):
+        make_self_contained(program, paths.conditions_of_first())
+        paths.code = program.graph_module.code
+    return program
+
+
 def lower(
-    program: ExportedProgram, options: Options, opset: int | None, table: Table | None, watch: Watch, observer: Observer
+    program: ExportedProgram, options: Options, opset: int | None, table: Table | None, observer: Observer
 ) -> Lowered:
-    """Decompose, make complex ops real, promote types, and choose the guards."""
+    """Decompose, make complex ops real, promote types, choose the guards, and join the paths."""
     program = program.plain() if isinstance(program, Lowered) else program
     translator = Translator(options, written_opset(finishing.direct_opset(opset)), users_own(table))
-    traced = Traced(program, options.context.target)
     observer.captured(program, translator)
-    lowered = private.copy_of(prepare(program, translator, observer.decomposed), Lowered)
-    if "guards" in options:
-        watch.settle(lowered, options.context.target)
-    lowered.findings = Findings(translator, traced, watch, opset, observer)
+    findings = lower_paths(program, translator, opset, observer)
+    lowered = private.copy_of(findings.example, Lowered)
+    lowered.findings = findings
     return lowered
 
 

@@ -29,6 +29,7 @@ FAMILIES = (
     "guards",
     "linalg",
     "missing",
+    "state",
 )
 
 Function = TypeVar("Function", bound=Callable[..., Any])

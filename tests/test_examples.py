@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from examples import audio, compare
+import faithful_ops
+from examples import audio, compare, streaming
 from tests.harness import U
 
 ROOT = Path(__file__).parent.parent
@@ -25,6 +26,12 @@ def test_compare(name, bound):
 def test_audio(model, tmp_path):
     """Outputs are of order 1. The logarithm magnifies the error of a weak band up to a hundred times."""
     assert audio.export_and_try(model(), tmp_path / "model.onnx") <= 1e-4
+
+
+def test_streaming(tmp_path):
+    """The scores are between 0 and 1."""
+    assert streaming.export_and_try(streaming.Detector(), path := tmp_path / "model.onnx") <= 1e-6
+    assert list(faithful_ops.initial_state(path)) == ["overlap", "hidden"]
 
 
 def test_readme_code_runs(tmp_path, monkeypatch):

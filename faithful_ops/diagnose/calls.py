@@ -22,9 +22,14 @@ class MismatchError(ValueError):
 class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    state: tuple[str, ...] = ()
+    """The buffers whose new values count among the results."""
+    earlier: tuple["Call", ...] = ()
+    """The calls that come first, and leave the state that this one starts from."""
 
     def cloned(self) -> "Call":
-        return Call(*private.tree_map_only(torch.Tensor, lambda t: t.detach().clone(), (self.args, self.kwargs)))
+        args, kwargs = private.tree_map_only(torch.Tensor, lambda t: t.detach().clone(), (self.args, self.kwargs))
+        return Call(args, kwargs, self.state, self.earlier)
 
     def leaves(self, module: torch.nn.Module) -> dict[str, Any]:
         """The flat arguments in the exporter's order, under names such as `batch['mask']`."""
@@ -36,6 +41,14 @@ class Call:
             for name, value in (*zip(names, self.args, strict=False), *self.kwargs.items())
             for path, leaf in private.tree_flatten_with_path(value)[0]
         }
+
+
+@dataclass(frozen=True)
+class WithState:
+    """The model's result, and its buffers after the call."""
+
+    result: Any
+    buffers: dict[str, torch.Tensor]
 
 
 def as_module(model: Model) -> torch.nn.Module:
@@ -144,12 +157,20 @@ def feeds(graph: onnx.GraphProto, order: Sequence[str], leaves: dict[str, Any]) 
     return tensors
 
 
+def state_name(buffer: str) -> str:
+    return f"state[{buffer!r}]"
+
+
 def flat_results(result: Any) -> dict[str, Any]:
+    if isinstance(result, WithState):
+        return flat_results(result.result) | {state_name(name): value for name, value in result.buffers.items()}
     return {f"output{private.keystr(path)}": leaf for path, leaf in private.tree_flatten_with_path(result)[0]}
 
 
 def output_order(graph: onnx.GraphProto, results: dict[str, Any]) -> list[str]:
-    return _in_order(list(graph.output), results, "outputs")
+    """Of the model's own outputs. `graph` has no others."""
+    own = {name: value for name, value in results.items() if name.startswith("output")}
+    return _in_order(list(graph.output), own, "outputs")
 
 
 def dynamic_shapes_of(graph: onnx.GraphProto, module: torch.nn.Module, call: Call) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from faithful_ops.diagnose.calls import Call
+from faithful_ops.diagnose.calls import Call, WithState
 from faithful_ops.frontend import private
 from faithful_ops.frontend.isolation import Convert, cloned, standing_in
 from faithful_ops.onnx.graph import TORCH_HALF_TYPES
@@ -107,18 +107,47 @@ def jitter(seed: int, ulps: float) -> Convert:
     return convert
 
 
+@contextlib.contextmanager
+def running(module: torch.nn.Module, convert: Convert = cloned) -> Iterator[None]:
+    with standing_in(module, convert), torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        yield
+
+
+def _call(module: torch.nn.Module, call: Call, convert: Convert, modes: Sequence[TorchFunctionMode | None]) -> Any:
+    args, kwargs = private.tree_map_only(torch.Tensor, convert, (call.args, call.kwargs))
+    with contextlib.ExitStack() as stack:
+        for mode in filter(None, modes):
+            stack.enter_context(mode)
+        return module(*args, **kwargs)
+
+
+def buffers_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return dict(module.named_buffers(remove_duplicate=False))
+
+
 def run(
     module: torch.nn.Module, call: Call, convert: Convert = cloned, modes: Sequence[TorchFunctionMode | None] = ()
 ) -> tuple[Any, bool]:
     """The model's result, and whether it drew random numbers."""
-    args, kwargs = private.tree_map_only(torch.Tensor, convert, (call.args, call.kwargs))
-    with standing_in(module, convert), torch.no_grad(), torch.compiler.set_stance("force_eager"):
+    with running(module, convert):
         before = torch.get_rng_state()
-        with contextlib.ExitStack() as stack:
-            for mode in filter(None, modes):
-                stack.enter_context(mode)
-            result = module(*args, **kwargs)
+        for earlier in call.earlier:
+            # The other modes watch or steer the call that is judged.
+            _call(module, earlier, convert, [mode for mode in modes if isinstance(mode, Opmath | _Float64)])
+        result = _call(module, call, convert, modes)
+        if call.state:
+            buffers = buffers_of(module)
+            result = WithState(result, {name: buffers[name] for name in call.state})
         return result, not torch.equal(before, torch.get_rng_state())
+
+
+def state_before(module: torch.nn.Module, call: Call, opmath: bool) -> dict[str, torch.Tensor]:
+    """The state that eager starts this call from."""
+    with running(module):
+        for earlier in call.earlier:
+            _call(module, earlier, cloned, [Opmath() if opmath else None])
+        buffers = buffers_of(module)
+        return {name: buffers[name] for name in call.state}
 
 
 def run_in_float64(

@@ -3,6 +3,7 @@
 import importlib.machinery
 import importlib.util
 import itertools
+import os
 import re
 import sys
 import zipfile
@@ -10,9 +11,10 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
+import onnx_ir as ir
 import torch
 from google.protobuf.message import DecodeError
 
@@ -23,6 +25,8 @@ _KINDS = "A model is a .pt2 file from torch.export.save, or file.py:function."
 _RETURNS = "(model, args), (model, args, kwargs), or a dict of model, args, kwargs, dynamic_shapes and more_inputs"
 _FUNCTION = re.compile(r"(.+):(\w+)(?:\(\))?")
 _KEYS = {"model", "args", "kwargs", "dynamic_shapes", "more_inputs"}
+
+Exported: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | torch.onnx.ONNXProgram"
 
 
 class BadFileError(ValueError):
@@ -47,6 +51,18 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         if not data.is_file() or data.stat().st_size < end:
             raise BadFileError(f"{path} keeps its weights in {data}, which is missing or cut short.")
     return model
+
+
+def loaded(model: Exported) -> ir.Model:
+    if isinstance(model, str | os.PathLike):
+        read = ir.from_proto(read_onnx(path := Path(model)))
+        ir.external_data.set_base_dir(read.graph, path.parent)
+        return read
+    if isinstance(model, onnx.ModelProto):
+        return ir.from_proto(model)
+    if not isinstance(model, torch.onnx.ONNXProgram):
+        raise TypeError(f"The model must be a path, a ModelProto or an ONNXProgram, not {type(model).__name__}.")
+    return model.model
 
 
 def weight_files(model: onnx.ModelProto, path: Path) -> dict[Path, int]:

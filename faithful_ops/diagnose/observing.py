@@ -165,4 +165,10 @@ def input_ranges(program: torch.export.ExportedProgram) -> list[list[tuple[float
 
 def draft(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.export.ExportedProgram:
     """A trace that takes the example's own path wherever the model branches on data."""
-    return private.draft_export(model, args, kwargs)
+    program = private.draft_export(model, args, kwargs)
+    # Its assertions only repeat the example's values.
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
+        program.graph.erase_node(node)
+    program.graph.eliminate_dead_code()
+    program.graph_module.recompile()
+    return program

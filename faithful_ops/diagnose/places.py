@@ -52,6 +52,18 @@ def of_node(node: torch.fx.Node) -> Place:
     return Place(_path(scopes), _last_own(_lines_in(node.meta.get("stack_trace"))))
 
 
+def source_files(program: torch.export.ExportedProgram) -> set[str]:
+    """The files of the code that made a program's nodes."""
+    return {path for node in program.graph.nodes for path, _ in _lines_in(node.meta.get("stack_trace"))}
+
+
+def of_short_line(line: str | None, sources: Iterable[str]) -> Place:
+    """An ONNX file records "model.py:12". The folder is put back if just one of the sources has that name."""
+    name, _, number = (line or "").rpartition(":")
+    found = [path for path in sources if Path(path).name == name and not path.startswith(_NOT_THE_USERS)]
+    return Place(source=f"{found[0]}:{number}" if len(found) == 1 else line)
+
+
 def of_onnx_node(metadata: dict[str, str]) -> tuple[str | None, Place]:
     """The ATen op that an ONNX node came from, and its place."""
     scopes = ast.literal_eval(metadata.get("pkg.torch.onnx.name_scopes", "[]"))

@@ -3,14 +3,10 @@
 A node is chosen by the op that it came from, which the exporter records in it, and not by the shape of the graph.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
-import onnx
 import onnx_ir as ir
-import torch
 
 from faithful_ops.diagnose import files, places
 from faithful_ops.frontend.lowering.recorder import ORIGIN
@@ -37,18 +33,6 @@ _ON_SPECTRA = _MOVES | {
 _PRODUCTS = ("MatMul", "Gemm", "Einsum")
 _LAYERS = (*_PRODUCTS, "Conv", "ConvTranspose", "Gather", "GRU", "LSTM", "RNN")
 """These may read the model's weights."""
-
-
-def _loaded(model: "str | os.PathLike[str] | onnx.ModelProto | torch.onnx.ONNXProgram") -> ir.Model:
-    if isinstance(model, str | os.PathLike):
-        loaded = ir.from_proto(files.read_onnx(path := Path(model)))
-        ir.external_data.set_base_dir(loaded.graph, path.parent)
-        return loaded
-    if isinstance(model, onnx.ModelProto):
-        return ir.from_proto(model)
-    if not isinstance(model, torch.onnx.ONNXProgram):
-        raise TypeError(f"The model must be a path, a ModelProto or an ONNXProgram, not {type(model).__name__}.")
-    return model.model
 
 
 def _readers(node: ir.Node) -> list[ir.Node]:
@@ -97,7 +81,7 @@ class _Graph:
         return node.op_type in _ON_SPECTRA
 
 
-def sensitive_nodes(model: "str | os.PathLike[str] | onnx.ModelProto | torch.onnx.ONNXProgram") -> list[str]:
+def sensitive_nodes(model: files.Exported) -> list[str]:
     """The names of the nodes to keep in float32: pass them as `nodes_to_exclude=` or `node_block_list=`.
 
     They are the Fourier transforms, a spectrum's way through a filter bank to its logarithm, `torch.linalg`, and
@@ -106,7 +90,7 @@ def sensitive_nodes(model: "str | os.PathLike[str] | onnx.ModelProto | torch.onn
     Args:
         model: A path, a ModelProto or an ONNXProgram, as it was exported.
     """
-    loaded = _loaded(model)
+    loaded = files.loaded(model)
     graph = _Graph(loaded)
     if graph.nodes and not any(graph.origins.values()) and len(loaded.graph.initializers) + len(graph.nodes) > 1:
         raise ValueError(

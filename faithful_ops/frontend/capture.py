@@ -1,7 +1,9 @@
 """Tracing the model's Python code. It is the only stage that patches torch, and private.py says why it does."""
 
 import contextlib
+import contextvars
 import functools
+import io
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,12 +11,23 @@ import torch
 
 from faithful_ops.frontend import isolation, private
 from faithful_ops.frontend.forms import TraceableForms
-from faithful_ops.frontend.guards.assumptions import Notes, noting
+from faithful_ops.frontend.guards.assumptions import Notes, deciding, noting
+from faithful_ops.frontend.guards.axes import FreeAxes
 from faithful_ops.frontend.options import Options
 from faithful_ops.frontend.patching import patched
+from faithful_ops.frontend.paths.exploring import Explorer, Paths
+from faithful_ops.frontend.paths.recording import Recording
 from faithful_ops.frontend.request import Request
+from faithful_ops.frontend.state import assignments_as_writes
+from faithful_ops.onnx.context import RefusedError, holding
 from faithful_ops.ops.recurrent.tracing import fresh_dispatch, steady_weights
 from faithful_ops.registry import define_own_ops
+
+_is_tracing = contextvars.ContextVar("is_tracing", default=False)
+
+
+def is_tracing() -> bool:
+    return _is_tracing.get()
 
 
 def _counts_as_integers(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -30,8 +43,8 @@ def _keep_sizes_symbolic(original: Callable[..., Any], dtype: torch.dtype) -> An
 
 
 @contextlib.contextmanager
-def tracing(options: Options, notes: Notes) -> Iterator[None]:
-    """For all that traces, which decomposing a program does once more. What is assumed of sizes goes into `notes`."""
+def tracing(options: Options) -> Iterator[Notes]:
+    """For all that traces, which decomposing a program does once more. It gives what is assumed of sizes."""
     private.require_all()
     define_own_ops()
     hooks: dict[str, Callable[..., Any]] = {"override_composites": isolation.overriding_composites}
@@ -39,13 +52,21 @@ def tracing(options: Options, notes: Notes) -> Iterator[None]:
         hooks["dtype_to_type_ctor"] = _keep_sizes_symbolic
     if "arguments" in options and torch.__version__ < "2.9":
         hooks["traced_unique"] = _counts_as_integers
-    with patched(hooks), noting(notes) if "guards" in options else contextlib.nullcontext():
-        yield
+    notes: Notes = {}
+    with holding(_is_tracing, True), patched(hooks), noting(notes) if "guards" in options else contextlib.nullcontext():
+        yield notes
 
 
-def _attempt(strategy: Any, request: Request, options: Options) -> Any:
-    model, settings = request.model, request.settings
-    trace = strategy(verbose=settings["verbose"] is not False, artifacts_dir=settings["artifacts_dir"])
+def _trace(
+    strategy: Any,
+    request: Request,
+    options: Options,
+    on_attempt: Callable[[Any], None],
+    recording: Recording | None,
+    inputs: Any,
+) -> torch.export.ExportedProgram:
+    model, settings, is_example = request.model, request.settings, recording is None or not recording.path.given
+    trace = strategy(verbose=is_example and settings["verbose"] is not False, artifacts_dir=settings["artifacts_dir"])
     with contextlib.ExitStack() as stack:
         # A model that fills a cache on its first call would be left with the trace's tensors, which have no values.
         stack.enter_context(isolation.standing_in(model))
@@ -53,7 +74,20 @@ def _attempt(strategy: Any, request: Request, options: Options) -> Any:
         if options.families and "NonStrict" in strategy.__name__:
             stack.enter_context(steady_weights(model))
             stack.enter_context(TraceableForms(options))
-        return trace(model, request.args, request.kwargs, dynamic_shapes=request.shapes)
+            if "state" in options and not isinstance(model, torch.jit.ScriptModule):
+                stack.enter_context(assignments_as_writes(model))
+            if recording:
+                stack.enter_context(recording.around(model))
+        elif recording:
+            stack.enter_context(deciding(recording))
+        if not is_example:  # torch prints the graph of a trace that fails.
+            stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        result = trace(model, *inputs, dynamic_shapes=request.shapes)
+    if is_example:
+        on_attempt(result)
+    if result.exported_program is None:
+        raise result.exception
+    return result.exported_program
 
 
 def as_an_export(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -66,15 +100,41 @@ def as_an_export(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def capture(request: Request, options: Options, on_attempt: Callable[[Any], None]) -> torch.export.ExportedProgram:
-    """Try the exporter's ways of tracing in its order. If all fail, the first one's error is the cause."""
-    if isinstance(request.model, torch.export.ExportedProgram):
-        return request.model
-    errors = []
+def capture(
+    request: Request, options: Options, notes: Notes, on_attempt: Callable[[Any], None] = lambda _: None
+) -> torch.export.ExportedProgram:
+    """Try the exporter's ways of tracing in its order. If all fail, the first one's error is the cause.
+
+    It gives the program of the example's path, which holds all the paths in `paths`.
+    """
+    model, inputs, errors = request.model, (request.args, request.kwargs), list[Exception]()
+    if isinstance(model, torch.export.ExportedProgram):
+        if paths := getattr(model, "paths", None):
+            notes.update({FreeAxes(trace.program).shape_env: trace.notes for trace in paths.traces})
+        return model
     # Unasked, torch 2.8 goes on to a draft, which keeps the example's side of each branch on data.
-    for strategy in (x for x in private.strategies if "Draft" not in x.__name__ or torch.__version__ >= "2.9"):
-        on_attempt(result := _attempt(strategy, request, options))
-        if result.exported_program is not None:
-            return result.exported_program
-        errors.append(result.exception)
+    ways = [(x, False) for x in private.strategies if "Draft" not in x.__name__ or torch.__version__ >= "2.9"]
+    explores = (
+        "guards" in options and isinstance(model, torch.nn.Module) and not isinstance(model, torch.jit.ScriptModule)
+    )
+    # The strict tracer can leave a number from data symbolic, so fixing one comes after it.
+    ways[2:2] = [(ways[0][0], True)] * explores
+    for strategy, fixes_counts in ways:
+        if fixes_counts and "DataDependent" not in type(errors[0]).__name__:
+            continue
+        trace = functools.partial(_trace, strategy, request, options, on_attempt)
+        found = Paths(model, inputs, request.named_shapes)
+        explorer = Explorer(found, notes, trace) if explores else None
+        try:
+            program = explorer.start(fixes_counts) if explorer else trace(None, inputs)
+        except RefusedError:  # The strict tracer would only hide the cause.
+            raise
+        except Exception as error:
+            errors.append(error)
+            continue
+        if explorer:
+            explorer.explore()
+            program, found.code = private.copy_of(program), program.graph_module.code
+            vars(program)["paths"] = found
+        return program
     raise errors[0]

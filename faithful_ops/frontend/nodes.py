@@ -9,6 +9,11 @@ from torch.fx import Node
 
 from faithful_ops.frontend import private
 
+SIZE_NAMES = "faithful_ops.size_names"
+"""The key, in a node's `meta`, of the names that the file gives to sizes of its results, by result and axis."""
+RESULTS_READ = "faithful_ops.results_read"
+"""The key of the positions of the results that are read along any path, if there are several paths."""
+
 
 def traced(arguments: Any) -> Any:
     """`arguments`, with each node replaced by its traced value."""

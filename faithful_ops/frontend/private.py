@@ -33,7 +33,9 @@ PATCHED_IN_CAPTURE = {
 PATCHED_BY_REGISTER = {
     # Every public entry to the dynamo exporter calls it, also one that was imported by name before `register`.
     "export_compat": f"{_EXPORTER}._compat:export_compat",
-    # The same for the legacy exporter, whose user must learn that our kernels are not in use.
+    # And this is behind `torch.export.export`, by which other tools trace a model before they hand it over.
+    "trace_program": "torch.export._trace:_export",
+    # The user of the legacy exporter must learn that our kernels are not in use.
     "legacy_export": "torch.onnx._internal.torchscript_exporter.utils:_export torch.onnx.utils:_export",
 }
 PATCHED_BY_CHECK = {
@@ -43,7 +45,10 @@ PATCHED_BY_CHECK = {
 }
 _USED = {
     # Walking nested arguments as torch.export does.
-    **{name: f"{_PYTREE}:{name}" for name in ("tree_leaves", "tree_map", "tree_map_only")},
+    **{
+        name: f"{_PYTREE}:{name}"
+        for name in ("tree_leaves", "tree_map", "tree_map_only", "tree_flatten", "tree_unflatten")
+    },
     # Telling the kinds of ops apart, and running decompositions on fake tensors to record them.
     "OpOverload": "torch._ops:OpOverload",
     "HigherOrderOperator": "torch._ops:HigherOrderOperator",
@@ -66,6 +71,10 @@ _USED = {
     "combine_args": "torch.export.dynamic_shapes:_combine_args",
     "map_over_shapes": "torch.export.dynamic_shapes:_tree_map_with_path",
     "uninteresting_files": f"{_SHAPES}:uninteresting_files",
+    # The model's code runs again as it did while it was traced, or on tensors that have no values.
+    "compiling": "torch._export.utils:_compiling_state_context",
+    "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
+    "no_function_modes": "torch:_C.DisableTorchFunction",
     # Lowering decomposes and promotes as the exporter does, and falls back on its translations.
     "default_opset": "torch.onnx._constants:ONNX_DEFAULT_OPSET",
     "ONNXRegistry": f"{_EXPORTER}._registration:ONNXRegistry",
@@ -80,8 +89,14 @@ _USED = {
 _NOT_ALWAYS_NEEDED = {
     # What `torch.onnx.is_in_onnx_export` reads, from torch 2.8.
     "exporting": f"{_EXPORTER}._flags:set_onnx_exporting_flag",
+    # A program that `torch.export.export` gives the user checks its guards, from torch 2.9.
+    "ShapeGuard": "torch._guards:ShapeGuard",
+    "guards_to_text": "torch.export.exported_program:_convert_guards_to_code",
+    "FloorDiv": "torch.utils._sympy.functions:FloorDiv",
+    # From torch 2.8, tracing replaces Python's `max` and `min`.
+    "symbolic_max_and_min": "torch._export.non_strict_utils:_override_builtin_ops",
     # For `check` and `verify`.
-    **{name: f"{_PYTREE}:{name}" for name in ("keystr", "tree_flatten_with_path", "tree_structure", "tree_unflatten")},
+    **{name: f"{_PYTREE}:{name}" for name in ("keystr", "tree_flatten_with_path", "tree_structure")},
     "draft_export": "torch.export._draft_export:draft_export",
     "SymbolicTensor": f"{_EXPORTER}._tensors:SymbolicTensor",
     "flat_inputs": "torch.export:ExportedProgram._graph_module_flat_inputs",
@@ -128,10 +143,21 @@ def assumes_nothing(shape_env: Any) -> bool:
     return bool(shape_env._suppress_guards_tls())
 
 
+def guards_as_text(program: torch.export.ExportedProgram) -> list[str]:
+    return getattr(program, "_guards_code", [])
+
+
+def add_guards(program: torch.export.ExportedProgram, shape_env: Any, formulas: list[Any]) -> None:
+    """Record them as tracing would, but let nothing be concluded from them."""
+    shape_env.guards += [NAMES.find("ShapeGuard")(formula, shape_env._get_sloc(), False) for formula in formulas]
+    if hasattr(program, "_guards_code"):
+        program._guards_code = NAMES.find("guards_to_text")(program.graph_module)
+
+
 def copy_of(
     program: torch.export.ExportedProgram, kind: type[Any] = torch.export.ExportedProgram, /, **parts: Any
 ) -> Any:
-    """A shallow copy with another `graph_module`, `state_dict` or `constants`. The constructor takes only ATen ops."""
+    """A shallow copy with another `graph_module`, `constants` or the like. The constructor takes only ATen ops."""
     result = copy.copy(program)
     result.__class__ = kind
     vars(result).update({f"_{name}": part for name, part in parts.items()})

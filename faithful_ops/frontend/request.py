@@ -11,6 +11,7 @@ import torch
 import torch.onnx.verification
 
 from faithful_ops.frontend import private
+from faithful_ops.onnx.state import state_in
 
 _FOR_THE_EXPORTER = ("verbose", "report", "profile", "dump_exported_program", "artifacts_dir")
 
@@ -36,8 +37,17 @@ class Request:
         if shapes is None and axes is not None and not isinstance(model, torch.export.ExportedProgram):
             names = {"input_names": settings["input_names"], "output_names": set(settings["output_names"] or ())}
             shapes, args, kwargs = private.shapes_from_axes(model, args, kwargs, dynamic_axes=axes, **names)
-        self.model, self.args, self.kwargs, self._named_shapes = model, args, kwargs or {}, shapes
+        self.model, self.args, self.kwargs, self.named_shapes = model, args, kwargs or {}, shapes
         self.shapes, self._has_named_axes = private.dims_from_names(shapes)
+
+    @classmethod
+    def of_trace(cls, model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> "Request":
+        """For `torch.export.export`, which takes a dict in last place as it is, and any mode without a word."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            request = cls(model, dynamic_shapes=dynamic_shapes, verbose=False)
+        request.args, request.kwargs = args, kwargs or {}
+        return request
 
     @property
     def for_the_exporter(self) -> dict[str, Any]:
@@ -51,7 +61,11 @@ class Request:
     def deliver(self, result: "torch.onnx.ONNXProgram") -> None:
         settings, f = self.settings, self.settings["f"]
         if self._has_named_axes:
-            private.rename_axes(result, self._named_shapes)
+            # torch wants one input for each of the model's own.
+            inputs = result.model.graph.inputs
+            state = [inputs.pop() for _ in state_in(result.model.metadata_props)]
+            private.rename_axes(result, self.named_shapes)
+            inputs.extend(reversed(state))
         if settings["verify"]:
             _log_differences(result)
         if isinstance(f, io.BytesIO):

@@ -1,7 +1,7 @@
 """What the traced model asks of its target, and the refusals when the target would get that wrong."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 import torch
@@ -58,8 +58,9 @@ def _int64_refusals(program: torch.export.ExportedProgram, nodes: list[Node]) ->
 class Traced:
     """What is known of the model's own tensors, before any decomposition has added others."""
 
-    def __init__(self, program: torch.export.ExportedProgram, target: Target) -> None:
-        nodes = [node for module in graph_modules(program) for node in module.graph.nodes]
+    def __init__(self, programs: Sequence[torch.export.ExportedProgram], target: Target) -> None:
+        program = programs[0]
+        nodes = [node for path in programs for module in graph_modules(path) for node in module.graph.nodes]
         self._target, self._has_float64 = target, _has(torch.float64, nodes)
         is_narrow = _has(torch.int64, nodes) and Fault.INT64_HAS_32_BITS in target.faults
         self._refusals = list(_int64_refusals(program, nodes)) if is_narrow else []

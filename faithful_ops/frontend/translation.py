@@ -14,7 +14,7 @@ import torch
 from torch.fx import Node
 
 from faithful_ops.frontend import private
-from faithful_ops.frontend.nodes import has_complex, named_arguments, source_line, tensors_in, traced
+from faithful_ops.frontend.nodes import RESULTS_READ, has_complex, named_arguments, source_line, tensors_in, traced
 from faithful_ops.frontend.options import Options
 from faithful_ops.frontend.precision import (
     Translation,
@@ -207,6 +207,7 @@ class Translator:
         return with_one_rounding(function, tensors_in(node), tensors_in((node.args, node.kwargs)), self.context.target)
 
     def _context_of(self, node: Node, stock: Translation) -> Context:
+        read: Iterator[Any] = (x.args[1] for x in node.users if x.target is operator.getitem and x.users)
         has_schema = isinstance(node.target, private.OpOverload)
         return dataclasses.replace(
             self.context,
@@ -214,7 +215,7 @@ class Translator:
             stock=stock,
             traced=named_arguments(node.target, traced(node.args), traced(node.kwargs)) if has_schema else {},
             traced_results=lambda: tensors_in(node),
-            results_read={user.args[1] for user in node.users if user.target is operator.getitem and user.users},  # type: ignore[misc]
+            results_read={*read, *node.meta.get(RESULTS_READ, ())},
         )
 
     def _bound(self, kernels: Sequence[Entry], node: Node) -> Translation:

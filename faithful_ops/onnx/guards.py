@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -17,19 +17,32 @@ from faithful_ops.onnx.target import Fault
 
 MARK = "faithful_ops.guard"
 """The key, in a node's metadata, of the condition that the node helps to check."""
-_LIST = "faithful_ops.guards"
+GUARDS, BRANCHES = "faithful_ops.guards", "faithful_ops.branches"
+"""The keys, in a file's metadata, of two lists of conditions."""
 
 
 @dataclass(frozen=True)
 class Guard:
-    """A condition that the inputs' sizes must meet."""
+    """A condition that the inputs must meet, or by which the file branches."""
 
     axes: tuple[str, ...]
-    """Such as ("x.shape[0]",)."""
+    """Such as ("x.shape[0]",). A condition on data has none."""
     condition: str
     """Such as "x.shape[0] > 4"."""
     line: str | None
-    """Where the model assumed it, as `path:12`."""
+    """Where the model assumed it, as `model.py:12`."""
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a run must fail."""
+
+    line: str | None
+    """As `path:12`."""
+    message: str | None = None
+    """The error that the model raises there."""
+    is_limit: bool = False
+    """The model is known or likely to have an answer there."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +53,41 @@ class Axis:
     """None if the input is itself a size."""
 
 
-def guards_of(model: ir.Model) -> list[Guard]:
-    """The guards of an exported or stored model."""
-    stored = json.loads(model.metadata_props.get(_LIST, "[]"))
+def short_line(line: str | None) -> str | None:
+    """A file must not tell where it was made."""
+    return line and PurePath(line).name
+
+
+def needs(condition: str, reason: Reason) -> str:
+    """The name for the node of a check. It is the one text of ours that a runtime's message quotes."""
+    where = f" ({short_line(reason.line)})" if reason.line else ""
+    return f"This file needs {condition}{where}{f': {reason.message}' if reason.message else ''}"
+
+
+def _axis_name(tensor: str | None, number: int | None) -> str:
+    return f"{tensor}{'' if number is None else f'.shape[{number}]'}"
+
+
+def text_with_names(formula: sympy.Basic, axes: Mapping[sympy.Symbol, tuple[str | None, int | None]]) -> str:
+    return text_of(formula, {symbol: _axis_name(*axis) for symbol, axis in axes.items()})
+
+
+def described(formula: sympy.Basic, axes: Mapping[sympy.Symbol, Axis], graph: ir.Graph, line: str | None) -> Guard:
+    named = {symbol: (graph.inputs[axes[symbol].input].name, axes[symbol].number) for symbol in formula.free_symbols}
+    return Guard(
+        tuple(sorted(_axis_name(*axis) for axis in named.values())), text_with_names(formula, named), short_line(line)
+    )
+
+
+def guards_of(model: ir.Model, key: str = GUARDS) -> list[Guard]:
+    """The guards or the branches of an exported or stored model."""
+    stored = json.loads(model.metadata_props.get(key, "[]"))
     return [Guard(tuple(item["axes"]), item["condition"], item["line"]) for item in stored]
+
+
+def record(model: ir.Model, key: str, conditions: Iterable[Guard]) -> None:
+    if items := [dataclasses.asdict(guard) for guard in dict.fromkeys(conditions)]:
+        model.metadata_props[key] = json.dumps(items)
 
 
 def _anchor(graph: ir.Graph, readers: Sequence[ir.Value]) -> ir.Node:
@@ -63,11 +107,11 @@ def _anchor(graph: ir.Graph, readers: Sequence[ir.Value]) -> ir.Node:
     return node
 
 
-def _check(graph: ir.Graph, formula: sympy.Basic, axes: Mapping[sympy.Symbol, Axis], guard: Guard) -> None:
+def _check(graph: ir.Graph, formula: sympy.Basic, axes: Mapping[sympy.Symbol, Axis], name: str) -> None:
     """Reshape a tensor to its own shape, which costs no copy, or else to a larger one, which every runtime refuses."""
     symbols = sorted(formula.free_symbols, key=str)
     anchor = _anchor(graph, [graph.inputs[axes[symbol].input] for symbol in symbols])
-    anchor.metadata_props[MARK] = guard.condition
+    anchor.metadata_props[MARK] = name
     add, source = Inserter(anchor), anchor.inputs[0]
     assert source is not None
 
@@ -75,7 +119,8 @@ def _check(graph: ir.Graph, formula: sympy.Basic, axes: Mapping[sympy.Symbol, Ax
         value, number = graph.inputs[axes[symbol].input], axes[symbol].number
         return value if number is None else add("Gather", add("Shape", value), number)
 
-    broken = add("Cast", add("Not", value_of(formula, size, add)), to=ir.DataType.INT64)
+    with add.as_current():
+        broken = add("Cast", add("Not", value_of(formula, size)), to=ir.DataType.INT64)
     if len(source.shape or ()) == 1 and target_suffers(Fault.RESHAPE_TO_A_VECTOR_NEVER_FAILS):
         # A scatter out of range fails too. Its zero starts a Slice of the whole vector.
         check = add("ScatterElements", [0], add("Unsqueeze", broken, [0]), [0])
@@ -84,9 +129,7 @@ def _check(graph: ir.Graph, formula: sympy.Basic, axes: Mapping[sympy.Symbol, Ax
         tensor = source if source.shape else add("Unsqueeze", source, [0])
         check = add("Reshape", tensor, add("Add", add("Shape", tensor), broken), allowzero=1)
         checked = check if source.shape else add("Squeeze", check, [0])
-    where = f" ({PurePath(guard.line).name})" if guard.line else ""
-    # The name is the one text of ours that a runtime's message quotes.
-    check.producer().name = f"This file needs {guard.condition}{where}"  # type: ignore[union-attr]
+    check.producer().name = name  # type: ignore[union-attr]
     anchor.replace_input_with(0, checked)
 
 
@@ -97,24 +140,20 @@ def fixed_axis(formula: sympy.Basic, axes: Mapping[sympy.Symbol, Axis]) -> Axis 
 
 
 def add_guards(
-    model: ir.Model, conditions: Mapping[sympy.Basic, str | None], axes: Mapping[sympy.Symbol, Axis]
-) -> None:
-    """Each condition comes with its source line. One that fixes a size makes that size static, and needs no node."""
+    model: ir.Model, conditions: Mapping[sympy.Basic, Reason], axes: Mapping[sympy.Symbol, Axis]
+) -> list[Guard]:
+    """One that fixes a size makes that size static, and needs no node."""
     graph, guards = model.graph, list[Guard]()
-    names = {
-        symbol: f"{graph.inputs[axis.input].name}{'' if axis.number is None else f'.shape[{axis.number}]'}"
-        for symbol, axis in axes.items()
-    }
     # Each check goes in front of the others, and the model's first should be the first to fail.
-    for formula, line in reversed(list(conditions.items())):
-        guard = Guard(tuple(sorted(names[symbol] for symbol in formula.free_symbols)), text_of(formula, names), line)
-        guards.insert(0, guard)
+    for formula, reason in reversed(list(conditions.items())):
+        guards.insert(0, guard := described(formula, axes, graph, reason.line))
         if fixed := fixed_axis(formula, axes):
             value = graph.inputs[fixed.input]
             value.shape = ir.Shape(
                 int(formula.rhs) if k == fixed.number else n for k, n in enumerate(value.shape or ())
             )
         elif graph.outputs:
-            _check(graph, formula, axes, guard)
-    model.metadata_props[_LIST] = json.dumps([dataclasses.asdict(guard) for guard in guards])
-    name_values(model)
+            _check(graph, formula, axes, needs(guard.condition, reason))
+    if guards:
+        name_values(model)
+    return guards

@@ -4,12 +4,10 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
 import sympy
 
-from faithful_ops.onnx.editing import Inserter
-from faithful_ops.onnx.graph import DOUBLE, INT64
+from faithful_ops.onnx.graph import DOUBLE, INT64, const, emit, op
 
 
 @dataclass(frozen=True)
@@ -17,21 +15,21 @@ class _Operation:
     text: str
     """An infix operator if it has spaces around it, and otherwise the name of a function."""
     steps: str | Callable[..., ir.Value]
-    """The ONNX ops to apply in turn, or a function of an Inserter and the operands."""
+    """The ONNX ops to apply in turn, or a function of the operands."""
     in_floats: bool = False
     """Its operands are floats even if they are whole."""
 
 
-def _floor_division(add: Inserter, a: ir.Value, b: ir.Value) -> ir.Value:
-    return add("Div", add("Sub", a, add("Mod", a, b)), b)
+def _floor_division(a: ir.Value, b: ir.Value) -> ir.Value:
+    return op.Div(op.Sub(a, op.Mod(a, b)), b)
 
 
-def _log2(add: Inserter, x: ir.Value) -> ir.Value:
+def _log2(x: ir.Value) -> ir.Value:
     """Exact at powers of two, where a ceiling or a floor of it turns."""
-    two = add.constant(np.array(2.0))
-    rough = add("Div", add("Log", x), add("Log", two))
-    whole = add("Round", rough)
-    return add("Where", add("Equal", add("Pow", two, whole), x), whole, rough)
+    two = const(2.0, DOUBLE)
+    rough = op.Div(op.Log(x), op.Log(two))
+    whole = op.Round(rough)
+    return op.Where(op.Equal(op.Pow(two, whole), x), whole, rough)
 
 
 # By the names of SymPy's classes, and of torch's additions to them.
@@ -56,7 +54,7 @@ _OPERATIONS = {
     "Min": _Operation("min", "Min"),
     "Abs": _Operation("abs", "Abs"),
     "ToFloat": _Operation("float", "Identity", in_floats=True),
-    "TruncToInt": _Operation("int", lambda add, x: add("Cast", x, to=INT64)),
+    "TruncToInt": _Operation("int", lambda x: op.Cast(x, to=INT64)),
     **dict.fromkeys(("FloorToInt", "floor"), _Operation("floor", "Floor", in_floats=True)),
     **dict.fromkeys(("CeilToInt", "ceiling"), _Operation("ceil", "Ceil", in_floats=True)),
     "RoundToInt": _Operation("round", "Round", in_floats=True),
@@ -76,6 +74,8 @@ def text_of(formula: sympy.Basic, names: Mapping[sympy.Symbol, str], around: str
     spelling = _OPERATIONS[type(formula).__name__].text
     if not spelling.startswith(" "):
         return f"{spelling}({', '.join(text_of(part, names) for part in formula.args)})"
+    if formula.is_Mul and formula.args[0] == -1:
+        return f"-{text_of(-formula, names, spelling)}"
     parts = formula.as_ordered_terms() if formula.is_Add else formula.args
     text = spelling.join(text_of(part, names, spelling) for part in parts).replace("+ -", "- ")
     is_logic = isinstance(formula, sympy.And | sympy.Or)
@@ -83,21 +83,21 @@ def text_of(formula: sympy.Basic, names: Mapping[sympy.Symbol, str], around: str
     return text if not around or binds_tighter else f"({text})"
 
 
-def value_of(formula: sympy.Basic, sizes: Callable[[sympy.Symbol], ir.Value], add: Inserter) -> ir.Value:
+def value_of(formula: sympy.Basic, sizes: Callable[[sympy.Symbol], ir.Value]) -> ir.Value:
     """A scalar: BOOL for a condition, INT64 for a whole number, and DOUBLE for any other, as in Python."""
     if formula.is_Symbol:
         return sizes(formula)
     if formula.is_Atom:
-        return add.constant(np.array(int(formula), np.int64) if formula.is_Integer else np.array(float(formula)))
+        return const(int(formula)) if formula.is_Integer else const(float(formula), DOUBLE)
     operation = _OPERATIONS[type(formula).__name__]
-    operands = [value_of(part, sizes, add) for part in formula.args]
+    operands = [value_of(part, sizes) for part in formula.args]
     in_floats = operation.in_floats or any(isinstance(x, sympy.Expr) and not x.is_integer for x in formula.args)
     if in_floats:
-        operands = [add("Cast", x, to=DOUBLE) for x in operands]
+        operands = [op.Cast(x, to=DOUBLE) for x in operands]
     if isinstance(operation.steps, str):
         first, *others = operation.steps.split()
-        result = functools.reduce(functools.partial(add, first), operands) if operands[1:] else add(first, *operands)
-        result = functools.reduce(lambda x, step: add(step, x), others, result)
+        result = functools.reduce(functools.partial(emit, first), operands) if operands[1:] else emit(first, *operands)
+        result = functools.reduce(lambda x, step: emit(step, x), others, result)
     else:
-        result = operation.steps(add, *operands)
-    return add("Cast", result, to=INT64) if in_floats and getattr(formula, "is_integer", False) else result
+        result = operation.steps(*operands)
+    return op.Cast(result, to=INT64) if in_floats and getattr(formula, "is_integer", False) else result

@@ -281,6 +281,7 @@ CASES = [
     any_size("sub", "operator_sub", lambda x: x * (0.1 - x.shape[0])),
     any_size("neg", "operator_neg", lambda x: x * -(x.shape[0] / 3)),
     any_size("floordiv", "operator_floordiv", lambda x: x * ((8 - x.shape[0]) // 3)),
+    any_size("compare", "operator_compare", lambda x: x * torch.scalar_tensor((x * 0 + 0.1).max().item() > 0.1)),
     any_size("max", "sym_extreme", lambda x: x * torch.sym_max(x.shape[0], 9) * torch.sym_min(x.shape[0] / 3, 3.1)),
     any_size("floor", "python_math_floor", lambda x: x * math.floor(x.shape[0] * 0.999999999)),
     any_size("ceil", "python_math_ceil", lambda x: x * math.ceil(x.shape[0] * 1.000000001)),

@@ -98,7 +98,7 @@ CASES = [
     rows("pieces", None, lambda x: (x.diff(n=3, dim=0), *x.tensor_split(3), *x.chunk(3)), 3, 6, 7, 15, tol=0),
     rows("cut-by-a-tensor", None, cut_by_a_tensor, 20, 441, 3, tol=0),
     rows("no-rows", "aten_mean", lambda x: (x.repeat_interleave(2, 0), x.mean(0), x.var(0)), 4, 3, 0),
-    # The example's first count is 0, so a trial with that count alone would show no fault.
+    # The example's first count is 0, so that count alone would show no fault.
     exact(
         "sizes/one-count-for-all",
         None,

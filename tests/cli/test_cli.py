@@ -259,3 +259,13 @@ def test_run_shows_the_scripts_own_traceback(capsys):
     error = capsys.readouterr().err
     assert "ZeroDivisionError" in error
     assert "runpy" not in error
+
+
+def test_a_model_with_state(capsys):
+    echo = f"{models.__file__}:echo"
+    assert main(["export", echo, "-o", "carried.onnx"]) == 0
+    assert main(["verify", echo, "--skip", "state"]) == 1
+    assert "The model writes tail, level" in capsys.readouterr().out
+    assert main(["verify", echo, "--json", "-"]) == 0
+    assert json.loads(capsys.readouterr().out)["runs"][2]["input"] == "example, step 3"
+    assert list(faithful_ops.initial_state("carried.onnx")) == ["tail", "level"]

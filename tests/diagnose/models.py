@@ -120,3 +120,29 @@ class Blocked(nn.Module):
 
 def blocked():
     return {"model": Blocked(), "args": (torch.randn(3, 16),), "dynamic_shapes": ({0: torch.export.Dim("batch")},)}
+
+
+class Echo(nn.Module):
+    """It keeps the end of its input and a running level. Its count of calls reaches no result."""
+
+    def __init__(self, inner=torch.tanh):
+        super().__init__()
+        self.inner, self.mix = inner, nn.Linear(4, 4)
+        self.tail, self.level = nn.Buffer(torch.zeros(2)), nn.Buffer(torch.zeros(1, 1, 4))
+        self.calls = nn.Buffer(torch.tensor(0))
+        self.eval()
+
+    def forward(self, x):
+        y = torch.cat([self.tail, x])
+        self.tail.copy_(y[-2:])
+        self.level.copy_(self.inner(self.mix(self.level)).detach() + x.mean())
+        self.calls += 1
+        return y[2:] + y[:-2] + self.level.sum()
+
+
+def echo():
+    return Echo(), (torch.randn(6),)
+
+
+def untraceable(x):
+    return {1.5: -x}.get(x.sum().item(), x)  # a key from data

@@ -90,9 +90,8 @@ def time_out():
 def test_failures():
     with pytest.raises(torch.onnx.OnnxExporterError, match="mystery"):
         export(Net(models.mystery))
-    branching = Net(lambda x: x if x.sum() > 0 else -x)
-    assert check(branching).problems[0].kind == "trace"
-    assert "data-dependent" in verify(branching).error
+    assert check(Net(models.untraceable)).problems[0].kind == "trace"
+    assert "data-dependent" in verify(Net(models.untraceable)).error
 
 
 def test_ctrl_c_inside_the_model_and_while_torch_changes_its_state(unmodified_torch):
@@ -140,7 +139,7 @@ def test_an_export_leaves_no_traced_tensor_in_the_model(fails):
         def forward(self, x):
             self.ramp = torch.arange(8.0) if self.ramp is None else self.ramp
             x = x * self.ramp + self.by_size.setdefault(8, torch.ones(8))
-            return -x if fails and x.sum() > 0 else x
+            return models.untraceable(x) if fails else x
 
     model = Caching().eval()
     # torch 2.7 and 2.8 cannot trace a model that fills a dict.

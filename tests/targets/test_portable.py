@@ -102,11 +102,25 @@ def test_a_guard_stops_the_run(shape, threads):
 @pytest.mark.parametrize("limit", [1, 4, 1000])
 def test_a_branch_that_openvino_could_run_past_is_refused(limit):
     def branching(x):
-        return x * 2 if x.shape[0] > limit else x
+        return x.sum() if x.shape[0] > limit else x
 
     with pytest.raises(torch.onnx.OnnxExporterError, match=r"test_portable.py:\d+: the model does something else"):
         export(branching, (x := randn(6),), ({0: AUTO},), target="openvino")
     assert_matches(Runner(export(branching, (x,), target="openvino"))([x]), branching(x))
+
+
+@pytest.mark.parametrize("target", ["webgpu", "openvino", "opencv"])
+def test_python_branches_run_on_each_target(target):
+    def branching(x):
+        y = torch.cat([x, x]) if x.shape[0] > 2 else x + 1
+        return y.flip(0) if x.sum() > 0 else y * 3
+
+    if target != "opencv":
+        need(target)
+    model = export(branching, (torch.rand(4, 3),), ({0: AUTO},), target=target)
+    run = opencv.runner(model) if target == "opencv" else Runner(model, target)
+    for x in (sign * torch.rand(n, 3) for n in (2, 5) for sign in (1, -1)):
+        assert_matches(run([x]), branching(x))
 
 
 @pytest.mark.parametrize("runtime", ["openvino", "opencv"])

@@ -12,6 +12,7 @@ from unittest import mock
 
 import onnx
 import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.onnx._internal.exporter import _capture_strategies, _dispatching
 from torch.utils._pytree import tree_leaves
 
@@ -27,7 +28,7 @@ BATCH = 48
 AUTO = torch.export.Dim.AUTO
 
 
-def _refusal(stage: str, error: BaseException) -> Verdict:
+def refusal(stage: str, error: BaseException) -> Verdict:
     while error.__cause__:
         error = error.__cause__
     return Verdict(REFUSED, f"{stage}: {' '.join(str(error).split())[:240] or type(error).__name__}")
@@ -48,9 +49,9 @@ class _Batch(torch.nn.Module):
                 try:
                     results += sample.call(list(itertools.islice(tensors, width)))
                 except Exception as error:
-                    if not torch.compiler.is_exporting():  # The guards family tries the model at other sizes.
+                    if get_proxy_mode() is None:  # The guards family runs the model again, at other sizes.
                         raise
-                    failures[sample] = _refusal("capture", error)
+                    failures[sample] = refusal("capture", error)
             if failures:
                 raise RuntimeError("Some samples cannot be captured.")
             return results
@@ -83,7 +84,7 @@ class _Failures:
                         return function(*args, **kwargs)
                     verdict = Verdict(REFUSED, f"export: {node.target}: {message}")
             except Exception as error:
-                verdict = _refusal("export", error)
+                verdict = refusal("export", error)
             if not node.users and inherited is None:
                 # No result leads here, so only smaller exports can tell whose node it is.
                 raise RuntimeError(verdict.why.removeprefix("export: "))
@@ -152,7 +153,7 @@ def _as_exported(sample: Sample, part: onnx.ModelProto, want: list[Any]) -> Verd
     try:
         got = Runner(part, threads=1)(sample.tensors)
     except Exception as error:
-        return _refusal("runtime", error)
+        return refusal("runtime", error)
     return judge(sample, got, want)
 
 
@@ -178,7 +179,7 @@ def run_batch(
         if len(model.graph.output) != len(owners):
             failure = Verdict(WRONG, f"{len(model.graph.output)} results for {len(owners)}")
     except Exception as error:
-        failure = _refusal("export", error)
+        failure = refusal("export", error)
     if failure:
         verdicts = batch.failures() or ({samples[0]: failure} if len(samples) == 1 else {})
         rest = [sample for sample in samples if sample not in verdicts]

@@ -22,10 +22,15 @@ from faithful_ops.frontend import isolation, private
 from faithful_ops.frontend.isolation import interruptible
 from faithful_ops.frontend.nodes import tensors_in
 from faithful_ops.frontend.options import Families, Options
+from faithful_ops.frontend.state import state_of
 from faithful_ops.onnx.context import RefusedError
-from faithful_ops.onnx.guards import guards_of
+from faithful_ops.onnx.guards import BRANCHES, GUARDS, guards_of, short_line
+from faithful_ops.onnx.state import state_in
 from faithful_ops.targets.cuda import kernel_table
 from faithful_ops.targets.cuda.many_axes import has_too_many_axes
+
+_FOR_A_GUARD = "The run fails at an input that breaks it. If the file must take one, write that line for it too."
+_FOR_A_BRANCH = "The file chooses the side when it runs, with an If."
 
 
 def _one(kind: Kind, op: str, message: str, advice: str, *where: Place) -> Finding:
@@ -42,10 +47,12 @@ def _grouped(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     )
 
 
-def _untraceable(error: BaseException, model: Model) -> Finding:
+def _untraceable(error: BaseException, model: Model, options: Options) -> Finding:
     if "DataDependent" in type(error).__name__ or "data-dependent" in str(error):
-        message = "torch.export cannot trace a branch or a size that depends on a tensor's values"
-        advice = "Use torch.where or torch.cond for a branch, and torch._check to state what is known of a size."
+        message = "torch.export cannot trace Python code that needs a tensor's values"
+        advice = "Keep the value in a tensor, and use torch._check to state what is known of a size."
+        if "guards" not in options:
+            advice = f'Turn the "guards" family on, which exports both sides of a branch. Or else: {advice.lower()}'
     else:
         message = f"torch.export cannot trace the model: {places.summary(error)}"
         advice = "Make sure that the model runs on these inputs, and that it does tensor work with torch alone."
@@ -72,12 +79,27 @@ def _untranslated(seen: Observation, options: Options) -> Iterator[Finding]:
         yield _one("translation", op, message, advice, places.of_node(node))
 
 
-def _guards(seen: Observation) -> list[Finding]:
-    advice = "The run fails at a size that breaks it. If the file must take such sizes, write that line for every size."
+def _conditions(seen: Observation, kind: Kind, key: str, advice: str) -> list[Finding]:
+    if seen.program is None or seen.traced is None:
+        return []
+    sources = places.source_files(seen.traced)
     return [
-        _one("guard", ", ".join(guard.axes), guard.condition, advice, Place(source=guard.line))
-        for guard in (guards_of(seen.program.model) if seen.program else ())
+        _one(kind, ", ".join(guard.axes), guard.condition, advice, places.of_short_line(guard.line, sources))
+        for guard in guards_of(seen.program.model, key)
     ]
+
+
+def _state(seen: Observation, options: Options) -> list[str]:
+    if "state" not in options:
+        names = ", ".join(state_of([seen.decomposed]) if seen.decomposed else ())
+        note = f'The file freezes {names}, which the model writes and a later call reads. Turn the "state" family on.'
+    else:
+        names = ", ".join(state.buffer for state in state_in(seen.program.model.metadata_props)) if seen.program else ""
+        note = (
+            f"The file has the state {names}: its last inputs, whose next values are its last outputs. "
+            "faithful_ops.initial_state gives the first values."
+        )
+    return [note] * bool(names)
 
 
 def _sizes(
@@ -109,7 +131,7 @@ def _sizes(
                 findings.append(_one("fixed_size", what, message, advice, place or Place()))
                 continue
             for word, bound in (("least", least), ("most", most)):
-                if bound > 2 and (place := place_of(bound)) is not None and place.source not in guarded:
+                if bound > 2 and (place := place_of(bound)) is not None and short_line(place.source) not in guarded:
                     where = f" ({place})" * bool(str(place))
                     notes.append(f"The trace holds only where {what} is at {word} {bound:.0f}{where}.")
     return findings, notes
@@ -244,12 +266,13 @@ def check(
     with progress() as show, quietly():
         show("Exporting")
         seen, trace_error = _observed(model, call, options, dynamic_shapes, export_options)
-        guards = _guards(seen)
-        problems, notes = _sizes(
-            seen, model, call, dynamic_shapes, {place.source for g in guards for place in g.places}
-        )
+        guards = _conditions(seen, "guard", GUARDS, _FOR_A_GUARD)
+        branches = _conditions(seen, "branch", BRANCHES, _FOR_A_BRANCH)
+        lines = {short_line(place.source) for finding in (*guards, *branches) for place in finding.places}
+        problems, notes = _sizes(seen, model, call, dynamic_shapes, lines)
+        notes += _state(seen, options)
         if seen.trace_error or (trace_error and not problems):
-            problems.append(_untraceable(seen.trace_error or trace_error or Exception(), model))
+            problems.append(_untraceable(seen.trace_error or trace_error or Exception(), model, options))
         if seen.trace_error:
             found = "follows the example's own path through the model" if seen.traced else "can be checked once it does"
             notes.append(f"The model does not trace. The rest {found}.")
@@ -273,5 +296,5 @@ def check(
         for node, kernel in seen.applied
         if node is not None
     )
-    findings = _grouped(problems), _grouped(replaced), _grouped(guards)
+    findings = _grouped(problems), _grouped(replaced), _grouped(guards), _grouped(branches)
     return CheckReport(type(model).__name__, not problems, tuple(notes), name, *findings)

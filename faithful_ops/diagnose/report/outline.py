@@ -41,6 +41,8 @@ def headline(report: Record) -> str:
         return f"verify {report.model}: the export fails"
     if report.weights:
         return f"verify {report.model}: the file's weights differ from the model's"
+    if report.frozen:
+        return f"verify {report.model}: the file freezes the model's state"
     if report.verdict == "cannot tell":
         return f"verify {report.model}: cannot tell whether the file is right"
     failed, runs = sum(not run.ok and not run.is_open for run in report.runs), _counted(len(report.runs), "run")
@@ -61,6 +63,9 @@ def lead(report: Record, whole: bool) -> list[str]:
     lines = [report.error] if report.error else []
     if report.weights:
         lines.append(f"They differ in {_listed(report.weights, None if whole else _MOST_STEPS, ', ')}.")
+    elif report.frozen:
+        names = _listed(report.frozen, None if whole else _MOST_STEPS, ", ")
+        lines.append(f"The model writes {names}, and a later call reads that. The file starts anew in every run.")
     elif report.fault:
         lines += _named("First op at fault", report.fault)
     elif report.verdict == "cannot tell":
@@ -94,8 +99,12 @@ def _findings(findings: Sequence[Finding], texts: Sequence[str], most: int | Non
 def _check_tables(report: CheckRecord, most: int | None) -> Iterator[Table]:
     rows = _findings(report.problems, list(map(_explained, report.problems)), most, bad=True)
     yield Table("Problems", ("what", ">count", "where", "why, and what to do"), rows)
-    rows = [Row((f.op, f.message, _listed(f.places, most))) for f in report.guards]
-    yield Table("Guards: the file stops at a size that breaks one", ("axis", "condition", "where"), rows)
+    for title, conditions in (
+        ("Guards: the file stops at an input that breaks one", report.guards),
+        ("Branches: the file has both sides of each", report.branches),
+    ):
+        rows = [Row((f.op or "data", f.message, _listed(f.places, most))) for f in conditions]
+        yield Table(title, ("on", "condition", "where"), rows)
     rows = _findings(report.replacements, [f.message for f in report.replacements], most and 2)
     yield Table("Replaced by faithful_ops", ("op", ">count", "where", "what can go wrong without it"), rows)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-Kind = Literal["trace", "export", "translation", "kernel", "cpu_fallback", "fixed_size", "replaced", "guard"]
+Kind = Literal["trace", "export", "translation", "kernel", "cpu_fallback", "fixed_size", "replaced", "guard", "branch"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Finding:
 
     kind: Kind
     op: str
-    """The ATen op. For "fixed_size" and "guard" it is the input's axis. For "trace" and "export" it is empty."""
+    """The ATen op. For "fixed_size", "guard" and "branch" it is the inputs' axes, of which a condition on data has
+    none. For "trace" and "export" it is empty."""
     message: str
     advice: str
     count: int
@@ -123,7 +124,9 @@ class CheckRecord(Record):
     problems: tuple[Finding, ...]
     replacements: tuple[Finding, ...]
     guards: tuple[Finding, ...] = ()
-    """The conditions on sizes that the file checks when it runs."""
+    """The conditions that the file checks when it runs."""
+    branches: tuple[Finding, ...] = ()
+    """The conditions for which the file has both sides."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -148,9 +151,11 @@ class VerifyRecord(Record):
     advice: str | None = None
     target: str | None = None
     """The target that the file was made for."""
+    frozen: tuple[str, ...] = ()
+    """The buffers that carry something to the model's next call, and that the file holds at one value."""
     verdict: Literal["holds", "fails", "cannot tell"] = field(init=False)
 
     def __post_init__(self) -> None:
         failed = [run for run in self.runs if not run.ok]
-        is_open = failed and not self.weights and all(run.is_open for run in failed)
+        is_open = failed and not self.weights and not self.frozen and all(run.is_open for run in failed)
         object.__setattr__(self, "verdict", "holds" if self.ok else "cannot tell" if is_open else "fails")

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import onnx
@@ -21,8 +21,10 @@ from faithful_ops.diagnose.verify.measure import SUSPICIOUS
 from faithful_ops.diagnose.verify.oracle import Oracle
 from faithful_ops.diagnose.verify.replay import Replay, ReplayError
 from faithful_ops.diagnose.verify.running import File, Judged
+from faithful_ops.diagnose.verify.stream import Stream
 from faithful_ops.diagnose.verify.weights import Weights
 from faithful_ops.frontend import isolation
+from faithful_ops.frontend.state import state_of
 from faithful_ops.registry import catalogue
 
 _TO_DECIDE = (
@@ -33,6 +35,11 @@ _FOR_A_NARROWED_FILE = (
     "The file is quantised or converted, so it cannot be within PyTorch's noise. Pass the rtol and atol that you can "
     "accept, and keep faithful_ops.sensitive_nodes out of that step."
 )
+_FOR_FROZEN_STATE = (
+    'Keep it in a registered buffer, and export with faithful_ops and its "state" family on. '
+    "The file then takes the state as inputs, which start from faithful_ops.initial_state."
+)
+_OTHER_SIDE = "an input may take another side of a branch than the example does. Verify with it as the example"
 _FOR_A_SIZE = "Write that line so that it holds at every size, or keep the axis to the sizes at which it does."
 
 
@@ -47,9 +54,31 @@ class Explainer:
     trace: Callable[[], Observation]
     show: Show
 
+    def _reaching_a_result(self, names: Sequence[str]) -> list[str]:
+        with contextlib.suppress(Exception):
+            if names and (program := self.trace().decomposed):
+                return [name for name in state_of([program]) if name in names]
+        return []
+
+    def with_frozen(self, report: VerifyReport, streams: Sequence[Stream]) -> VerifyReport:
+        """A frozen buffer fails a file even if these few steps do not show it, as with a count of warm-up calls."""
+
+        def lacking(names: Iterable[str]) -> list[str]:
+            return [name for name in dict.fromkeys(names) if name not in self.file.state]
+
+        names = lacking(x for s in streams for x in s.needed(lacking(s.written))) if not report.ok else []
+        names = names or self._reaching_a_result(lacking(x for s in streams for x in s.still_changing()))
+        if not names:
+            return report
+        if report.ok and self.judged[0].oracle.tolerance:
+            return _noted(report, f"These steps are within the tolerance, but the file freezes {', '.join(names)}.")
+        return replace(report, ok=False, frozen=tuple(names), advice=_FOR_FROZEN_STATE)
+
     def with_weights(self, report: VerifyReport) -> VerifyReport:
         """Other weights fail a file even if these inputs do not show them, as rows of a table that they never read."""
-        first = self.judged[0]
+        # A state of zeros hides the weights that act on it until a later step.
+        later = (judged for judged in self.judged if judged.failed and judged.oracle.call.earlier)
+        first = self.judged[0] if self.judged[0].failed else next(later, self.judged[0])
 
         def holds_with(swap: isolation.Convert) -> bool:
             with contextlib.suppress(Exception), isolation.standing_in(self.file.module, swap):
@@ -59,7 +88,8 @@ class Explainer:
 
         if first.run.error or first.oracle.is_random:
             return report
-        names = Weights(self.file.path, self.file.module).differing(holds_with if first.failed else None)
+        weights = Weights(self.file.path, self.file.module, self.file.state)
+        names = weights.differing(holds_with if first.failed else None)
         if not names:
             return report
         if report.ok and first.oracle.tolerance:
@@ -80,6 +110,8 @@ class Explainer:
 
     def _fault(self, replay: Replay, judged: Judged) -> tuple[Step | None, list[Step]]:
         run, oracle = replace(judged.run, ok=not judged.failed), judged.oracle
+        # The replay has the example's path alone.
+        may_leave_the_path = self.file.has_branches and run.input != "example"
 
         def holds(outputs: list[torch.Tensor]) -> bool:
             results = [o for o in self.file.judged(oracle, outputs) if o.decided]
@@ -87,7 +119,7 @@ class Explainer:
 
         try:
             baseline = [as_real(x) for x in replay.finish(replay.start(oracle.call.cloned()))]
-            follows, stop = run.ok or holds(baseline), None
+            follows, stop = (run.ok and not may_leave_the_path) or holds(baseline), None
         except ReplayError as error:
             problem = f"was traced for other sizes than this input's: {places.summary(places.root_cause(error))}"
             stop = Step(places.op_name(error.node.target), places.of_node(error.node), math.inf, 0.0, problem)
@@ -95,6 +127,8 @@ class Explainer:
         if follows:
             model = onnx.load(self.file.path, format="protobuf")
             return Locator(model, replay, oracle.call.cloned(), run, holds, baseline).locate(self.show)
+        if may_leave_the_path:
+            raise CannotLocateError(_OTHER_SIDE)
         if not run.ok and self.file.has_other_sizes(oracle.call):
             stop = departure(self.file.module, replay, self.file.example, oracle.call) or stop
         if stop is None or run.ok:
@@ -135,7 +169,8 @@ class Explainer:
                 seen = self.trace()
                 if seen.decomposed is None or seen.graph is None:
                     raise CannotLocateError("the model does not trace")
-                replay = Replay(seen.decomposed, seen.graph, self.file.example, oracle.opmath, oracle.vectors)
+                module, example = self.file.module, self.file.example
+                replay = Replay(module, seen.decomposed, seen.graph, example, oracle.opmath, oracle.vectors)
                 fault, steps = self._fault(replay, judged)
                 report = self._with_fault(replace(report, steps=tuple(steps)), judged, fault)
             except Exception as error:  # the verdict on the outputs stands
@@ -144,6 +179,8 @@ class Explainer:
                 )
                 lead = "No op can be named" if judged.failed else "The ops cannot be run one by one"
                 report = _noted(report, f"{lead}: {reason}.")
+                if every_op and report.ok and reason == _OTHER_SIDE:
+                    return replace(self, judged=self.judged[:1]).with_cause(report, every_op)
             if not report.ok and self.file.is_narrowed and not oracle.tolerance:
                 return replace(report, advice=_FOR_A_NARROWED_FILE)
             if report.verdict != "cannot tell":

@@ -35,13 +35,14 @@ def producer(node: Node) -> Node:
 
 
 def _only_asserts(node: Node) -> bool:
-    """The file has none of the trace's assertions on sizes."""
+    """An assertion on sizes, or the mark of a branch that the example took. Neither gives a value."""
     return not node.users and getattr(node.target, "__name__", "").startswith(("_assert", "sym_constrain"))
 
 
 class Replay:
     def __init__(
         self,
+        module: torch.nn.Module,
         program: torch.export.ExportedProgram,
         graph: torch.fx.Graph,
         example: Call,
@@ -49,6 +50,7 @@ class Replay:
         vectors: FileVectors | None,
     ) -> None:
         self.program, self.example, self.opmath, self.vectors = program, example.cloned(), opmath, vectors
+        self.module = module
         self.placeholders = [node for node in graph.nodes if node.op == "placeholder"]
         self.nodes = [
             node for node in graph.nodes if node.op in ("call_function", "get_attr") and not _only_asserts(node)
@@ -61,6 +63,12 @@ class Replay:
         self.outputs = [
             node for node, spec in outputs if spec.kind == OutputKind.USER_OUTPUT and isinstance(node, Node)
         ]
+        # As in the file, the state follows the model's own inputs and outputs.
+        old = {spec.target: node for node, spec in zip(self.placeholders, signature.input_specs, strict=True)}
+        new = {spec.target: node for node, spec in zip(results, signature.output_specs, strict=True)}
+        self.state = {name: old[name] for name in example.state}
+        self.inputs += self.state.values()
+        self.outputs += [new.get(name, node) for name, node in self.state.items()]
         self.varying = set(self.inputs)
         """The nodes that depend on an input."""
         self.last_use = dict.fromkeys((*self.placeholders, *self.outputs), len(self.nodes))
@@ -82,7 +90,8 @@ class Replay:
             tensors = {id(old): new for old, new in zip(before, after, strict=True) if isinstance(old, torch.Tensor)}
             flat = private.flat_inputs(self.program, self.example.args, self.example.kwargs)
             flat = [tensors.get(id(value), value) for value in flat]
-        return dict(zip(self.placeholders, flat, strict=True))
+        state = eager.state_before(self.module, call, self.opmath) if self.state else {}
+        return dict(zip(self.placeholders, flat, strict=True)) | {self.state[name]: x for name, x in state.items()}
 
     def compute(self, node: Node, values: Mapping[Node, Any], exactly: bool = False) -> Any:
         target: Any = node.target

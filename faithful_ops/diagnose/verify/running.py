@@ -4,22 +4,26 @@ import contextlib
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 
-from faithful_ops.diagnose import calls, places, runtime
-from faithful_ops.diagnose.calls import Call, MismatchError
+from faithful_ops.diagnose import calls, eager, places, runtime
+from faithful_ops.diagnose.calls import Call, MismatchError, as_real
 from faithful_ops.diagnose.files import read_onnx
 from faithful_ops.diagnose.report.records import Output, Run, Timing
 from faithful_ops.diagnose.verify import crashes
+from faithful_ops.diagnose.verify.measure import identical
 from faithful_ops.diagnose.verify.oracle import Oracle
 from faithful_ops.diagnose.verify.vectors import FileVectors, with_vectors_exposed
 from faithful_ops.frontend import isolation
 from faithful_ops.frontend.options import Options
+from faithful_ops.onnx.guards import BRANCHES
+from faithful_ops.onnx.state import state_in
 from faithful_ops.targets import DEFAULT, TARGETS
 
 _MOST_CHOICES = 4
@@ -46,27 +50,55 @@ def _narrows(node: onnx.NodeProto) -> bool:
     return "quantizelinear" in node.op_type.lower() or (to_half and "cast" in node.name)
 
 
+def _as_tensor(array: np.ndarray) -> torch.Tensor:
+    is_bfloat16 = array.dtype.name == "bfloat16"  # torch does not read that type from NumPy.
+    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(array)
+
+
 class File:
     """A saved model, and how the example's inputs map to its own."""
 
     def __init__(self, path: Path, module: torch.nn.Module, example: Call) -> None:
-        self.path, self.module, self.example = path, module, example
+        self.path, self.module = path, module
         model = read_onnx(path)
-        self.signature = onnx.GraphProto(input=calls.file_inputs(model.graph), output=model.graph.output)
+        metadata = {entry.key: entry.value for entry in model.metadata_props}
+        self.state = {state.buffer: _as_tensor(state.first) for state in state_in(metadata)}
+        """The values that the first step is fed, by buffer."""
+        self.has_branches, own = BRANCHES in metadata, slice(-len(self.state) or None)
+        self.example = replace(example, state=tuple(filter(eager.buffers_of(module).__contains__, self.state)))
+        self.signature = onnx.GraphProto(input=calls.file_inputs(model.graph)[own], output=model.graph.output[own])
+        """Without the state."""
         self.signature.metadata_props.extend(model.graph.metadata_props)
         self.opset = next((x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), 0)
         # The exporter records an origin in each of its nodes, so these were put in by a later tool.
         self.is_narrowed = any(not node.metadata_props and _narrows(node) for node in model.graph.node)
         self.crashes = crashes.crashes_on_load(model.graph, path)
-        made = {entry.key.removeprefix("faithful_ops."): entry.value for entry in model.metadata_props}
+        made = {key.removeprefix("faithful_ops."): value for key, value in metadata.items()}
         families = tuple(filter(None, made.get("families", "").split(",")))
         # Files of the first release record no target, and those of a later one may have a target that we lack.
         target = made["target"] if made.get("target") in TARGETS else DEFAULT.name
         self.options = Options(families, made.get("reference", "opmath"), target)
 
+    def start_as_the_model(self) -> list[str]:
+        """Take the model's buffers for the first state, and give the names of those that this changes."""
+        own = {name: as_real(x) for name, x in eager.state_before(self.module, self.example, False).items()}
+        moved = [name for name, value in own.items() if not identical(value, self.state[name])]
+        self.state |= own
+        return moved
+
     def feeds(self, call: Call) -> list[torch.Tensor]:
+        """For the model's own inputs."""
+        if unknown := [name for name in self.state if name not in self.example.state]:
+            raise MismatchError(f"The file has the state {', '.join(unknown)}, and the model has no such buffer.")
         order = calls.input_order(self.signature, self.example.leaves(self.module))
         return calls.feeds(self.signature, order, call.leaves(self.module))
+
+    def all_feeds(self, runner: runtime.Runner, call: Call) -> list[torch.Tensor]:
+        """With the state that the file's own earlier runs leave."""
+        state = list(self.state.values())
+        for earlier in call.earlier if state else ():
+            state = runner(self.feeds(earlier) + state)[-len(state) :]
+        return self.feeds(call) + state
 
     def has_other_sizes(self, call: Call) -> bool:
         pairs = zip(self.feeds(call), self.feeds(self.example), strict=True)
@@ -82,7 +114,8 @@ class File:
         return True
 
     def judged(self, oracle: Oracle, outputs: Sequence[torch.Tensor]) -> Iterator[Output]:
-        return map(oracle.judge, calls.output_order(self.signature, oracle.results), outputs)
+        names = [*calls.output_order(self.signature, oracle.results), *map(calls.state_name, self.state)]
+        return map(oracle.judge, names, outputs)
 
     def _judge(
         self, oracle: Oracle, results: list[torch.Tensor], inner: list[list[torch.Tensor]]
@@ -113,7 +146,7 @@ class File:
             try:
                 runner = runner or runtime.Runner(self.path, provider, **settings)
                 calls.output_order(self.signature, oracle.results)
-                results, inner = runner(self.feeds(oracle.call)), []
+                results, inner = runner(feeds := self.all_feeds(runner, oracle.call)), []
             except Exception as error:
                 message = str(error) if isinstance(error, MismatchError) else places.summary(error)
                 yield Judged(Run(label, provider, optimized, (), message, False), oracle)
@@ -124,7 +157,7 @@ class File:
                     if exposed is None:
                         model, groups = with_vectors_exposed(self.path)
                         exposed = runtime.Runner(model, provider, **settings)
-                    values = exposed(self.feeds(oracle.call))
+                    values = exposed(feeds)
                     inner = [[values[i] for i in group] for group in groups]
             oracle, outputs = self._judge(oracle, results, inner)
             yield Judged(Run(label, provider, optimized, tuple(outputs), None, all(o.ok for o in outputs)), oracle)
@@ -135,11 +168,12 @@ class File:
         return [judged for provider, on in settings for judged in self.runs(oracles, provider, on)]
 
 
-def _median_time(action: Callable[[], Any]) -> float:
+def _median_time(action: Callable[[], Any], reset: Callable[[], None] = lambda: None) -> float:
     """In milliseconds, after one warm-up, over at least 3 calls and up to 50 in a second."""
     action()
     times: list[float] = []
     while len(times) < 3 or (sum(times) < 1 and len(times) < 50):
+        reset()
         start = time.perf_counter()
         action()
         times.append(time.perf_counter() - start)
@@ -152,12 +186,18 @@ def timings(files: Mapping[str, File], module: torch.nn.Module, call: Call, prov
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
 
-    call = call.cloned()
+    def reset() -> None:
+        """So many calls in a row could fill a cache."""
+        for name in call.state:
+            module.get_buffer(name).copy_(first[name])
+
+    call, first = call.cloned(), eager.buffers_of(module)
     with isolation.standing_in(module, isolation.cloned), torch.no_grad():
-        result = [Timing("eager", _median_time(forward))]
+        result = [Timing("eager", _median_time(forward, reset))]
     for provider in providers:
         for name, file in files.items():
-            runner, feeds = runtime.Runner(file.path, provider, threads=torch.get_num_threads()), file.feeds(call)
+            runner = runtime.Runner(file.path, provider, threads=torch.get_num_threads())
+            feeds = file.all_feeds(runner, call)
             label = f"{name} on {provider.removesuffix('ExecutionProvider')}"
             result.append(Timing(label, _median_time(lambda: runner(feeds))))  # noqa: B023
     return result

@@ -1,9 +1,8 @@
 """`verify`: how close an exported file is to PyTorch, and where it departs."""
 
-import contextlib
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import onnx
 import torch
 
-from faithful_ops.diagnose import calls, eager, places, runtime
+from faithful_ops.diagnose import calls, places, runtime
 from faithful_ops.diagnose.calls import Call, Model
 from faithful_ops.diagnose.observing import Observation, observe
 from faithful_ops.diagnose.progress import progress, quietly
@@ -21,6 +20,7 @@ from faithful_ops.diagnose.verify.explaining import Explainer
 from faithful_ops.diagnose.verify.oracle import Oracle, Tolerance
 from faithful_ops.diagnose.verify.running import File, Judged
 from faithful_ops.diagnose.verify.sizes import OtherSizes
+from faithful_ops.diagnose.verify.stream import STEPS, Stream, written_by
 from faithful_ops.frontend import isolation
 from faithful_ops.frontend.isolation import interruptible
 from faithful_ops.frontend.options import Families, Options
@@ -48,12 +48,35 @@ def _failure(error: Exception) -> str:
     return places.summary(places.root_cause(error))
 
 
+def _with_steps(inputs: Mapping[str, Call], streams: Mapping[str, Stream]) -> dict[str, Call]:
+    steps = {}
+    for label, call in inputs.items():
+        steps[label] = call
+        steps.update(streams[label].later_steps(label) if label in streams else ())
+    return steps
+
+
+def _notes_on_state(file: File, streams: Mapping[str, Stream], moved: Sequence[str]) -> Iterator[str]:
+    if file.state:
+        yield f"The file has the state {', '.join(file.state)}. Each step was fed the state that the last one gave."
+    if moved:
+        yield (
+            f"The file's first state is not the model's in {', '.join(moved)}, as happens if the model has run since "
+            "the export. Both started from the model's."
+        )
+    for label, stream in streams.items():
+        if len(stream.calls) < STEPS:
+            yield f"Eager raises in step {len(stream.calls) + 1} of {label}, so the steps end before it."
+
+
 def _at_other_sizes(
-    report: VerifyReport, file: File, sizes: OtherSizes, like: Oracle, providers: Sequence[str]
+    report: VerifyReport, file: File, sizes: OtherSizes, like: Oracle, providers: Sequence[str], is_stream: bool
 ) -> tuple[VerifyReport, list[Judged]]:
     oracles: dict[str, Oracle] = {}
 
     def take(label: str, call: Call) -> None:
+        # After the example, the state is no longer the first, which is often all zeros.
+        call = replace(call, state=like.call.state, earlier=(like.call,) if is_stream else ())
         oracles[label] = Oracle(like.module, call, like.opmath, like.tolerance)
 
     with quietly():
@@ -111,6 +134,8 @@ def verify(
 ) -> VerifyReport:
     """Export the model, run the file, and judge it against eager and a float64 run.
 
+    A model that writes its buffers runs several steps, in which the file and eager each carry their own state.
+
     Args:
         model: A module, or an ExportedProgram, whose own example inputs are the default.
         args: The example's positional arguments.
@@ -147,12 +172,10 @@ def verify(
     title = type(model).__name__
 
     with progress() as show, tempfile.TemporaryDirectory() as folder:
-        seen = None
+        # This comes first, since a cache that the model fills on its first call must get real tensors, not the trace's.
+        seen, written = None, written_by(module, example)
         if program is None:
             show("Exporting")
-            # A cache that the model fills on its first call must get real tensors, and not the trace's.
-            with contextlib.suppress(Exception):
-                eager.run(module, example)
             seen = _export(model, example, options, dynamic_shapes=dynamic_shapes, **export_options)
             if seen.error is not None:
                 advice = "faithful_ops.check lists everything that blocks the export."
@@ -161,6 +184,8 @@ def verify(
         else:
             path = _saved(program, Path(folder, "model.onnx"))
         file = File(path, module, example)
+        moved = [] if program is None else file.start_as_the_model()
+        inputs = {label: replace(call, state=file.example.state) for label, call in inputs.items()}
 
         def shapes() -> Any:
             if dynamic_shapes is not None or program is None or not isinstance(model, torch.nn.Module):
@@ -176,18 +201,23 @@ def verify(
 
         show("Running PyTorch")
         opmath = "arithmetic" in file.options and file.options.reference == "opmath"
-        oracles = {label: Oracle(module, call, opmath, tolerance) for label, call in inputs.items()}
+        streams = {label: Stream(module, call, written) for label, call in inputs.items() if written or file.state}
+        steps = _with_steps(inputs, streams)
+        oracles = {label: Oracle(module, call, opmath, tolerance) for label, call in steps.items()}
         notes = tuple(dict.fromkeys(note for oracle in oracles.values() for note in oracle.notes))
+        notes += tuple(_notes_on_state(file, streams, moved))
         show("Running the file")
         judged = file.all_runs(oracles, providers)
         runs = tuple(each.run for each in judged)
         report = VerifyReport(title, all(run.ok for run in runs), notes, runs, target=file.options.target)
-        if program is not None:
+        report = Explainer(file, judged, trace, show).with_frozen(report, list(streams.values()))
+        if program is not None and not report.frozen:
             report = Explainer(file, judged, trace, show).with_weights(report)
         if report.ok and other_sizes and calls.has_dynamic_axis(file.signature):
             show("Trying other sizes")
             sizes = OtherSizes(file.signature, model, module, example, dynamic_shapes)
-            report, more = _at_other_sizes(report, file, sizes, oracles["example"], providers)
+            is_stream = "example, step 2" in oracles
+            report, more = _at_other_sizes(report, file, sizes, oracles["example"], providers, is_stream)
             judged += more
         report = _with_default_settings(report, file, oracles, providers)
 
@@ -206,5 +236,7 @@ def verify(
                     timed = {"stock": stock_file, **timed}
         if timing:
             show("Timing")
-            report = replace(report, timings=tuple(running.timings(timed, module, example, providers)))
-        return report if report.weights else Explainer(file, judged, trace, show).with_cause(report, every_op)
+            report = replace(report, timings=tuple(running.timings(timed, module, file.example, providers)))
+        if report.weights or report.frozen:
+            return report
+        return Explainer(file, judged, trace, show).with_cause(report, every_op)

@@ -5,7 +5,7 @@ into the weights before it, and none of that makes them other weights.
 """
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -45,7 +45,7 @@ def _is_rescaled(stored: torch.Tensor, own: torch.Tensor, grouped: bool) -> bool
 
 
 class Weights:
-    def __init__(self, path: Path, module: torch.nn.Module) -> None:
+    def __init__(self, path: Path, module: torch.nn.Module, state: Collection[str]) -> None:
         self.model = ir.load(path, format="protobuf")
         self.stored = self.model.graph.initializers
         self.own = {
@@ -56,6 +56,7 @@ class Weights:
             )
             if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_quantized
         }
+        self.own = {name: value for name, value in self.own.items() if name not in state}
 
     def _named(self) -> dict[str, torch.Tensor]:
         """The file's values of the weights that it has under their own names, where they differ."""

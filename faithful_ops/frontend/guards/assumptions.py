@@ -11,11 +11,11 @@ import functools
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 
 import sympy
 import torch
@@ -28,11 +28,11 @@ from faithful_ops.onnx.context import holding
 class Kind(enum.Enum):
     BRANCH = "the model's code, or a form or decomposition of ours, took one path by it"
     NUMBER = "a size was turned into a plain number"
-    COUNT = "it decides how many results an op has, which matters only if the model depends on that"
     BROADCAST = "two sizes were taken to be equal, where one of them could also be 1"
     EQUAL = "torch took one path because two sizes were equal"
     FIXED = "torch came to hold a size as a constant, by a branch or a broadcast of its own"
     SLICE = "torch worked out a slice's length as if no size could be 0, or outside its declared range"
+    RANGE = "the user declared it, and torch may have relied on that without a word"
     INTERNAL = "torch took one path by it"
 
 
@@ -41,10 +41,22 @@ class Assumption:
     formula: sympy.Basic
     kind: Kind
     line: str | None
+    by_model: bool = False
+    """The model's own code made it, and no function that this called."""
 
 
-Notes = dict[Any, dict[tuple[sympy.Basic, Kind], Assumption]]
-"""By shape environment, since a trace that fails is followed by another."""
+class Decider(Protocol):
+    """Answers the model's own conditions in torch's place, so that another trace can go the other way."""
+
+    def truth(self, node: Any, formula: sympy.Basic, line: str | None) -> bool | None: ...
+    def informs_torch(self, line: str | None) -> bool: ...
+    def known(self, formula: sympy.Basic) -> bool | None: ...
+    def number(self, node: Any, line: str | None) -> int | None: ...
+
+
+Noted = dict[tuple[sympy.Basic, Kind], Assumption]
+Notes = dict[Any, Noted]
+"""By shape environment, of which each trace has its own."""
 
 _PLUMBING = (
     __name__,
@@ -66,6 +78,7 @@ _LAYOUT = re.compile("stride|contiguous|dense|memory_format|channels_last|_exec_
 _RELATIONS = {"eq": sympy.Eq, "ne": sympy.Ne, "lt": sympy.Lt, "le": sympy.Le, "gt": sympy.Gt, "ge": sympy.Ge}
 
 _notes: contextvars.ContextVar[Notes | None] = contextvars.ContextVar("assumptions", default=None)
+_decider: contextvars.ContextVar[Decider | None] = contextvars.ContextVar("decider", default=None)
 
 
 def own_formula(size: Any) -> sympy.Basic:
@@ -73,9 +86,15 @@ def own_formula(size: Any) -> sympy.Basic:
     return sympy.sympify(private.first_formula(size.node))
 
 
+def is_on_data(formula: sympy.Basic) -> bool:
+    """torch's symbols for the inputs' sizes begin with an s."""
+    return any(not symbol.name.startswith("s") for symbol in formula.free_symbols)
+
+
 def with_zero(formula: sympy.Basic) -> Any:
-    """The formula in symbols that may be 0. To torch each size is positive, so that `n != 0` is simply true."""
-    return formula.xreplace({x: sympy.Symbol(x.name, integer=True, nonnegative=True) for x in formula.free_symbols})
+    """The formula in sizes that may be 0. To torch each is positive, so that `n != 0` is simply true."""
+    sizes = (symbol for symbol in formula.free_symbols if not is_on_data(symbol))
+    return formula.xreplace({x: sympy.Symbol(x.name, integer=True, nonnegative=True) for x in sizes})
 
 
 def _module(frame: FrameType) -> str:
@@ -97,15 +116,15 @@ def _is_generated(frame: FrameType) -> bool:
     )
 
 
-def _is_model(frame: FrameType) -> bool:
+def is_model(frame: FrameType) -> bool:
     return _module(frame).partition(".")[0] not in _NOT_MODELS and not _is_generated(frame)
 
 
-def _source_line(frame: FrameType) -> str | None:
+def source_line(frame: FrameType) -> str | None:
     for outer, line in traceback.walk_stack(frame):
-        if _module(outer).startswith("torch.onnx."):
+        if _module(outer).startswith(("torch.onnx.", "torch.export.")):
             break
-        if _is_model(outer):
+        if is_model(outer):
             return f"{outer.f_code.co_filename}:{line}"
     # The model's code has returned, and its graph is being traced again.
     return last_own_line(torch.fx.traceback.get_current_meta().get("stack_trace"))
@@ -113,14 +132,22 @@ def _source_line(frame: FrameType) -> str | None:
 
 def _note(node: Any, formula: sympy.Basic, kind: Kind, frame: FrameType) -> None:
     if (notes := _notes.get()) is not None and (formula, kind) not in (known := notes.setdefault(node.shape_env, {})):
-        known[formula, kind] = Assumption(formula, kind, _source_line(frame))
+        known[formula, kind] = Assumption(formula, kind, source_line(frame), is_model(frame))
 
 
-def assume_count(condition: Any, unless_empty: Any = None) -> None:
-    """For a traced form: it has the example's number of results where `condition` holds, or the other size is 0."""
+def branch(formula: sympy.Basic, answer: bool, size: Any) -> bool:
+    """For a traced form: a condition on a size whose other side is traced too. `answer` is the example's."""
+    node, decider = size.node.wrap_bool(answer), _decider.get()
+    if decider and (given := decider.truth(node, formula, source_line(_caller()))) is not None:
+        return given
+    _note(size.node, formula if answer else sympy.Not(formula), Kind.BRANCH, _caller())
+    return answer
+
+
+def require(condition: Any) -> None:
+    """For a traced form: the file must refuse the sizes at which this is false."""
     if isinstance(condition, torch.SymBool):
-        empty = unless_empty is not None and sympy.Eq(with_zero(own_formula(unless_empty)), 0)
-        _note(condition.node, sympy.Or(with_zero(own_formula(condition)), empty), Kind.COUNT, _caller())
+        _note(condition.node, own_formula(condition), Kind.BRANCH, _caller())
 
 
 def require_nonzero(size: Any) -> None:
@@ -136,11 +163,21 @@ def _compare(relation: Any, original: Callable[..., Any], node: Any, other: Any)
     if not (left.free_symbols or right.free_symbols):
         return result
     frame, known = _caller(), None if answer.free_symbols else answer
-    is_slicing = not _is_model(frame) and "slice" in frame.f_code.co_name
+    if known is None and is_model(frame) and (decider := _decider.get()) and not is_on_data(answer):
+        # `n > 1 and flag` gives the comparison itself if that is false, and most functions take only a plain bool.
+        if decider.known(asked := with_zero(answer)) is None or decider.informs_torch(line := source_line(frame)):
+            return result
+        return node.wrap_bool(decider.truth(result, asked, line))
+    is_slicing = not is_model(frame) and "slice" in frame.f_code.co_name
     if is_slicing and known is None:
         known = private.known_value(node.shape_env, answer)
-    if known is not None and (is_slicing or _is_model(frame)):
+    if known is not None and (is_slicing or is_model(frame)):
         formula = relation(left, right, evaluate=False)
+        if not is_slicing and (decider := _decider.get()):
+            if not (asked := with_zero(formula).doit()).free_symbols:
+                return result
+            if (truth := decider.truth(node.wrap_bool(bool(known)), asked, source_line(frame))) is not None:
+                return node.wrap_bool(truth)
         _note(node, formula if known else formula.negated, Kind.SLICE if is_slicing else Kind.BRANCH, frame)
     return result
 
@@ -148,7 +185,7 @@ def _compare(relation: Any, original: Callable[..., Any], node: Any, other: Any)
 def _kind_of(formula: sympy.Basic, frame: FrameType, is_check: bool) -> Kind | None:
     """A check is a condition without which eager raises an error."""
     module, function = _module(frame), frame.f_code.co_name
-    if _is_model(frame) or (not is_check and module != _FORMS and module.startswith((_STRICT_TRACER, *_OUR_OPS))):
+    if is_model(frame) or (not is_check and module != _FORMS and module.startswith((_STRICT_TRACER, *_OUR_OPS))):
         return Kind.BRANCH
     if _LAYOUT.search(function) or _is_generated(frame) or module == _INPUT_CHECKS:
         return None
@@ -161,20 +198,37 @@ def _equates_axes(formula: sympy.Basic) -> bool:
     return isinstance(formula, sympy.Eq) and all(side.is_Symbol for side in formula.args)
 
 
+def _ask_decider(decider: Decider, node: Any, formula: sympy.Basic, frame: FrameType) -> Any:
+    """None leaves the question to torch."""
+    if not (is_model(frame) or _module(frame) == _STRICT_TRACER):
+        return decider.known(with_zero(formula)) if node.pytype is bool and node.hint is None else None
+    line = source_line(frame)
+    if node.pytype is not bool:
+        return decider.number(node, line) if node.pytype is int and node.hint is None else None
+    answer = decider.truth(node, with_zero(formula), line)
+    if answer is not None and answer == node.hint and decider.informs_torch(line):
+        node.shape_env.evaluate_expr(node.expr, node.hint)
+    return answer
+
+
 def _decide(is_check: bool, original: Callable[..., Any], node: Any, *args: Any, **kwargs: Any) -> Any:
     formula = sympy.sympify(private.first_formula(node))
     if not formula.free_symbols:
         return original(node, *args, **kwargs)
     frame, sizes = _caller(), node.shape_env
+    decider = None if is_check else _decider.get()
+    if decider and (answer := _ask_decider(decider, node, formula, frame)) is not None:
+        return answer
     free = [symbol for symbol in formula.free_symbols if not sizes.replace(symbol).is_number]
     held = formula if node.pytype is not bool or is_check or node.hint else sympy.Not(formula)
     kind = _kind_of(held, frame, is_check) if node.pytype is bool else Kind.NUMBER
     # Sizes or strides that happen to be equal, as those of a square image are, must not become one symbol.
     is_chance = kind in (None, Kind.EQUAL) and not is_check and isinstance(held, sympy.Eq) and node.hint is not None
-    with sizes.suppress_guards() if is_chance else contextlib.nullcontext():
+    # A check comes here a second time, as a question.
+    with sizes.suppress_guards() if is_chance else contextlib.nullcontext(), holding(_decider, None):
         value = original(node, *args, **kwargs)
     # torch looks at the example's numbers for its own ends too, and then has its guards turned off.
-    if kind is None or (private.assumes_nothing(sizes) and not _is_model(frame)):
+    if kind is None or (private.assumes_nothing(sizes) and not is_model(frame)):
         return value
     _note(node, sympy.Eq(formula, value) if kind is Kind.NUMBER else held, kind, frame)
     # Bounds from both sides, as in `while i < n`, add up to one size.
@@ -201,10 +255,22 @@ def noting(notes: Notes) -> Iterator[None]:
         yield
 
 
-def recorded_by_torch(shape_env: Any) -> list[Assumption]:
-    """For a program that was traced before the export. Whose each one is can no longer be told for certain."""
+def deciding(decider: Decider) -> contextlib.AbstractContextManager[None]:
+    return holding(_decider, decider)
+
+
+@contextlib.contextmanager
+def noting_apart(shape_env: Any) -> Iterator[Noted]:
+    """For code that runs on the sizes of a finished trace, and must leave that trace as it is."""
+    noted: Noted = {}
+    with holding(_notes, {shape_env: noted}), shape_env.suppress_guards() if shape_env else contextlib.nullcontext():
+        yield noted
+
+
+def recorded_by_torch(guards: Sequence[Any]) -> list[Assumption]:
+    """From a shape environment's own record. Whose each one is can no longer be told for certain."""
     found = []
-    for guard in shape_env.guards:
+    for guard in guards:
         place = guard.sloc.framework_loc
         line = f"{place.filename}:{place.lineno}" if isinstance(place, traceback.FrameSummary) else None
         is_own = line is not None and not line.startswith((torch.__path__[0], "<"))

@@ -7,8 +7,8 @@ import sympy
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind
 
+from faithful_ops.frontend import private
 from faithful_ops.frontend.guards.assumptions import own_formula, with_zero
-from faithful_ops.frontend.guards.trials import Sizes
 from faithful_ops.onnx.guards import Axis
 
 Point: TypeAlias = Mapping[sympy.Symbol, int]
@@ -37,26 +37,24 @@ class FreeAxes:
         self.example: dict[sympy.Symbol, int] = {}
         self.traced_as: dict[sympy.Symbol, sympy.Basic] = {}
         """What the graph has in place of each: itself, a number, or a formula of the others."""
-        self.shape_env: Any = None
+        mode = private.detect_fake_mode([node.meta.get("val") for node in program.graph.nodes])
+        self.shape_env: Any = mode and mode.shape_env
         pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
         count = 0
         for position, (node, spec) in enumerate(pair for pair in pairs if pair[1].kind == InputKind.USER_INPUT):
             value = node.meta.get("val")
             for axis, size in enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]:
-                if isinstance(size, torch.SymInt) and (symbol := with_zero(own_formula(size))).is_Symbol:
-                    self.in_file.setdefault(symbol, Axis(count, axis))
-                    self.in_graph.setdefault(symbol, node)
-                    self.in_call.setdefault(symbol, []).append((position, axis))
+                if isinstance(size, torch.SymInt) and (symbol := with_zero(own_formula(size))).free_symbols:
+                    if symbol in self.in_file or not symbol.is_Symbol:  # As in a program that was stored.
+                        symbol = with_zero(sympy.Symbol(f"s_{position}_{axis}"))
+                    self.in_file[symbol], self.in_graph[symbol] = Axis(count, axis), node
+                    self.in_call[symbol] = [(position, axis)]
                     self.example[symbol], self.traced_as[symbol] = size.node.hint, with_zero(size.node.expr)
-                    self.shape_env = size.node.shape_env
             count += not isinstance(spec.arg, ConstantArgument)
 
-    def moved(self, changes: Point) -> Point:
-        """The example's sizes with these changed, and with them those that tracing has tied to them."""
+    def moved(self, changes: Point, start: Point | None = None) -> Point:
+        """The sizes of `start` or the example with these changed, and with them those that tracing tied to them."""
+        start = dict(start or self.example)
         roots = {self.traced_as[symbol]: n for symbol, n in changes.items() if self.traced_as[symbol].is_Symbol}
-        tied = {x: value_at(to, self.example | roots) for x, to in self.traced_as.items() if to.has(*roots)}
-        return self.example | {symbol: int(n) for symbol, n in tied.items() if n is not None} | dict(changes)
-
-    def sizes(self, point: Point) -> Sizes:
-        changed = (symbol for symbol, size in point.items() if size != self.example[symbol])
-        return {place: point[symbol] for symbol in changed for place in self.in_call[symbol]}
+        tied = {x: value_at(to, start | roots) for x, to in self.traced_as.items() if to.has(*roots)}
+        return start | {symbol: int(n) for symbol, n in tied.items() if n is not None} | dict(changes)

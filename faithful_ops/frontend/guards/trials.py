@@ -1,26 +1,41 @@
-"""Running the model and its traced graph side by side in PyTorch, at sizes where an assumption is broken."""
+"""Whether a traced graph is still the model at sizes which break one of torch's assumptions.
 
+Both run on fake tensors, so nothing is computed and no value is made up. The model must make the calls that were
+traced, with the numbers that the graph has for them, and no call may be worked out from a size that is untrue there.
+"""
+
+import collections
 import enum
 import functools
-import itertools
 import math
-import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, cast
 
+import sympy
 import torch
 from torch import Tensor
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from faithful_ops.frontend import private
-from faithful_ops.frontend.isolation import sharing_parameters, standing_in
+from faithful_ops.frontend.forms import TraceableForms
+from faithful_ops.frontend.guards.assumptions import is_on_data, own_formula, with_zero
+from faithful_ops.frontend.guards.axes import Point, value_at
+from faithful_ops.frontend.lowering.sizes import SYMBOLIC
+from faithful_ops.frontend.options import Options
+from faithful_ops.frontend.paths.log import CALL, Log
+from faithful_ops.frontend.paths.reruns import Departure, DryRun
 
 aten = torch.ops.aten
 
-Sizes = Mapping[tuple[int, int | None], int]
-"""New sizes, by the position of a flat argument and its axis. The axis is None for an argument that is a size."""
-Shapes = Mapping[torch.fx.Node, list[tuple[int, ...]]]
+Shapes = Mapping[Node, list[tuple[int | None, ...]]]
+_ONLY_RESHAPE = (aten.view.default, aten._unsafe_view.default, aten.expand.default)
+_COPIES = (aten.alias.default, aten.clone.default, torch.ops.prims.convert_element_type.default)
+_FAILED = object()
+"""Stands for the result of a node that raised, and of those that read it."""
 
 
 class Outcome(enum.Enum):
@@ -28,68 +43,73 @@ class Outcome(enum.Enum):
     DIFFERENT = enum.auto()
     GRAPH_FAILS = enum.auto()
     MODEL_FAILS = enum.auto()
-    """The graph is not run then: it lacks the model's checks, without which some ops corrupt memory."""
+    """Or the sizes lead along another path."""
 
 
 @dataclass(frozen=True)
 class _Trial:
     outcome: Outcome
-    shapes: Shapes
-    uniform: frozenset[int] = frozenset()
-    """The flat arguments that are floats, and of which a test came out the same for every item."""
-    differences: frozenset[tuple[int, str]] = frozenset()
-    """The results that differ, each with "shape" or "values"."""
+    shapes: Shapes = field(default_factory=dict)
 
 
-_FAILED = object()
-"""Stands for the result of a node that raised, and of those that read it."""
+def formula_of(size: Any) -> sympy.Basic:
+    return with_zero(size.node.expr) if isinstance(size, SYMBOLIC) else sympy.Integer(size)
+
+
+def _known(shape: Sequence[Any]) -> tuple[int | None, ...]:
+    return tuple(n if isinstance(n, int) else None for n in shape)
+
+
+def _fake_at(point: Point, traced: Any) -> Any:
+    if isinstance(traced, torch.SymInt):
+        return int(value_at(with_zero(own_formula(traced)), point))
+    if not isinstance(traced, Tensor):
+        return traced
+    return torch.empty([_fake_at(point, n) for n in traced.shape], dtype=traced.dtype, device=traced.device)
 
 
 class _Interpreter(torch.fx.Interpreter):
     """Runs a graph as a file would, to which strides mean nothing, and keeps each result's shape."""
 
     def __init__(self, module: torch.fx.GraphModule) -> None:
-        super().__init__(module)
-        self.shapes: dict[torch.fx.Node, list[tuple[int, ...]]] = {}
-        self.keeps_types = True
-        """A file's types are fixed. In eager, an int32 `einsum` gives int64 if it broadcasts an axis that it sums."""
+        super().__init__(module, garbage_collect_values=False)
+        self.shapes: dict[Node, list[tuple[int | None, ...]]] = {}
         self.was_refused = False
         """Whether a node got sizes that torch refuses, be they ones that a file takes or not."""
-        self.uniform: set[torch.fx.Node] = set()
-        """The nodes that a Boolean result was made from, whose items are all true or all false."""
 
-    def _reshaped(self, n: torch.fx.Node) -> Tensor:
+    def _reshaped(self, n: Node) -> Tensor:
         """Optimisers write -1 for a shape's only dynamic size, so a wrong one need not stop a file."""
         x, shape = self.fetch_args_kwargs_from_env(n)[0]
-        are_free = [isinstance(size, torch.fx.Node) for size in cast(list[Any], n.args[1])]
-        if sum(are_free) == 1 and -1 not in shape and math.prod(shape) != x.numel():
+        are_free = [isinstance(size, Node) for size in cast(list[Any], n.args[1])]
+        is_known = None not in _known((*shape, *x.shape))
+        if is_known and sum(are_free) == 1 and -1 not in shape and math.prod(shape) != x.numel():
             shape = [-1 if is_free else size for size, is_free in zip(shape, are_free, strict=True)]
             self.was_refused = True
         return x.reshape(shape)
 
-    def _expanded(self, n: torch.fx.Node) -> Tensor:
+    def _expanded(self, n: Node) -> Tensor:
         """ONNX's Expand broadcasts both ways."""
         x, shape = self.fetch_args_kwargs_from_env(n)[0][:2]
         own = (1,) * (len(shape) - x.ndim) + tuple(x.shape)
-        kept = [length if size == 1 else size for size, length in zip(shape, own, strict=True)]
-        self.was_refused |= kept != list(shape)
+        kept = [length if _known([size]) == (1,) else size for size, length in zip(shape, own, strict=True)]
+        self.was_refused |= _known(kept) != _known(shape)
         return x.expand(kept)
 
-    def _normalised(self, n: torch.fx.Node) -> Any:
+    def _normalised(self, n: Node) -> Any:
         """ONNX's LayerNormalization is told only the number of axes."""
         (x, shape, *rest), named = self.fetch_args_kwargs_from_env(n)
         own = list(x.shape[-len(shape) :])
-        self.was_refused |= own != list(shape)
+        self.was_refused |= _known(own) != _known(shape)
         return cast(Callable[..., Any], n.target)(x, own, *rest, **named)
 
-    def _result(self, n: torch.fx.Node) -> Any:
+    def _result(self, n: Node) -> Any:
         if n.target in (aten.view.default, aten._unsafe_view.default):
             return self._reshaped(n)
         if n.target in (aten.layer_norm.default, aten.native_layer_norm.default):
             return self._normalised(n)
         return self._expanded(n) if n.target is aten.expand.default else super().run_node(n)
 
-    def run_node(self, n: torch.fx.Node) -> Any:
+    def run_node(self, n: Node) -> Any:
         """A file may get past a node that torch refuses, so the results that do not need that node still count."""
         if n.op != "output" and any(self.env[x] is _FAILED for x in n.all_input_nodes):
             return _FAILED
@@ -98,152 +118,155 @@ class _Interpreter(torch.fx.Interpreter):
         except Exception:  # Whatever an op raises at sizes that it does not take.
             self.was_refused = True
             return _FAILED
-        self.shapes[n] = [tuple(getattr(x, "shape", ())) for x in private.tree_leaves(result)]
-        if isinstance(result, Tensor) and isinstance(traced := n.meta.get("val"), Tensor):
-            self.keeps_types &= result.dtype == traced.dtype
-            if result.dtype == torch.bool and (result.all() or not result.any()):
-                self.uniform.update(n.all_input_nodes)
+        self.shapes[n] = [_known(getattr(x, "shape", ())) for x in private.tree_leaves(result)]
         return result
 
-
-def _with_other_values(x: Tensor) -> Tensor:
-    """Values that the model is likely to take too: the example's in reverse, or else zeros and ones in turn."""
-    items = x.flatten()
-    if x.is_floating_point():  # Every second item becomes 0, which is where most tests of a float turn.
-        return items.where(torch.arange(x.numel(), device=x.device) % 2 == 0, 0).reshape(x.shape)
-    if (items == 0).all() or (items == 1).all():
-        return (torch.arange(x.numel(), device=x.device) % 2 == 0).to(x.dtype).reshape(x.shape)
-    return items.flip(0).reshape(x.shape)
+    def readings(self) -> Iterator[tuple[sympy.Basic, int]]:
+        """Each symbol, with the size that the graph reads for it."""
+        for node, value in self.env.items():
+            if isinstance(value, int) and isinstance(size := node.meta.get("val"), torch.SymInt):
+                is_used = any(x.op == "output" or x.meta.get("val") is not size for x in node.users)
+                if is_used and (symbol := formula_of(size)).is_Symbol:
+                    yield symbol, value
 
 
-def _is_discrete(x: Any) -> bool:
-    return isinstance(x, Tensor) and not (x.is_floating_point() or x.is_complex())
+def _untrue(pairs: Sequence[tuple[Any, Any]], point: Point) -> set[sympy.Basic]:
+    """The formulas in these traced shapes that do not give the true sizes beside them."""
+    sizes = ((formula_of(x), n) for traced, true in pairs for x, n in zip(traced, true, strict=False))
+    return {formula for formula, n in sizes if isinstance(n, int) and value_at(formula, point) not in (None, n)}
 
 
-def _resized(x: Any, position: int, sizes: Sizes, varied: Collection[int]) -> Any:
-    if not isinstance(x, Tensor):
-        return sizes.get((position, None), x)
-    x = _with_other_values(x.detach()) if position in varied else x.detach().clone()
-    for axis, length in enumerate(x.shape):
-        if (wanted := sizes.get((position, axis), length)) != length:
-            x = x.index_select(axis, torch.arange(wanted, device=x.device) % length)
-    # On an example of all zeros or all ones, two different programs too easily agree.
-    if x.is_floating_point() and x.numel() and (x == x.flatten()[0]).all():
-        x = x + torch.rand_like(x) / 4
-    return x
-
-
-def _agree(got: Any, want: Any) -> bool:
-    """Up to rounding: the graph's ops are decomposed, and so add in another order."""
-    if not (isinstance(got, Tensor) and isinstance(want, Tensor)):
-        return not isinstance(want, int | float) or bool(got == want)
-    if (got.shape, got.dtype) != (want.shape, want.dtype):
-        return False
-    if not want.numel() or not (want.is_floating_point() or want.is_complex()):
-        return torch.equal(got, want)
-    share = max(torch.finfo(want.dtype).eps, torch.finfo(torch.float32).eps) ** 0.5
-    return torch.allclose(got, want, share, share * want.abs().nan_to_num(0, 0, 0).max().item(), equal_nan=True)
-
-
-def _differences(got: list[Any], want: list[Any]) -> Iterator[tuple[int, str]]:
-    for number, (a, b) in enumerate(itertools.zip_longest(got, want)):
-        if a is _FAILED:
-            continue
-        if getattr(a, "shape", None) != getattr(b, "shape", None):
-            yield number, "shape"
-        elif not _agree(a, b):
-            yield number, "values"
+def _sizes_read(node: Node) -> set[sympy.Basic]:
+    return {formula_of(size) for x in node.all_input_nodes if isinstance(size := x.meta.get("val"), SYMBOLIC)}
 
 
 class Trials:
-    def __init__(self, model: Any, program: torch.export.ExportedProgram) -> None:
-        """`model` is None if there is only the program."""
-        self._model, self._program = model, program
+    def __init__(
+        self,
+        model: Any,
+        log: Log | None,
+        program: ExportedProgram,
+        options: Options,
+        leads_here: Callable[[Point], bool],
+    ) -> None:
+        self._model, self._program, self._options, self.leads_here = model, program, options, leads_here
+        self._log = log if log is not None and log.is_whole else None
         self._trials: dict[frozenset[Any], _Trial] = {}
+        self._model_at = functools.cache(self._run_model)
 
-    def _attempt(self, run: Callable[[Any], list[Any]], sizes: Sizes, varied: Collection[int]) -> list[Any] | None:
-        """Both sides draw the same random numbers, and the user's generator does not move."""
-        leaves, example = itertools.count(), self._program.example_inputs
-        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-        with torch.no_grad(), torch.random.fork_rng(devices), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            try:
-                return run(private.tree_map(lambda x: _resized(x, next(leaves), sizes, varied), example))
-            except Exception:  # Whatever the user's code raises at a size that it does not take.
-                return None
+    def _run_model(self, sizes: frozenset[Any]) -> DryRun | None:
+        """None if it raises."""
+        assert self._log is not None
+        run = DryRun(self._log)
+        try:
+            with private.FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True):
+                inputs = [_fake_at(dict(sizes), x) for x in self._log.inputs]
+                with TraceableForms(self._options):
+                    run.run(self._model, inputs)
+        except Departure:
+            run.has_departed = True
+        except (Exception, SystemExit):  # Whatever the user's code raises at a size that it does not take.
+            return None
+        return run
 
-    def _run_model(self, inputs: Any) -> list[Any]:
-        with standing_in(self._model, sharing_parameters):
-            return private.tree_leaves(self._model(*inputs[0], **inputs[1]))
-
-    def _run_graph(self, interpreter: _Interpreter, inputs: Any) -> list[Any]:
-        program, signature = self._program, self._program.graph_signature
-        given, stored = iter(private.tree_leaves(inputs)), {**program.state_dict, **program.constants}
-        flat = [next(given) if x.kind == InputKind.USER_INPUT else stored[x.target] for x in signature.input_specs]
-        results = zip(signature.output_specs, interpreter.run(*flat, enable_io_processing=False), strict=True)
-        return [result for spec, result in results if spec.kind == OutputKind.USER_OUTPUT]
-
-    def _compare(self, sizes: Sizes, varied: Collection[int] = ()) -> _Trial:
-        """The flat arguments at `varied` get other values than the example's."""
-        if self._model is None or (want := self._attempt(self._run_model, sizes, varied)) is None:
-            return _Trial(Outcome.MODEL_FAILS, {})
+    def _run_graph(self, point: Point) -> _Interpreter:
         interpreter = _Interpreter(self._program.graph_module)
-        if (got := self._attempt(functools.partial(self._run_graph, interpreter), sizes, varied)) is None:
-            return _Trial(Outcome.GRAPH_FAILS, interpreter.shapes)
-        differences = frozenset(_differences(got, want))
-        is_same = len(got) == len(want) and not differences and interpreter.keeps_types
-        at_best = Outcome.GRAPH_FAILS if interpreter.was_refused else Outcome.SAME
-        outcome = at_best if is_same else Outcome.DIFFERENT
-        return _Trial(outcome, interpreter.shapes, self._floats_among(interpreter.uniform), differences)
+        with private.FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()), torch.no_grad():
+            ports = self._program.graph.find_nodes(op="placeholder")
+            interpreter.run(*(_fake_at(point, node.meta.get("val")) for node in ports), enable_io_processing=False)
+        return interpreter
 
-    def _floats_among(self, nodes: Collection[torch.fx.Node]) -> frozenset[int]:
-        program = self._program
-        inputs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
-        given = (node for node, spec in inputs if spec.kind == InputKind.USER_INPUT)
-        pairs = enumerate(zip(given, private.tree_leaves(program.example_inputs), strict=False))
-        return frozenset(k for k, (node, x) in pairs if node in nodes and torch.is_tensor(x) and x.is_floating_point())
+    def _is_misled(self, position: int, nodes: Sequence[Node], run: DryRun, graph: _Interpreter, point: Point) -> bool:
+        """Whether the nodes of one call may rest on a traced size of its arguments that is untrue."""
+        pairs, results = run.shapes[position]
+        if not (untrue := _untrue(pairs, point)):
+            return False
+        near = {x for node in nodes for x in (node, *node.all_input_nodes)}
+        # A call's first nodes may have been merged with an earlier call's.
+        near |= {y for x in near if getattr(x.target, "namespace", "") == "faithful_ops" for y in x.all_input_nodes}
+        if near <= graph.shapes.keys():
+            # torch leaves out a slice that it takes to be the whole.
+            found = {shape for node in near for shape in graph.shapes[node]}
+            wanted = [true for traced, true in pairs if _untrue([(traced, true)], point)] + [x.shape for x in results]
+            if any(found.isdisjoint((_known(shape), (*_known(shape), 2), (*_known(shape), 1))) for shape in wanted):
+                return True
+        if any(formula.is_number for formula in untrue):
+            steps = [
+                node for node in nodes if node.target not in _COPIES and isinstance(node.target, private.OpOverload)
+            ]
+            return len(steps) > 1 and not all(torch.Tag.pointwise in node.target.tags for node in steps)  # type: ignore[union-attr]
+        given = {formula_of(x) for x in run.log.calls[position].leaves if isinstance(x, SYMBOLIC)}
+        read = {size for node in nodes if node.target not in _ONLY_RESHAPE for size in _sizes_read(node)}
+        return any(size.free_symbols & formula.free_symbols for size in read - given for formula in untrue)
 
-    def _rests_on_few_integers(self, sizes: Sizes) -> bool:
-        """A count, an index or a flag is often 0 or 1, on which different programs agree, and a cut leaves few."""
-        inputs = private.tree_leaves(self._program.example_inputs)
-        return any(
-            axis is not None and _is_discrete(inputs[position]) and 0 < length < inputs[position].shape[axis]
-            for (position, axis), length in sizes.items()
-        )
+    def _differs(self, run: DryRun, graph: _Interpreter, point: Point) -> bool:
+        readings = set(graph.readings())
+        as_read = {**point, **dict(readings)}
+        if run.has_departed or len(readings) > len(dict(readings)):
+            return True
+        if any(value_at(with_zero(formula), as_read) not in (None, sympy.sympify(n)) for formula, n in run.numbers):
+            return True
+        by_call = collections.defaultdict(list)
+        for node in self._program.graph.nodes:
+            if not isinstance(node.meta.get("val"), SYMBOLIC):
+                by_call[node.meta.get("custom", {}).get(CALL)].append(node)
+        if any(self._is_misled(k, nodes, run, graph, as_read) for k, nodes in by_call.items() if k in run.shapes):
+            return True
+        specs, outputs = self._program.graph_signature.output_specs, self._program.graph.output_node().args[0]
+        nodes = [x for spec, x in zip(specs, outputs, strict=True) if spec.kind == OutputKind.USER_OUTPUT]
+        for node, want in zip(nodes, run.returned, strict=False):
+            got = graph.env.get(node) if isinstance(node, Node) else None
+            if isinstance(got, Tensor) and isinstance(want, Tensor):
+                sizes = zip(_known(got.shape), _known(want.shape), strict=False)
+                is_alike = got.ndim == want.ndim and all(None in pair or pair[0] == pair[1] for pair in sizes)
+                if not is_alike or node.meta["val"].dtype != want.dtype:
+                    return True
+        return False
 
-    def _try(self, sizes: Sizes) -> _Trial:
-        trial = self._compare(sizes)
-        varied = set(trial.uniform)
-        if self._rests_on_few_integers(sizes):
-            varied.update(k for k, x in enumerate(private.tree_leaves(self._program.example_inputs)) if _is_discrete(x))
-        if trial.outcome is Outcome.SAME and varied:
-            second = self._compare(sizes, varied)
-            if second.outcome is Outcome.DIFFERENT and self._compare({}, varied).outcome is Outcome.SAME:
-                return second
-        return trial
+    def _may_differ(self, graph: _Interpreter, point: Point) -> bool:
+        """Without the model: whether some traced size is untrue, and may have been read."""
+        nodes = [node for node in graph.shapes if node.op != "output" and "val" in node.meta]
+        traced = (getattr(x, "shape", ()) for node in nodes for x in private.tree_leaves(node.meta["val"]))
+        untrue = _untrue(list(zip(traced, (x for node in nodes for x in graph.shapes[node]), strict=False)), point)
+        read = {symbol for node in nodes for size in _sizes_read(node) for symbol in size.free_symbols}
+        return any(formula.is_number or formula.free_symbols & read for formula in untrue if not is_on_data(formula))
 
-    def _trial(self, sizes: Sizes) -> _Trial:
-        if (key := frozenset(sizes.items())) not in self._trials:
-            self._trials[key] = self._try(sizes)
+    @functools.cached_property
+    def _model_repeats(self) -> bool:
+        """Whether a second run is like the traced one. It is not if that has filled a cache outside the model."""
+        assert self._log is not None
+        sizes = (n for x in self._log.inputs for n in getattr(x, "shape", [x]) if isinstance(n, torch.SymInt))
+        own = {with_zero(own_formula(n)): n.node.hint for n in sizes}
+        run = self._model_at(frozenset(own.items())) if self.leads_here(own) else None
+        return not self.leads_here(own) or (run is not None and not run.has_departed)
+
+    def _try(self, point: Point) -> _Trial:
+        if not self.leads_here(point):
+            return _Trial(Outcome.MODEL_FAILS)
+        run = None if self._log is None else self._model_at(frozenset(point.items()))
+        is_telling = self._log is not None and ((run is not None and not run.has_departed) or self._model_repeats)
+        if is_telling and run is None:
+            return _Trial(Outcome.MODEL_FAILS)
+        graph = self._run_graph(point)
+        if self._differs(run, graph, point) if is_telling and run else self._may_differ(graph, point):
+            return _Trial(Outcome.DIFFERENT, graph.shapes)
+        return _Trial(Outcome.GRAPH_FAILS if graph.was_refused else Outcome.SAME, graph.shapes)
+
+    def _trial(self, point: Point) -> _Trial:
+        if (key := frozenset(point.items())) not in self._trials:
+            self._trials[key] = self._try(point)
         return self._trials[key]
 
-    def outcome(self, sizes: Sizes) -> Outcome:
-        return self._trial(sizes).outcome
+    def outcome(self, point: Point) -> Outcome:
+        return self._trial(point).outcome
 
-    def shapes(self, sizes: Sizes) -> Shapes:
+    def shapes(self, point: Point) -> Shapes:
         """The shapes of each node's results, as far as the graph gets."""
-        return self._trial(sizes).shapes
+        return self._trial(point).shapes
 
-    def differs(self, sizes: Sizes, usual: Sizes | None = None) -> bool:
-        """A result that also differs at the `usual` sizes, or the example's, shows nothing. One with dropout may."""
-        if (trial := self._trial(sizes)).outcome is not Outcome.DIFFERENT:
-            return False
-        plain = self._trial(usual or {})
-        if plain.outcome is Outcome.DIFFERENT:
-            return not trial.differences <= plain.differences
-        return plain.outcome is Outcome.SAME
+    def differs(self, point: Point) -> bool:
+        return self.outcome(point) is Outcome.DIFFERENT
 
-    def forget(self, all_sizes: Iterable[Sizes]) -> None:
-        """To be called when the graph has been edited in a way that matters at these sizes."""
-        for sizes in all_sizes:
-            self._trials.pop(frozenset(sizes.items()), None)
+    def forget(self) -> None:
+        """To be called when the graph has been edited."""
+        self._trials.clear()

@@ -10,6 +10,7 @@ from torch.fx import Node
 
 from faithful_ops.frontend import private
 from faithful_ops.frontend.lowering import bag_results
+from faithful_ops.frontend.lowering.assertions import kept_assertions
 from faithful_ops.frontend.lowering.choosing import keep_ours_whole
 from faithful_ops.frontend.lowering.error_checks import keeping_checks
 from faithful_ops.frontend.lowering.rewriting import apply_decompositions
@@ -30,7 +31,7 @@ def _decomposed(program: ExportedProgram, table: dict[Any, Any], translator: Tra
 
 
 def _as_plain_function(op: Any) -> Callable[..., Any]:
-    """torch promotes the operands of ATen ops only."""
+    """torch promotes the operands of ATen ops only, and removes only their assertions."""
 
     def unpromoted(*args: Any, **kwargs: Any) -> Any:
         return op(*args, **kwargs)
@@ -49,15 +50,16 @@ def _keep_output_casts(program: ExportedProgram) -> None:
 
 
 def prepare(
-    program: ExportedProgram, translator: Translator, on_decomposed: Callable[[ExportedProgram], None]
+    program: ExportedProgram, translator: Translator, is_ours: bool, on_decomposed: Callable[[ExportedProgram], None]
 ) -> ExportedProgram:
     """A program in which each op has a translation, or has been refused. `on_decomposed` sees it before promotion."""
 
     def decompose(table: dict[Any, Any]) -> ExportedProgram:
         on_decomposed(result := _decomposed(program, table, translator))
+        checks = set(kept_assertions(result, on_sizes_too=not is_ours) if "guards" in translator.options else ())
         # The stock promotion would round a scalar to a half tensor's type before our kernel saw it.
         for node in (node for module in graph_modules(result) for node in module.graph.nodes):
-            if translator.skips_promotion(node):
+            if node in checks or translator.skips_promotion(node):
                 after.callback(setattr, node, "target", node.target)
                 node.target = _as_plain_function(node.target)
         return result

@@ -79,9 +79,17 @@ def operator_floordiv(self: Operand, other: Operand) -> ir.Value:
     return op.Div(op.Sub(a, op.Mod(a, b)), b)
 
 
+@_on_sizes("_operator::lt _operator::le _operator::gt _operator::ge _operator::eq _operator::ne", when=_has_a_float)
+def operator_compare(self: Operand, other: Operand) -> ir.Value:
+    name = context().op.__name__
+    relation = {"lt": op.Less, "le": op.LessOrEqual, "gt": op.Greater, "ge": op.GreaterOrEqual}.get(name, op.Equal)
+    result = relation(as_double(self), as_double(other))
+    return op.Not(result) if name == "ne" else result
+
+
 @kernel(
     "_operator::le",
-    family="arithmetic",
+    family="arguments",
     fixes="tracing bounds a size that depends on data by a number past int64, which does not export",
     bound="exact",
     when=lambda call: not is_float(call.self) and isinstance(call.other, int) and call.other > END,

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch import Tensor
 
-from faithful_ops.frontend.guards.assumptions import assume_count
+from faithful_ops.frontend.guards.assumptions import branch, own_formula, require, with_zero
 from faithful_ops.ops.symbolic import in_example, is_symbolic
 from faithful_ops.ops.tensors import Dims
 from faithful_ops.registry import Call, traced_as
@@ -32,11 +33,12 @@ def _chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Eager gives fewer pieces than were asked for if the last would be empty."""
     length: Any = input.shape[dim]
     step = (length + chunks - 1) // chunks
-    count = -(-length.node.hint // step.node.hint)
-    if count < chunks:
-        assume_count(((count - 1) * step < length) & (length <= count * step))
-    elif count > 1:
-        assume_count((count - 1) * step < length, unless_empty=length)
+    n, each = (with_zero(own_formula(size)) for size in (length, step))
+
+    def has_at_least(k: int) -> bool:
+        return branch(sympy.Or((k - 1) * each < n, sympy.Eq(n, 0)), (k - 1) * step.node.hint < length.node.hint, length)
+
+    count = next(filter(has_at_least, range(chunks, 1, -1)), 1)
     # The last takes all the rest, so that the pieces make up the whole at any size.
     return tuple(_cut(input, dim, i * step, (i + 1) * step if i + 1 < count else None) for i in range(count))
 
@@ -49,7 +51,7 @@ def _is_one_piece(call: Call) -> bool:
 @traced_as(torch.split, Tensor.split, torch.unsafe_split, Tensor.unsafe_split, family="arguments", when=_is_one_piece)
 def _split_in_one(input: Tensor, split_size: int, dim: int = 0) -> tuple[Tensor]:
     """torch's count of the pieces is 0 for an empty axis, where eager gives one."""
-    assume_count(input.shape[dim] <= split_size)
+    require(input.shape[dim] <= split_size)
     return (input.view_as(input),)
 
 

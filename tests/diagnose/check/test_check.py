@@ -1,4 +1,6 @@
+import json
 import runpy
+from pathlib import Path
 
 import pytest
 import torch
@@ -59,16 +61,58 @@ def test_a_fixed_size_is_found_however_it_was_asked_for(dim):
     assert (problem.kind, problem.op, problem.places[0].module) == ("fixed_size", "input axis 1", "1")
 
 
-def test_a_branch_on_a_size_is_listed_as_a_guard_or_else_noted():
+def test_a_branch_on_a_size_is_listed_or_else_noted():
     model = Apply(lambda x: x * 2 if x.shape[0] < 8 else x)  # branch on a size
     report = faithful_ops.check(model, torch.randn(4), dynamic_shapes=({0: Dim.AUTO},))
-    (guard,) = report.guards
-    assert (guard.op, guard.message, lines(guard)) == ("x.shape[0]", "x.shape[0] < 8", [line_of("branch on a size")])
-    assert report.ok
+    (branch,) = report.branches
+    assert (branch.kind, branch.op, branch.message) == ("branch", "x.shape[0]", "x.shape[0] < 8")
+    assert lines(branch) == [line_of("branch on a size")]
+    assert (report.ok, report.guards, report.notes) == (True, (), ())
     assert str(report).count(line_of("branch on a size")) == 1
     (note,) = faithful_ops.check(model, torch.randn(4), dynamic_shapes=({0: Dim.AUTO},), skip="guards").notes
     assert "x axis 0 is at most 7" in note
     assert line_of("branch on a size") in note
+
+
+def test_a_branch_whose_sides_are_alike_is_not_mentioned():
+    model = Apply(lambda x: x * 2 if x.shape[0] < 8 else x.mul(2))
+    report = faithful_ops.check(model, torch.randn(4), dynamic_shapes=({0: Dim.AUTO},))
+    assert (report.ok, report.guards, report.branches, report.notes) == (True, (), (), ())
+
+
+class Conditions(nn.Module):
+    def forward(self, x):
+        if x.shape[0] > 8:  # too long
+            raise ValueError("too long")
+        if x.isnan().any():  # bad data
+            raise ValueError("bad data")
+        return x * 2 if x.sum() > 0 else x.exp()  # on data
+
+
+def test_guards_and_branches_are_in_each_form_of_the_report():
+    report = faithful_ops.check(Conditions().eval(), torch.randn(4), dynamic_shapes=({0: Dim.AUTO},))
+    assert (report.ok, report.notes) == (True, ())
+    assert [(guard.op, *lines(guard)) for guard in report.guards] == [
+        ("x.shape[0]", line_of("too long")),
+        ("", line_of("bad data")),
+    ]
+    (branch,) = json.loads(report.to_json())["branches"]
+    assert (branch["op"], branch["places"][0]["source"]) == ("", str(Path(__file__).with_name(line_of("on data"))))
+    for text in (str(report), report.to_html()):
+        assert all(words in text for words in ("Guards", "Branches", line_of("bad data"), line_of("on data")))
+
+
+def test_a_branch_on_data_needs_the_guards_family():
+    report = faithful_ops.check(Conditions().eval(), torch.randn(4), skip=["guards"])
+    assert [(problem.kind, *lines(problem)) for problem in report.problems] == [("trace", line_of("bad data"))]
+    assert 'Turn the "guards" family on' in report.problems[0].advice
+
+
+def test_state_is_noted_whether_it_is_carried_or_frozen():
+    (note,) = faithful_ops.check(*models.echo()).notes
+    assert note.startswith("The file has the state tail, level:")
+    (note,) = faithful_ops.check(*models.echo(), skip=["state"]).notes
+    assert note.startswith("The file freezes tail, level,")
 
 
 def test_a_dynamic_gru_raises_no_false_alarm_however_often_it_is_checked():
@@ -104,15 +148,13 @@ def test_a_failure_inside_a_library_has_the_users_line_and_the_librarys(name, li
 
 
 def test_a_model_that_does_not_trace_gets_a_short_report(capfd):
-    class Branching(nn.Module):
+    class Keyed(nn.Module):
         def forward(self, x):
-            if x.sum() > 0:  # branch on data
-                return models.mystery(x)
-            return x
+            return models.mystery(models.untraceable(x))
 
-    report = faithful_ops.check(Branching().eval(), torch.ones(3))
+    report = faithful_ops.check(Keyed().eval(), torch.ones(3))
     assert [problem.kind for problem in report.problems] == ["trace", "translation"]
-    assert lines(report.problems[0]) == [line_of("branch on data")]
+    assert line_of("a key from data") in lines(report.problems[0])
     assert len(str(report).splitlines()) < 20
     assert capfd.readouterr() == ("", "")
 

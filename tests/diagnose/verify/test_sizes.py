@@ -63,12 +63,17 @@ def test_a_stored_file_is_tried_too_unless_that_is_turned_off(tmp_path):
     assert (report.ok, len(report.runs)) == (True, 2)
 
 
+def test_a_size_that_takes_the_other_side_of_a_branch_holds():
+    report = faithful_ops.verify(Branch().eval(), torch.randn(30), dynamic_shapes=({0: AUTO},))
+    assert (report.ok, report.stopped) == (True, ())
+    assert "x of [60]" in {run.input for run in report.runs}
+
+
 def test_a_guard_stops_the_run_and_says_why():
-    report = faithful_ops.verify(Branch().eval(), torch.randn(6), dynamic_shapes=({0: AUTO},))
+    model = Apply(lambda x: x * 2 if x.shape[0] < 50 else x.double())
+    report = faithful_ops.verify(model, torch.randn(30), dynamic_shapes=({0: AUTO},))
     assert report.ok
-    assert {(run.input, run.error.partition(" (")[0]) for run in report.stopped} == {
-        ("x of [50]", "This file needs x.shape[0] < 50")
-    }
+    assert {run.error.partition(" (")[0] for run in report.stopped} == {"This file needs x.shape[0] < 50"}
 
 
 def test_a_declared_range_is_kept_to_whether_given_or_recorded():

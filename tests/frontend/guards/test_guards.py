@@ -15,27 +15,9 @@ from torch import nn, randn
 
 import faithful_ops
 from faithful_ops.onnx.guards import guards_of
+from tests.frontend.runs import AUTO, assert_right_or_stops, assert_runs, assert_stops, conditions
 from tests.harness import REFERENCE, Call, assert_matches, export, op_types, runners
 from tests.versions import OLD_TORCH
-
-AUTO = torch.export.Dim.AUTO
-
-
-def assert_runs(model, fn, *calls, tol=1e-6):
-    for run in runners(model):
-        for args in calls:
-            with torch.no_grad():
-                assert_matches(run(list(args)), fn(*args), tol)
-
-
-def assert_stops(model, args, message):
-    for run in runners(model):
-        with pytest.raises(Exception, match=re.escape(message)):
-            run(list(args))
-
-
-def conditions(model):
-    return [guard.condition for guard in guards_of(ir.from_proto(model))]
 
 
 def count_up(x):
@@ -50,15 +32,15 @@ def checked(x):
     return x[:3].sum(0) / x[:3].shape[0]
 
 
-# The function, its condition with n for the length, lengths that run (the example's first), and lengths that stop.
-BRANCHES = [
-    (lambda x: x * 2 if x.shape[0] > 4 else x + 1, "n > 4", (6, 5, 40), (4, 1)),
-    (lambda x: x.flip(0) if x.shape[0] % 2 else x * 1, "n % 2 == 0", (6, 2, 0), (7,)),
+# What no If can hold, such as results of another rank or type. The function, its condition with n for the length,
+# lengths that run (the example's first), and lengths that stop.
+GUARDED = [
+    (lambda x: x * 2 if x.shape[0] > 4 else x.sum(), "n > 4", (6, 5, 40), (4, 1)),
+    (lambda x: x.long() if x.shape[0] % 2 else x * 1, "n % 2 == 0", (6, 2, 0), (7,)),
     (lambda x: x * int(x.shape[0] ** 0.5), "int(float(n) ** 0.5) == 3", (9, 15), (8, 16)),
     (lambda x: x.split(2), "(n + 1) // 2 == 3", (5, 6), (4, 7)),
     (lambda x: x.chunk(2), "n == 0 or (n + 1) // 2 < n", (6, 3, 2, 0), (1,)),
-    (lambda x: x * 2 if x.shape[0] > 1 else x * 1, "n == 0 or n > 1", (5, 2, 0), (1,)),
-    (lambda x: x.sum() if x.numel() else x.new_ones(()), "3 * n != 0", (5, 1), (0,)),
+    (lambda x: x.sum() if x.numel() else None, "3 * n != 0", (5, 1), (0,)),
     (lambda x: x.squeeze(0) * 2, "n != 1", (4, 2), (1,)),
     (lambda x: x.new_ones(()) * x[1:].shape[0] + x.sum(), "n >= 1", (4, 1), (0,)),
     (checked, "n >= 3", (5, 3), (2,)),
@@ -70,8 +52,8 @@ FIXED = [lambda x: x.unbind(), lambda x: sum(row for row in x), lambda x: x / ma
 def branches():
     """One file for all, with an input for each. The values are positive, so that no sum cancels."""
     torch.manual_seed(0)
-    functions = [row[0] for row in BRANCHES] + FIXED
-    example = [torch.rand(row[2][0], 3) for row in BRANCHES] + [torch.rand(4, 3) for _ in FIXED]
+    functions = [row[0] for row in GUARDED] + FIXED
+    example = [torch.rand(row[2][0], 3) for row in GUARDED] + [torch.rand(4, 3) for _ in FIXED]
 
     def together(*inputs):
         return [fn(x) for fn, x in zip(functions, inputs, strict=True)]
@@ -81,9 +63,9 @@ def branches():
     return model, together, lambda index, n: [torch.rand(n, 3) if i == index else x for i, x in enumerate(example)]
 
 
-@pytest.mark.parametrize("index", range(len(BRANCHES)), ids=[row[1] for row in BRANCHES])
-def test_a_branch_is_guarded(branches, index):
-    (model, together, resized), (fn, condition, running, stopping) = branches, BRANCHES[index]
+@pytest.mark.parametrize("index", range(len(GUARDED)), ids=[row[1] for row in GUARDED])
+def test_a_condition_is_guarded(branches, index):
+    (model, together, resized), (fn, condition, running, stopping) = branches, GUARDED[index]
     axis = f"{model.graph.input[index].name}.shape[0]"
     if OLD_TORCH and condition == "(n + 1) // 2 == 3":  # It fixes this size, and the file declares so.
         assert model.graph.input[index].type.tensor_type.shape.dim[0].dim_value == 5
@@ -92,31 +74,17 @@ def test_a_branch_is_guarded(branches, index):
     (guard,) = (guard for guard in guards_of(ir.from_proto(model)) if guard.axes == (axis,))
     assert guard.condition == condition
     lines, first = inspect.getsourcelines(fn)
-    assert guard.line in [f"{__file__}:{first + k}" for k in range(len(lines))]
+    assert guard.line in [f"test_guards.py:{first + k}" for k in range(len(lines))]
     assert_runs(model, together, *(resized(index, n) for n in running))
     for n in stopping:
         assert_stops(model, resized(index, n), f"This file needs {condition} (test_guards.py:")
 
 
-@pytest.mark.parametrize("index", range(len(BRANCHES), len(BRANCHES) + len(FIXED)))
+@pytest.mark.parametrize("index", range(len(GUARDED), len(GUARDED) + len(FIXED)))
 def test_a_fixed_size_is_static_in_the_file(branches, index):
     model, _, resized = branches
     assert f"{model.graph.input[index].name}.shape[0] == 4" in conditions(model)
     assert_stops(model, resized(index, 5), "index: 0 Got: 5 Expected: 4")
-
-
-@pytest.mark.parametrize("example", [[0, 3, 2], [0, 0, 0], [False, True, True]], ids=str)
-def test_a_first_count_of_zero_hides_no_branch(example):
-    def differs(counts):
-        return counts * 2 if counts.shape[0] > 1 else counts * 3
-
-    def agrees(counts):
-        return counts.cumsum(0) if counts.shape[0] > 1 else counts * 1
-
-    example = torch.tensor(example)
-    one = torch.ones(1, dtype=example.dtype)
-    assert_stops(export(differs, [example], ({0: AUTO},)), [one], "This file needs")
-    assert_runs(export(agrees, [example], ({0: AUTO},)), agrees, [one], [example])
 
 
 def test_a_guard_is_standard_onnx(branches):
@@ -146,7 +114,6 @@ def test_a_run_that_was_right_stays_right():
     net, example = Ordinary().eval(), (randn(4, 2, 6, 6), randn(4, 1, 1, 1))
     free = ({0: AUTO, 2: torch.export.Dim("height", max=8)}, {0: AUTO})
     model = export(net, example, free)
-    assert [text for text in conditions(model) if not re.fullmatch(r"(\S+) == 1 or \1 > 1", text)] == []
     others = [(1, 1, 1), (1, 1, 21), (7, 1, 9), (2, 2, 2)]
     assert_runs(model, net, example, *((randn(n, 2, h, 6), randn(m, 1, 1, 1)) for n, m, h in others), tol=1e-5)
 
@@ -164,8 +131,7 @@ def test_a_declared_range_hides_no_branch():
         return x * 2 if x.shape[0] < 20 else x + 1
 
     model = export(fn, (randn(5),), ({0: torch.export.Dim("n", max=10)},))
-    assert_runs(model, fn, (randn(19),))
-    assert_stops(model, (randn(20),), "shape[0] < 20")
+    assert_runs(model, fn, (randn(19),), (randn(20),))
 
 
 def test_a_declared_range_hides_no_slice():
@@ -176,6 +142,21 @@ def test_a_declared_range_hides_no_slice():
     model = export(fn, (randn(5), randn(6)), free)
     assert_runs(model, fn, (randn(30), torch.rand(19)))
     assert_stops(model, (randn(5), randn(30)), "This file needs args_1.shape[0] <")
+
+
+@pytest.mark.parametrize(
+    "fn", [lambda x: x[:, :512].mean(1), lambda x: x[:, :9000] * 2, lambda x: x * min(x.shape[1], 600)]
+)
+def test_a_declared_range_is_checked_where_tracing_relied_on_it(fn):
+    model = export(fn, (randn(2, 10),), ({1: torch.export.Dim("n", max=512)},))
+    assert_runs(model, fn, (torch.rand(2, 512),))
+    assert_right_or_stops(model, fn, (torch.rand(2, 700),), (torch.rand(2, 9001),))
+
+
+def test_a_declared_range_that_nothing_relied_on_is_not_checked():
+    model = export(torch.exp, (randn(10),), ({0: torch.export.Dim("n", min=4, max=512)},))
+    assert conditions(model) == []
+    assert_runs(model, torch.exp, (randn(1),), (randn(600),))
 
 
 def test_sizes_that_met_in_a_broadcast():
@@ -256,7 +237,8 @@ def test_axes_of_one_name_keep_it():
 @pytest.mark.parametrize("way", ["later-optimize", "traced-before", "traced-strictly", "no-input-is-read"])
 def test_other_ways_to_export(way):
     def fn(x):
-        return (torch.ones(()) if way == "no-input-is-read" else x.view(-1)) * (2 if x.shape[0] > 4 else 3)
+        y = torch.ones(()) if way == "no-input-is-read" else x.view(-1)
+        return y * 2 if x.shape[0] > 4 else y.long()
 
     model, options = Call(fn), {"args": (randn(6, 2),), "dynamic_shapes": (({0: AUTO},),)}
     if way.startswith("traced"):
@@ -268,24 +250,6 @@ def test_other_ways_to_export(way):
     assert_stops(program.model_proto, (randn(3, 2),), "This file needs signal.shape[0] > 4")
 
 
-def test_trials_leave_no_trace():
-    class Counting(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("seen", torch.zeros(()))
-
-        def forward(self, x):
-            self.seen += 1
-            return x.cumsum(0) if x.shape[0] > 1 else x + 0 * torch.rand(())
-
-    net, x = Counting().eval(), torch.zeros(4)
-    state = torch.get_rng_state()
-    program = faithful_ops.export(net, (x,), dynamic_shapes=({0: AUTO},), verbose=False)
-    assert guards_of(program.model) == []
-    assert (net.seen, x.any()) == (0, False)
-    assert torch.equal(torch.get_rng_state(), state)
-
-
 def test_the_recipe_for_loops():
     page = (Path(__file__).parents[3] / "docs" / "sizes.md").read_text(encoding="utf-8")
     scope = {"__name__": "recipe"}
@@ -293,7 +257,6 @@ def test_the_recipe_for_loops():
     calls = [(torch.rand(steps, batch, 4), randn(steps, batch, 4)) for steps, batch in ((7, 3), (40, 2), (1, 1))]
     model = export(scope["scanned"], calls[0], ({0: AUTO, 1: AUTO},) * 2)
     assert op_types(model) & {"Scan", "Loop"}
-    assert conditions(model) == []
     assert_runs(model, scope["looped"], *calls)
 
 
@@ -321,15 +284,6 @@ def test_a_mask_that_is_all_true_in_the_example_does_not_hide_a_confused_size():
     assert_runs(model, mirrored, (randn(1, 3), randn(5, 3).relu()), (randn(5, 3), randn(1, 3).relu()))
 
 
-def test_a_result_that_differs_in_every_run_does_not_hide_a_branch():
-    clock = itertools.count()
-
-    def stamped(x):
-        return x + next(clock), x * 2 if x.numel() else x.new_ones(2)
-
-    assert conditions(export(stamped, (randn(5),), ({0: AUTO},))) == ["args_0.shape[0] != 0"]
-
-
 @pytest.mark.filterwarnings("ignore:Using torch.cross")
 def test_cross_stops_where_eager_would_take_the_batch_for_the_vectors():
     model = export(torch.cross, (randn(5, 3), randn(5, 3)), ({0: AUTO}, {0: AUTO}))
@@ -347,7 +301,7 @@ def test_tensordot_takes_axes_of_one_like_any_other():
     assert_stops(model, (randn(1, 4, 3), randn(1, 5, 4)), "This file needs")
 
 
-def test_no_trial_gives_segments_another_batch_than_their_data():
+def test_segments_are_never_computed_on_another_batch_than_their_data():
     """Eager would read out of bounds, and end the process."""
 
     def means(x, lengths):

@@ -52,7 +52,8 @@ def test_a_changed_input_or_buffer_is_read_after_the_change(provider):
     x = z(4)
     program = faithful_ops.export(Running().eval(), (x.clone(),), verbose=False)
     for run in runners(program.model_proto, provider):
-        assert_matches(run([x]), Running()(x.clone()), 1e-6)
+        eager, (first,) = Running(), faithful_ops.initial_state(program).values()
+        assert_matches(run([x, torch.from_numpy(first)]), (eager(x.clone()), eager.state), 1e-6)
 
 
 def test_inputs_and_outputs_are_pairs_under_the_stock_names():
