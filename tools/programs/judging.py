@@ -11,9 +11,11 @@ import onnx
 import torch
 from torch import Tensor
 
+import faithful_ops
 from faithful_ops.diagnose.runtime import Runner
+from faithful_ops.onnx.state import state_in
 from tools.programs.program import FREE_SIZES, Program
-from tools.sweep.exports import run_batch
+from tools.sweep.exports import AUTO, refusal, run_batch
 from tools.sweep.samples import Sample
 from tools.sweep.sizes import STOPS
 from tools.sweep.verdicts import MATCH, REFUSED, UNSUITED, WRONG, Verdict
@@ -45,19 +47,25 @@ def _difference(program: Program, values: Mapping[str, Tensor], got: Sequence[Te
     return None
 
 
-def _calls(program: Program) -> Iterator[tuple[list[Tensor], dict[str, Tensor]]]:
-    """Arguments that eager takes, with its values: the example, other sizes, and each input alone at size 1."""
-    count, ones, seen = len(program.inputs), dict.fromkeys(FREE_SIZES, 1), set()
+def _calls(program: Program) -> Iterator[tuple[list[Tensor], dict[str, Tensor], bool]]:
+    """Arguments that eager takes, its values, and whether the buffers go on from the call before.
+
+    They are the example, other sizes, and each input alone at size 1. Other data lead along other branches.
+    """
+    count, ones, seen = len(program.inputs) - program.buffers, dict.fromkeys(FREE_SIZES, 1), set()
     sizes: Sequence[Mapping[int, int]]
     for sizes in ([], *([other] * count for other in _OTHER_SIZES), *([{}] * i + [ones] for i in range(count))):
-        arguments = program.arguments(sizes)
-        if (shapes := tuple(x.shape for x in arguments)) not in seen:
-            seen.add(shapes)
+        if (shapes := tuple(x.shape for x in program.arguments(sizes))) in seen:
+            continue
+        seen.add(shapes)
+        buffers = program.arguments()[count:]
+        for turn in range(4 if program.stands_alone else 1):
+            arguments = program.arguments(sizes, turn)[:count]
             try:
-                values = program.values(*(x.clone() for x in arguments))
-            except (RuntimeError, IndexError, ValueError, ZeroDivisionError):
-                continue
-            yield arguments, values
+                values = program.values(*(x.clone() for x in arguments), *buffers)
+            except (RuntimeError, IndexError, ValueError, ZeroDivisionError, TypeError):
+                break
+            yield arguments, {name: x.clone() for name, x in values.items()}, turn > 0
 
 
 def _examine(sample: Sample, part: onnx.ModelProto, _: list[Any]) -> Verdict:
@@ -67,30 +75,62 @@ def _examine(sample: Sample, part: onnx.ModelProto, _: list[Any]) -> Verdict:
         runners = {"on": Runner(part, threads=1), "off": Runner(part, threads=1, optimize=False)}
     except Exception as error:
         return Verdict(REFUSED, f"runtime: {' '.join(str(error).split())[:240]}")
-    for number, (arguments, values) in enumerate(_calls(program)):
+    first = [torch.from_numpy(x.first) for x in state_in({x.key: x.value for x in part.metadata_props})]
+    states: dict[str, list[Tensor] | None] = {}
+    for number, (arguments, values, goes_on) in enumerate(_calls(program)):
         for setting, run in runners.items():
+            if (state := states.get(setting) if goes_on and first else first) is None:
+                continue  # The call before has failed.
+            states[setting] = None
             where = f"at {[list(x.shape) for x in arguments]}, optimisations {setting}"
             try:
-                got = run(arguments)
+                got = run([*arguments, *state])
             except Exception as error:
                 kind = REFUSED if number == 0 else GUARDED if _GUARD.search(str(error)) else STOPS
                 if worst.kind in (MATCH, GUARDED):
                     worst = Verdict(kind, f"{where}: {' '.join(str(error).split())[:400]}")
                 continue
-            if why := _difference(program, values, got):
+            states[setting] = got[len(program.outputs) :]
+            if why := _difference(program, values, got[: len(program.outputs)]):
                 return Verdict(WRONG, f"{where}: {why}")
     return worst
 
 
+class _Module(torch.nn.Module):
+    def __init__(self, program: Program, buffers: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.program, self.training = program, False
+        for k, buffer in enumerate(buffers):
+            self.register_buffer(f"buffer_{k}", buffer)
+
+    def forward(self, *tensors: Tensor) -> list[Tensor]:
+        return self.program(*tensors, *self.buffers())
+
+
+def _alone(sample: Sample, program: Program, stock: bool) -> Verdict:
+    count = len(program.inputs) - program.buffers
+    inputs, buffers = tuple(sample.tensors[:count]), sample.tensors[count:]
+    shapes = tuple({k: AUTO for k, n in enumerate(x.shape) if n in FREE_SIZES} for x in inputs)
+    export: Any = torch.onnx.export if stock else faithful_ops.export
+    try:
+        result = export(_Module(program, buffers), inputs, dynamic_shapes=(shapes,), dynamo=True, verbose=False)
+    except Exception as error:
+        return refusal("export", error)
+    return _examine(sample, result.model_proto, [])
+
+
 def verdicts(programs: Sequence[Program], stock: bool = False) -> list[Verdict]:
-    """All are exported in one file."""
+    """All that can be are exported in one file."""
     samples, wanted = [Sample(program, (tuple(program.arguments()), {})) for program in programs], {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for sample in samples:
             with contextlib.suppress(Exception):  # Shrinking makes many that are not valid.
                 wanted[sample] = sample.call(sample.tensors)
-        found = run_batch({x: want for x, want in wanted.items() if want}, stock, _examine, free_from=min(FREE_SIZES))
+        alone = {x: program for x, program in zip(samples, programs, strict=True) if program.stands_alone}
+        together = {x: want for x, want in wanted.items() if want and x not in alone}
+        found = run_batch(together, stock, _examine, free_from=min(FREE_SIZES))
+        found |= {x: _alone(x, program, stock) for x, program in alone.items() if wanted.get(x)}
     return [found.get(sample, Verdict(UNSUITED)) for sample in samples]
 
 

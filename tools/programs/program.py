@@ -5,7 +5,7 @@ import functools
 import random
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -48,6 +48,13 @@ class Program:
     seed: int
     inputs: tuple[tuple[torch.dtype, tuple[int, ...]], ...]
     steps: tuple[Step, ...]
+    buffers: int = 0
+    """So many of the last inputs are a module's buffers, which keep what is written to them."""
+
+    @property
+    def stands_alone(self) -> bool:
+        """Paths multiply, so a program that branches does not share a file with others."""
+        return bool(self.buffers) or any(" if " in step.text or "max(v" in step.text for step in self.steps)
 
     @functools.cached_property
     def outputs(self) -> list[str]:
@@ -73,9 +80,9 @@ class Program:
         values = self.values(*tensors)
         return [values[name] for name in self.outputs]
 
-    def arguments(self, sizes: Sequence[Mapping[int, int]] = ()) -> list[Tensor]:
+    def arguments(self, sizes: Sequence[Mapping[int, int]] = (), turn: int = 0) -> list[Tensor]:
         """Inputs whose sizes are replaced as each one's mapping says. One program in 8 gets a NaN or an infinity."""
-        draws, tensors = torch.Generator().manual_seed(self.seed), []
+        draws, tensors = torch.Generator().manual_seed(self.seed + 2**32 * turn + turn), []
         for (dtype, shape), replaced in zip(self.inputs, [*sizes, *[{}] * len(self.inputs)], strict=False):
             whole = torch.randint(-12, 13, [replaced.get(n, n) for n in shape], generator=draws)
             x = (
@@ -95,16 +102,21 @@ class Program:
         return tensors
 
     def __str__(self) -> str:
+        state = f", of which {self.buffers} buffers" * bool(self.buffers)
         inputs = (f"v{i}: {str(dtype)[6:]}{list(shape)}" for i, (dtype, shape) in enumerate(self.inputs))
         return "\n    ".join(
-            [f"seed {self.seed}: {', '.join(inputs)}", *map(str, self.steps), f"return {', '.join(self.outputs)}"]
+            [
+                f"seed {self.seed}: {', '.join(inputs)}{state}",
+                *map(str, self.steps),
+                f"return {', '.join(self.outputs)}",
+            ]
         )
 
 
-def _inputs(draw: random.Random) -> tuple[tuple[torch.dtype, tuple[int, ...]], ...]:
+def _inputs(draw: random.Random, likes_free_sizes: bool) -> tuple[tuple[torch.dtype, tuple[int, ...]], ...]:
     """Shapes that have much in common, so that many statements on two values are valid."""
     first = [draw.choice((2, 3, 3, 4)) for _ in range(draw.choice((1, 2, 2, 3, 3)))]
-    for size in FREE_SIZES[: draw.choice((0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2))]:
+    for size in FREE_SIZES[: draw.choice((1, 2) if likes_free_sizes else (0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2))]:
         first[draw.randrange(len(first))] = size
     likes: tuple[list[int], ...] = (first, first, first[-1:], first[::-1], [*first[:-1], 1], [])
     shapes = [first, *(draw.choice(likes) for _ in range(draw.randint(0, 2)))]
@@ -113,21 +125,27 @@ def _inputs(draw: random.Random) -> tuple[tuple[torch.dtype, tuple[int, ...]], .
 
 
 def _step(draw: random.Random, program: Program, values: Mapping[str, Tensor]) -> Step | None:
-    lists = (vocabulary.GENTLE, vocabulary.SHARP, vocabulary.ROUNDED, vocabulary.WRITES)
-    (statements,) = draw.choices(lists, (11, 4, 3, 3))
+    lists: tuple[list[str], ...] = (vocabulary.GENTLE, vocabulary.SHARP, vocabulary.ROUNDED, vocabulary.WRITES)
+    lists += (vocabulary.BRANCHES, vocabulary.BRANCHING_WRITES)
+    branches = program.seed % 3 == 0
+    (statements,) = draw.choices(lists, (11, 4, 3, 3 + 6 * program.buffers, 8 * branches, 2 * branches))
+    writes, own = statements in (vocabulary.WRITES, vocabulary.BRANCHING_WRITES), len(program.inputs) - program.buffers
     names = [name for name in values if statements is vocabulary.GENTLE or name not in program.rounded]
     # Recent values are the likeliest, which makes chains.
     a, b, c = draw.choices(names, [2**i for i in range(len(names))]) + draw.choices(names, k=2)
-    if statements is vocabulary.WRITES:
+    if program.buffers and draw.random() < 0.5:
+        buffer = f"v{draw.randrange(own, len(program.inputs))}"
+        a, b = (buffer, b) if writes else (a, buffer)
+    if writes:
         # A file cannot write to its inputs, and eager leaves a write to overlapping memory undefined.
-        shared = [x for x in [*list(values)[: len(program.inputs)], b] if _shares_memory(values[x], values[a])]
+        shared = [x for x in [*list(values)[:own], b] if _shares_memory(values[x], values[a])]
         if shared or 0 in values[a].stride() or any("unfold" in step.text for step in program.steps):
             return None
     rank = max(values[a].ndim, 1)
     d, e = (draw.randrange(-rank, rank) for _ in range(2))
     k, s, t = draw.randint(1, 3), draw.choice((0, 1, -1, 2, 0.5, -1.5, 1.0)), draw.choice(_TYPES)
     text = draw.choice(statements).format(a=a, b=b, c=c, d=d, e=e, k=k, s=s, t=t)
-    return Step(None if statements is vocabulary.WRITES else f"v{len(values)}", text, statements is vocabulary.ROUNDED)
+    return Step(None if writes else f"v{len(values)}", text, statements is vocabulary.ROUNDED)
 
 
 def _shares_memory(a: Tensor, b: Tensor) -> bool:
@@ -135,17 +153,21 @@ def _shares_memory(a: Tensor, b: Tensor) -> bool:
 
 
 def drawn(seed: int) -> Program:
-    """A program of 3 to 10 statements that eager runs."""
+    """A program of 3 to 10 statements that eager runs. One in 3 may branch, and one in 5 has buffers."""
     draw = random.Random(seed)
-    program, length = Program(seed, _inputs(draw), ()), draw.randint(3, 10)
-    arguments = program.arguments()
-    values = program.values(*arguments)
+    inputs = _inputs(draw, likes_free_sizes=seed % 6 == 0)
+    dtype, shape = inputs[0]
+    fixed = [sizes for sizes in (shape, shape[-1:], ()) if not set(sizes) & set(FREE_SIZES)]
+    buffers = tuple((dtype, draw.choice(fixed)) for _ in range(draw.randint(1, 2) * (seed % 5 == 0)))
+    program, length = Program(seed, inputs + buffers, (), len(buffers)), draw.randint(3, 10)
+    values = program.values(*program.arguments())
     while len(program.steps) < length:
         if (step := _step(draw, program, values)) is None:
             continue
-        longer = Program(seed, program.inputs, (*program.steps, step))
+        longer = replace(program, steps=(*program.steps, step))
         with contextlib.suppress(RuntimeError, IndexError, TypeError, ValueError, AssertionError, ZeroDivisionError):
-            found = longer.values(*arguments)
-            if all(0 < x.numel() <= _LARGEST and x.ndim <= 5 for x in found.values()):
+            found = longer.values(*program.arguments())
+            is_tensor = step.result is None or step.result in found
+            if is_tensor and all(0 < x.numel() <= _LARGEST and x.ndim <= 5 for x in found.values()):
                 program, values = longer, found
     return program

@@ -4,7 +4,7 @@
 scalar and `{t}` a type. Eager decides whether a filled-in statement is valid.
 
 Inputs are multiples of a quarter, so most results are exact. A rounded value never goes into a statement that would
-magnify its last bit, such as a comparison. That is why there are four lists.
+magnify its last bit, such as a comparison. That is why there are several lists.
 """
 
 
@@ -37,8 +37,6 @@ GENTLE = _lines("""
     {a}.index_select({d}, torch.arange({a}.shape[{d}] - 1, -1, -1)) ; {a}[torch.arange(-1, {a}.shape[0] - 1)]
     {a}.index_select({d}, torch.tensor([1, 0, 1])) ; {a}[..., [0, -1]] ; {a}.new_ones({a}.shape[{d}], {k})
     torch.zeros_like({a}) ; torch.full_like({a}, {k}) ; torch.arange({a}.shape[{d}]) ; torch.eye({a}.shape[{d}])
-    {a} * 2 if {a}.shape[{d}] > 4 else {a} + 1 ; {a}.flip({d}) if {a}.shape[{d}] % 2 else {a}.clone()
-    {a}.cumsum({d}) if {a}.shape[{d}] > 1 else {a} * 1 ; {a}.clone() if {a}.numel() else {a}.new_ones({k})
 """)
 
 # Exact, and only for exact operands.
@@ -74,4 +72,23 @@ WRITES = _lines("""
     {a}.select({d}, 0).zero_() ; {a}.transpose({d}, {e})[:1].fill_({k}) ; {a}.diagonal().sub_(1) ; {a}[:{k}] = {b}[0]
     {a}.view(-1)[1::3] = {k} ; {a}[[0, 0], ...] += 1 ; {a}.index_fill_({d}, torch.tensor([0]), {k}) ; {a}.tril_()
     {a}.index_add_({d}, torch.zeros({a}.shape[{d}], dtype=torch.int64), {a}.clone())
+""")
+
+# Python's own branches, on sizes and on data. Exact, and only for exact operands.
+BRANCHES = _lines("""
+    {a} * 2 if {a}.shape[{d}] > 4 else {a} + 1 ; {a}.flip({d}) if {a}.shape[{d}] % 2 else {a}.clone()
+    {a}.cumsum({d}) if {a}.shape[{d}] > 1 else {a} * 1 ; {a}.clone() if {a}.numel() else {a}.new_ones({k})
+    F.pad({a}, (0, -{a}.shape[-1] % 4)) if {a}.shape[-1] % 4 else {a} ; {a}[:{k}] if {b}.shape[0] > {k} + 2 else {a}
+    {a} + {b} if {a}.shape == {b}.shape else {a} ; {a} * {a}.shape[{d}] if {a}.shape[{d}] != 1 else {a} * 1
+    {a} * 2 if {a}.sum() > 0 else {a} - 1 ; {a} if ({b} > {k}).any() else {a}.flip({d})
+    {a} + {c} if {b}.max() > 2 else {a}
+    {a}.nan_to_num(0, 9, -9) if {a}.isnan().any() else {a} ; {a}[1:] if {b}.sum().item() < {s} else {a}.clone()
+    {a}[{a} > {k}].max() if {a}[{a} > {k}].numel() else {a}.new_zeros(()) ; {a} if {b}.flatten()[0] else {a}.abs()
+    {a} * max({a}.shape[{d}], ({b} > 0).sum())
+    {a}.sum({d}) if {b}.min() < -2 and {a}.shape[{d}] > 2 else {a}.amax({d})
+""")
+
+# Each writes into `{a}` on one side of a branch only.
+BRANCHING_WRITES = _lines("""
+    {a}.mul_(2) if {b}.sum() > 0 else None ; {a}.add_({k}) if {b}.shape[0] > 5 else {a}.neg_()
 """)
