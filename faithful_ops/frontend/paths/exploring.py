@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import sympy
+import torch
 from torch.export import ExportedProgram
 
 from faithful_ops.frontend import private
@@ -177,7 +178,9 @@ class Explorer:
             return None
         # With the example's sizes in mind, the graphs come out most alike.
         leaf = self._traced(start, self._inputs)
-        if not self._is_usable(leaf) and start.point != axes.example:
+        # Old torch makes a size of 0 a plain number, and then nothing would end a loop that doubles it.
+        is_safe = torch.__version__ >= "2.9" or 0 not in start.point.values()
+        if is_safe and start.point != axes.example and not self._is_usable(leaf):
             leaf = self._traced(start, self._resized(axes, start.point))
         return leaf if start.given[-1].formula in leaf.path.asked and (leaf.trace or leaf.message) else None
 
