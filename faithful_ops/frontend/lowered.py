@@ -59,6 +59,8 @@ def translate_call(place: _Place, /, *args: Any, **kwargs: Any) -> Any:
         translate = write or run.translator.translation_of(source)
         with using(run.translator.context):
             results = (with_lasting_constants(translate) if run.is_optimized else translate)(*args, **kwargs)
+            if isinstance(results, ir.Value) and results.producer() is None:
+                results = branches.copy(results)  # The exporter renames a result, and this is an input or a weight.
             if STAND_IN in node.meta:
                 branches.require_valid_types()
         return results

@@ -1,6 +1,7 @@
 """The buffers that carry something from one call of a model to the next."""
 
 import contextlib
+import dataclasses
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -93,6 +94,22 @@ def _ancestors(nodes: Iterable[object]) -> set[Node]:
 def _buffers_read(program: ExportedProgram, nodes: Iterable[object]) -> set[str]:
     buffers = program.graph_signature.inputs_to_buffers
     return {buffers[node.name] for node in _ancestors(nodes) if node.name in buffers}
+
+
+def restore_copies(program: ExportedProgram) -> None:
+    """For `buffer.copy_(x)`, torch gives x as the new value, even if the copy would cast or broadcast it."""
+    graph, signature = program.graph, program.graph_signature
+    ports = {signature.inputs_to_buffers.get(node.name): node for node in graph.find_nodes(op="placeholder")}
+    results: list[Any] = list(graph.output_node().args[0])
+    for k, spec in enumerate(signature.output_specs):
+        if spec.kind == OutputKind.BUFFER_MUTATION:
+            old, new = (node.meta["val"] for node in (ports[spec.target], results[k]))
+            if (new.dtype, str(new.shape)) != (old.dtype, str(old.shape)):
+                with graph.inserting_before(graph.output_node()):
+                    copy = graph.call_function(aten.copy.default, (ports[spec.target], results[k]))
+                copy.meta.update(results[k].meta, val=old.clone())
+                results[k], spec.arg = copy, dataclasses.replace(spec.arg, name=copy.name)
+                graph.output_node().args = (tuple(results),)
 
 
 def state_of(programs: Sequence[ExportedProgram]) -> list[str]:

@@ -36,7 +36,9 @@ def zeros(dtype: ir.DataType, sizes: Sequence[int], delay: ir.Value | None = Non
 
 
 def failing(results: Sequence[Callable[..., ir.Value]], is_many: bool, rule: str) -> Any:
-    zero = require_zero(const(1), rule)
+    # A runtime that folded a constant here would fail to load the file.
+    one = op.Cast(op.RandomUniform(shape=[1], low=1.0, high=1.5), to=INT64)
+    zero = require_zero(op.Squeeze(one), rule)
     return [make(zero) for make in results] if is_many else results[0](zero)
 
 

@@ -277,3 +277,13 @@ def test_a_buffer_that_grows_is_refused_unless_it_is_only_made_anew():
     with pytest.raises(ValueError, match="the buffer total: it carries state"):
         exported(nn.Sequential(Net(growing, total=ones(4))), ones(4))
     assert len(ports(exported(nn.Sequential(Net(made_anew, total=ones(4))), ones(4)))[0]) == 1
+
+
+def test_a_copy_that_casts_and_broadcasts_gives_the_buffers_own_type_and_shape():
+    def step(net, x):
+        y = x + net.total
+        net.total.copy_(x.sum().half())
+        return y
+
+    program = exported(Net(step, total=ones(4)), ones(4))
+    assert_matches(Runner(program.model_proto)([ones(4), ones(4)]), [2 * ones(4), 4 * ones(4)])

@@ -15,7 +15,6 @@ from faithful_ops.frontend.guards.choosing import Chooser
 from faithful_ops.frontend.guards.trials import Trials
 from faithful_ops.frontend.options import Options
 from faithful_ops.frontend.paths.exploring import Paths, Trace
-from faithful_ops.frontend.paths.path import satisfies
 from faithful_ops.onnx.guards import Reason
 from faithful_ops.onnx.target import Fault
 
@@ -55,7 +54,7 @@ def guards_of_trace(
     ways = [leaf.path for leaf in paths.leaves if leaf.trace is trace]
     example = FreeAxes(paths.traces[0].program).example
     starts = [axes.example | dict(point) for point in (ways[0].point, example) if point]
-    trials = Trials(paths.model, trace.log, lowered, options, lambda x: any(satisfies(x, w.decisions) for w in ways))
+    trials = Trials(paths.model, trace.log, lowered, options, ways)
     dims = _declared(paths, axes)
     names = {
         x: name for x, dim in dims.items() if (name := dim if isinstance(dim, str) else getattr(dim, "__name__", ""))

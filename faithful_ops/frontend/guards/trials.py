@@ -27,6 +27,7 @@ from faithful_ops.frontend.guards.axes import Point, value_at
 from faithful_ops.frontend.lowering.sizes import SYMBOLIC
 from faithful_ops.frontend.options import Options
 from faithful_ops.frontend.paths.log import CALL, Log
+from faithful_ops.frontend.paths.path import Path, satisfies
 from faithful_ops.frontend.paths.reruns import Departure, DryRun
 
 aten = torch.ops.aten
@@ -141,23 +142,20 @@ def _sizes_read(node: Node) -> set[sympy.Basic]:
 
 
 class Trials:
-    def __init__(
-        self,
-        model: Any,
-        log: Log | None,
-        program: ExportedProgram,
-        options: Options,
-        leads_here: Callable[[Point], bool],
-    ) -> None:
-        self._model, self._program, self._options, self.leads_here = model, program, options, leads_here
+    def __init__(self, model: Any, log: Log | None, program: ExportedProgram, options: Options, paths: Sequence[Path]):
+        """`paths` are those that give this graph."""
+        self._model, self._program, self._options, self._paths = model, program, options, paths
         self._log = log if log is not None and log.is_whole else None
         self._trials: dict[frozenset[Any], _Trial] = {}
         self._model_at = functools.cache(self._run_model)
 
-    def _run_model(self, sizes: frozenset[Any]) -> DryRun | None:
+    def leads_here(self, point: Point) -> list[Path]:
+        return [path for path in self._paths if satisfies(point, path.decisions)]
+
+    def _run_model(self, sizes: frozenset[Any], path: Path) -> DryRun | None:
         """None if it raises."""
         assert self._log is not None
-        run = DryRun(self._log)
+        run = DryRun(self._log, path.facts)
         try:
             with private.FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True):
                 inputs = [_fake_at(dict(sizes), x) for x in self._log.inputs]
@@ -237,13 +235,16 @@ class Trials:
         assert self._log is not None
         sizes = (n for x in self._log.inputs for n in getattr(x, "shape", [x]) if isinstance(n, torch.SymInt))
         own = {with_zero(own_formula(n)): n.node.hint for n in sizes}
-        run = self._model_at(frozenset(own.items())) if self.leads_here(own) else None
-        return not self.leads_here(own) or (run is not None and not run.has_departed)
+        runs = (self._model_at(frozenset(own.items()), path) for path in self.leads_here(own)[:1])
+        return all(run is not None and not run.has_departed for run in runs)
 
     def _try(self, point: Point) -> _Trial:
-        if not self.leads_here(point):
-            return _Trial(Outcome.MODEL_FAILS)
-        run = None if self._log is None else self._model_at(frozenset(point.items()))
+        trials = [self._try_along(point, path) for path in self.leads_here(point)]
+        worst_first = (Outcome.DIFFERENT, Outcome.GRAPH_FAILS, Outcome.SAME, Outcome.MODEL_FAILS)
+        return min(trials, key=lambda trial: worst_first.index(trial.outcome), default=_Trial(Outcome.MODEL_FAILS))
+
+    def _try_along(self, point: Point, path: Path) -> _Trial:
+        run = None if self._log is None else self._model_at(frozenset(point.items()), path)
         is_telling = self._log is not None and ((run is not None and not run.has_departed) or self._model_repeats)
         if is_telling and run is None:
             return _Trial(Outcome.MODEL_FAILS)

@@ -16,6 +16,7 @@ from faithful_ops.frontend.lowering.error_checks import keeping_checks
 from faithful_ops.frontend.lowering.rewriting import apply_decompositions
 from faithful_ops.frontend.lowering.write_backs import write_back_exactly
 from faithful_ops.frontend.nodes import graph_modules
+from faithful_ops.frontend.state import restore_copies
 from faithful_ops.frontend.translation import Translator
 
 
@@ -27,6 +28,8 @@ def _decomposed(program: ExportedProgram, table: dict[Any, Any], translator: Tra
         result = program.run_decompositions(keep_ours_whole(table, translator))
         if "arguments" in translator.options:
             write_back_exactly(result)
+        if "state" in translator.options:
+            restore_copies(result)
         return apply_decompositions(result, translator)
 
 

@@ -16,7 +16,7 @@ from faithful_ops.frontend.isolation import standing_in
 from faithful_ops.frontend.lowering.sizes import SYMBOLIC
 from faithful_ops.frontend.paths.example import weights_of
 from faithful_ops.frontend.paths.log import Call, Log, flattened, is_query
-from faithful_ops.frontend.paths.path import Path, implied
+from faithful_ops.frontend.paths.path import Facts, Path, implied
 
 
 class Departure(BaseException):
@@ -150,13 +150,19 @@ class Replay(_Rerun):
 class DryRun(_Rerun):
     """Along the same path, on fake tensors of other sizes. These have no values."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, facts: Facts) -> None:
+        """`facts` are the path's answers on data, which need not be those of the path that was logged."""
         super().__init__(log)
+        self._facts = facts
         self.numbers: list[tuple[sympy.Basic, Any]] = []
         """Each formula that the trace passed to a call, with the number that this run passed."""
         self.shapes: dict[int, tuple[list[tuple[Any, Any]], list[Any]]] = {}
         """By a call's position: the traced and the true shape of each of its tensors, and its true results."""
         self.has_departed = False
+
+    def _answer(self, logged: Call) -> bool:
+        known = implied(logged.decisions[0].formula, self._facts)
+        return logged.decisions[0].answer if known is None else known
 
     def _is_same_number(self, given: Any, logged: Any) -> bool:
         if not isinstance(logged, SYMBOLIC) or isinstance(given, Tensor):
@@ -178,7 +184,7 @@ class DryRun(_Rerun):
             self.has_departed = True
             return func(*args, **kwargs)
         if isinstance(logged.result, bool) and any(decision.on_data for decision in logged.decisions):
-            return logged.result
+            return self._answer(logged)
         results, traced = flattened(result := func(*args, **kwargs))[1], flattened(logged.result)[1]
         self.has_departed = len(results) != len(traced)
         for tensor, earlier in zip(results, traced, strict=False):
@@ -192,4 +198,4 @@ class DryRun(_Rerun):
             return None
         if self.has_departed:
             raise Departure
-        return self._next(Call.of(None)).decisions[0].answer
+        return self._answer(self._next(Call.of(None)))

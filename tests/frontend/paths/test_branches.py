@@ -361,3 +361,24 @@ def test_an_implied_answer_is_the_only_one(relations, size):
     sizes = (k for k in range(30) if all(bool(formula.subs(n, k)) == facts[formula] for formula in facts))
     answers = {bool(asked.subs(n, k)) for k in sizes}
     assert implied(asked, facts) == (answers.pop() if len(answers) == 1 else None)
+
+
+def test_a_confused_size_is_seen_on_each_path_that_shares_a_graph():
+    def fn(x, a, b):
+        y = torch.where(b > 0, b, a)
+        return y.sum(0) if x.min() < 0 and y.shape[0] > 2 else y.amax(0)
+
+    model = export(fn, (rand(3), rand(6), rand(6)), (None, *ROWS, *ROWS))
+    assert_right_or_stops(model, fn, *((-rand(3), rand(m), rand(n)) for m, n in ((6, 1), (1, 6), (2, 2))))
+
+
+def test_an_op_that_gives_a_weight_back_as_it_is():
+    class Scalar(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("gain", tensor(2.0))
+
+        def forward(self, x):
+            return x * self.gain.transpose(0, 0) if x.sum() > 0 else x
+
+    assert_runs(export(net := Scalar(), SIGNS[0], ROWS), net, *SIGNS)
