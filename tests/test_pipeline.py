@@ -15,6 +15,7 @@ from faithful_ops.diagnose.runtime import Runner
 from faithful_ops.frontend import private
 from tests.cases.embedding_bag import RAGGED, bags, ragged
 from tests.harness import ANY, Call, assert_matches, metadata, nodes, op_types
+from tests.versions import OLD_TORCH
 
 AUTO = torch.export.Dim.AUTO
 HALVES = torch.linspace(-3, 3, 999).half()
@@ -193,9 +194,9 @@ def test_export_takes_torchs_arguments(tmp_path, caplog, unmodified_torch):
     with pytest.warns(UserWarning, match="training mode"), caplog.at_level(logging.WARNING, "torch.onnx"):
         faithful_ops.export(Named(), args, file, verify=True, report=True, artifacts_dir=tmp_path, **settings)
     graph = onnx.load_from_string(file.getvalue()).graph
-    stock = torch.onnx.export(Named().eval(), args, dynamo=True, **settings).model_proto.graph
     assert [port.name for port in (*graph.input, *graph.output)] == ["a", "b", "same", "scaled"]
-    assert [port.type for port in (*graph.input, *graph.output)] == [x.type for x in (*stock.input, *stock.output)]
+    names = {port.type.tensor_type.shape.dim[0].dim_param for port in (*graph.input, *graph.output)}
+    assert all(names) if OLD_TORCH else names == {"n"}  # Old torch drops the names in `dynamic_axes`.
     assert "differs" not in caplog.text and "verified" not in caplog.text
     assert len(list(tmp_path.glob("*.md"))) == 1
     with pytest.raises(TypeError, match="dynamic_shape"):

@@ -78,6 +78,15 @@ SHORTFALLS = (
         "old torch refuses this model's sizes",
         torch.onnx.OnnxExporterError,
     ),
+    Shortfall(
+        OLD_TORCH,
+        "test_the_model_sees_no_real_tensor_*",
+        "torch 2.7 and 2.8 cannot trace a model that fills a dict",
+        torch.onnx.OnnxExporterError,
+    ),
+    Shortfall(
+        _TORCH_2_7, "test_after_register_the_program_*", "torch 2.7 assumes that `linspace` has two steps or more"
+    ),
     Shortfall(_TORCH_2_8, "test_packed_sequences", "torch 2.8 cannot trace them", torch.onnx.OnnxExporterError),
     Shortfall(
         not torch.__version__.startswith("2.13."),
