@@ -1,9 +1,8 @@
 """The buffers that carry something from one call of a model to the next."""
 
 import contextlib
-import dataclasses
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from faithful_ops.frontend import private
 from faithful_ops.frontend.lowering.assertions import ASSERTIONS
+from faithful_ops.frontend.nodes import graph_modules, traced
 from faithful_ops.onnx.context import RefusedError
 
 aten = torch.ops.aten
@@ -96,20 +96,19 @@ def _buffers_read(program: ExportedProgram, nodes: Iterable[object]) -> set[str]
     return {buffers[node.name] for node in _ancestors(nodes) if node.name in buffers}
 
 
-def restore_copies(program: ExportedProgram) -> None:
-    """For `buffer.copy_(x)`, torch gives x as the new value, even if the copy would cast or broadcast it."""
-    graph, signature = program.graph, program.graph_signature
-    ports = {signature.inputs_to_buffers.get(node.name): node for node in graph.find_nodes(op="placeholder")}
-    results: list[Any] = list(graph.output_node().args[0])
-    for k, spec in enumerate(signature.output_specs):
-        if spec.kind == OutputKind.BUFFER_MUTATION:
-            old, new = (node.meta["val"] for node in (ports[spec.target], results[k]))
-            if (new.dtype, str(new.shape)) != (old.dtype, str(old.shape)):
-                with graph.inserting_before(graph.output_node()):
-                    copy = graph.call_function(aten.copy.default, (ports[spec.target], results[k]))
-                copy.meta.update(results[k].meta, val=old.clone())
-                results[k], spec.arg = copy, dataclasses.replace(spec.arg, name=copy.name)
-                graph.output_node().args = (tuple(results),)
+def _converts(self: Any, source: Any) -> bool:
+    return isinstance(source, torch.Tensor) and (source.dtype, str(source.shape)) != (self.dtype, str(self.shape))
+
+
+def explicit_conversions(program: ExportedProgram) -> dict[Any, Callable[..., Any]]:
+    """A row for torch's table of decompositions. After `buffer.copy_(x)` it puts x itself in the buffer's place."""
+
+    def copy(self: torch.Tensor, source: Any, *_: Any, **__: Any) -> Any:
+        return aten.copy(self, source.to(self.dtype).expand(self.shape)) if _converts(self, source) else NotImplemented
+
+    copies = (x for module in graph_modules(program) for x in module.graph.nodes if x.target is aten.copy_.default)
+    is_needed = program.graph_signature.buffers and any(_converts(*traced(node.args[:2])) for node in copies)
+    return {aten.copy.default: copy} if is_needed else {}
 
 
 def state_of(programs: Sequence[ExportedProgram]) -> list[str]:

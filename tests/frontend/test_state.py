@@ -283,7 +283,7 @@ def test_a_copy_that_casts_and_broadcasts_gives_the_buffers_own_type_and_shape()
     def step(net, x):
         y = x + net.total
         net.total.copy_(x.sum().half())
-        return y
+        return y, net.total.flatten() * 2
 
     program = exported(Net(step, total=ones(4)), ones(4))
-    assert_matches(Runner(program.model_proto)([ones(4), ones(4)]), [2 * ones(4), 4 * ones(4)])
+    assert_matches(Runner(program.model_proto)([ones(4), ones(4)]), [2 * ones(4), 8 * ones(4), 4 * ones(4)])

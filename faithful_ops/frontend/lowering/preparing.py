@@ -16,7 +16,7 @@ from faithful_ops.frontend.lowering.error_checks import keeping_checks
 from faithful_ops.frontend.lowering.rewriting import apply_decompositions
 from faithful_ops.frontend.lowering.write_backs import write_back_exactly
 from faithful_ops.frontend.nodes import graph_modules
-from faithful_ops.frontend.state import restore_copies
+from faithful_ops.frontend.state import explicit_conversions
 from faithful_ops.frontend.translation import Translator
 
 
@@ -25,11 +25,9 @@ def _decomposed(program: ExportedProgram, table: dict[Any, Any], translator: Tra
         return program.run_decompositions(table)
     # Autograd has no part in inference, and fails on some complex views and on max_norm's in-place write.
     with torch.no_grad(), keeping_checks(), bag_results.with_true_shapes(program, translator):
-        result = program.run_decompositions(keep_ours_whole(table, translator))
+        result = program.run_decompositions(keep_ours_whole(table, translator) | explicit_conversions(program))
         if "arguments" in translator.options:
             write_back_exactly(result)
-        if "state" in translator.options:
-            restore_copies(result)
         return apply_decompositions(result, translator)
 
 
