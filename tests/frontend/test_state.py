@@ -12,6 +12,7 @@ from torch import nn, ones, randn, tensor, zeros
 import faithful_ops
 from faithful_ops.diagnose.runtime import Runner
 from tests.harness import assert_matches, metadata
+from tests.versions import OLD_TORCH
 
 
 class Net(nn.Module):
@@ -216,8 +217,8 @@ def test_names_go_to_the_models_own_inputs_outputs_and_axes():
         program = exported(net, randn(4), **names, **shapes)
         assert ports(program) == (["audio", "tail"], ["sums", "tail.next"])
         audio, tail = (value.shape for value in program.model.graph.inputs)
-        stock = torch.onnx.export(nn.ReLU().eval(), (randn(4),), dynamo=True, verbose=False, **names, **shapes)
-        assert (audio, tail) == (stock.model.graph.inputs[0].shape, (2,))
+        is_named = "dynamic_shapes" in shapes or not OLD_TORCH  # Old torch drops the names in `dynamic_axes`.
+        assert (audio[0] == "time", audio.is_static(), tail) == (is_named, False, (2,))
         assert_streams(program, net, [randn(n) for n in (4, 1, 9)], ["tail"])
 
 
