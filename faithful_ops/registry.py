@@ -37,7 +37,7 @@ Call: TypeAlias = SimpleNamespace
 """A call's arguments, under the names and with the defaults of the entry's function: `call.self`, `call.dim`."""
 Condition: TypeAlias = Callable[[Call], Any]
 
-_PYTHON_MODULES = ("_operator", "math", "torch")
+_PYTHON_MODULES = ("_operator", "builtins", "math", "torch")
 _DEFINED_LATER = ("faithful_ops", "quantized_decomposed", "torchvision", "transformers")
 """The ops of these namespaces exist only once their owner has defined them."""
 _SPELLING_OF = "2.13."
