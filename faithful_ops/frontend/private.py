@@ -120,6 +120,16 @@ def schema(op: Any) -> Any:
     return op._schema
 
 
+def script_class(value: Any) -> str:
+    """The name of the C++ class of a `torch.ScriptObject`, such as the packed weights of a quantised layer."""
+    return str(value._type().name())
+
+
+def convolve_as(layer: Any, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    """A convolution layer's result, with its own padding, for other weights."""
+    return layer._conv_forward(x, weight, bias)
+
+
 def is_composite(op: Any) -> bool:
     """Whether eager itself computes the op by calling others."""
     return bool(op._can_decompose())

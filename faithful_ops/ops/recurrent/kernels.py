@@ -72,7 +72,7 @@ def _with_a_spare_sequence(
     return y, h, c
 
 
-def _next_states(cell: str, given: ir.Value, recalled: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
+def next_states(cell: str, given: ir.Value, recalled: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
     """`given` and `recalled` are the step's input and the last state, each times its weights."""
     if cell == "lstm":
         keep_new, keep_old, new, show = op.Split(op.Add(given, recalled), axis=1, num_outputs=4)
@@ -101,7 +101,7 @@ def _by_loop(
         time = op.Sub(op.Sub(steps, 1), turn) if backwards else turn
         recalled = product(old[0], of_state, dtype)
         recalled = op.Add(recalled, weights.biases[1]) if weights.biases else recalled
-        new = _next_states(cell, op.Gather(given, time), recalled, old)
+        new = next_states(cell, op.Gather(given, time), recalled, old)
         if projection is not None:
             new[0] = product(new[0], projection, dtype)
         if ends is not None:

@@ -26,7 +26,7 @@ def _count(value: Tensor) -> Any:
     return number
 
 
-def _batch(batch_sizes: Tensor) -> Any:
+def batch_of(batch_sizes: Tensor) -> Any:
     if batch_sizes not in _BATCHES:
         _BATCHES[batch_sizes] = _count(batch_sizes.select(0, 0))
     return _BATCHES[batch_sizes]
@@ -71,7 +71,7 @@ def _pack(input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Te
 def _pad(
     data: Tensor, batch_sizes: Tensor, batch_first: bool, value: float, total_length: int
 ) -> tuple[Tensor, Tensor]:
-    rows, lengths = padded(data, batch_sizes, _batch(batch_sizes), value)
+    rows, lengths = padded(data, batch_sizes, batch_of(batch_sizes), value)
     if not isinstance(total_length, int) or total_length > 0:
         steps = torch.arange(rows.shape[0], device=rows.device)
         rule = "pad_packed_sequence: total_length must hold the longest sequence"

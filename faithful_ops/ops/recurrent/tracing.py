@@ -64,7 +64,7 @@ def _stack(
     return x, *(torch.cat(parts) if layers > 1 else parts[0] for parts in zip(*finals, strict=True))
 
 
-def _recurrent(cell: str, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
+def recurrent(cell: str, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
     # The overload for packed sequences has the batch sizes after x, and no `batch_first` at the end.
     if isinstance(args[2], Sequence):
         batch_sizes, state, *options = args
@@ -104,5 +104,5 @@ def steady_weights(model: Any) -> Iterator[None]:
 
 for _cell in _CELLS:
     traced_as(getattr(torch, _cell), family="arguments", when=lambda call: not call.x.is_complex())(
-        functools.partial(_recurrent, _cell)
+        functools.partial(recurrent, _cell)
     )
