@@ -82,6 +82,10 @@ def target_may_meet(fault: Hashable) -> bool:
     return fault in context().target.borrowed_faults
 
 
+def target_is_slow_at(op_type: str) -> bool:
+    return op_type in context().target.slow_ops
+
+
 def branches_are_cheap() -> bool:
     """Whether a rare case is best found by a test of the data, and handled inside an If or a Loop."""
     return context().target.branches_on_data

@@ -30,11 +30,14 @@ def with_results(first: ir.Value, count: int) -> list[ir.Value]:
     return list(node.outputs)
 
 
-def choose_all(name: str, test: ir.Value, then: Way, otherwise: Way, dtype: ir.DataType) -> list[ir.Value]:
-    """An If: only the branch that `test` selects is run."""
+def choose_all(
+    name: str, test: ir.Value, then: Way, otherwise: Way, dtype: ir.DataType | Sequence[ir.DataType]
+) -> list[ir.Value]:
+    """An If: only the branch that `test` selects is run. `dtype` is that of all the results, or of each."""
     first, second = subgraph(f"{name}_then", then), subgraph(f"{name}_else", otherwise)
-    for result in (*first.outputs, *second.outputs):
-        result.dtype = dtype
+    types = [dtype] * len(first.outputs) if isinstance(dtype, ir.DataType) else dtype
+    for result, own in zip((*first.outputs, *second.outputs), (*types, *types), strict=True):
+        result.dtype = own
     return with_results(op.If(test, then_branch=first, else_branch=second), len(first.outputs))
 
 

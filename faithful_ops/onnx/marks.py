@@ -2,6 +2,8 @@
 
 NEVER_EMPTY = "faithful_ops.never_empty"
 """A key in a reduction's `meta`: its kernel knows that the axis has an item, though no shape says so."""
+ANY_ORDER = "faithful_ops.any_order"
+"""A key in the `meta` of a scatter that overwrites: of the updates to one place, any may win."""
 PRODUCT_MARK = "faithful_ops.product"
 """The key in a node's metadata that marks a product as ours, or a Cast as that of its factor to float64."""
 CHECK_MARK = "faithful_ops.check"

@@ -1,6 +1,7 @@
 """One probe for a whole graph, and as few choices after it as will do."""
 
 import itertools
+from collections.abc import Callable
 
 import onnx_ir as ir
 
@@ -22,13 +23,14 @@ def _best_input(model: ir.Model) -> ir.Value | None:
     return min(tensors, key=lambda x: (x.dtype != FLOAT, x.shape is None or x.shape.is_dynamic()), default=None)
 
 
-def _new_probe(model: ir.Model, graph: ir.Graph) -> ir.Value | None:
+def new_probe(model: ir.Model, graph: ir.Graph, ask: Callable[[ir.Value], ir.Value] = probe) -> ir.Value | None:
+    """The answer, from nodes at the start of this graph. None if the model has no input to start from."""
     if (x := _best_input(model)) is None:
         return None
     # It belongs to no op of the model, so it must not take the metadata of one.
     graph.insert_before(graph[0], start := ir.node("Identity", [None], version=model.opset_imports.get("")))
     with Inserter(start).as_current():
-        result = probe(x)
+        result = ask(x)
     graph.remove(start)
     return result
 
@@ -60,7 +62,7 @@ def share_probes(model: ir.Model) -> None:
             choice.prepend(nodes)
             Inserter(choice).replace(*results)
     own = {node for node in answers if node.outputs[0].uses()}
-    if own and (shared := _new_probe(model, _narrowest_scope(model.graph, own))) is not None:
+    if own and (shared := new_probe(model, _narrowest_scope(model.graph, own))) is not None:
         for node in own:
             node.outputs[0].replace_all_uses_with(shared)
 

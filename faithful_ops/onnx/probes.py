@@ -1,6 +1,6 @@
-"""The probe: a few nodes by which a file finds out, on each run, whether its runtime may round products to TF32.
+"""Probes: a few nodes by which a file finds out, on each run, whether its runtime has a fault, such as TF32 products.
 
-One file must be right on every provider, and the way around that fault is slow on a CPU. So the file holds both ways,
+One file must be right on every provider, and the way around a fault is slow on a CPU. So the file holds both ways,
 and the probe chooses. It starts from an item of the data, or the CPU would work it out while the file is loaded. The
 item's value does not matter.
 """
@@ -11,6 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from faithful_ops.onnx.graph import BOOL, FLOAT, INT64, const, emit, node_of, typed
+from faithful_ops.onnx.marks import NEVER_EMPTY
 from faithful_ops.onnx.terms import Term
 
 PROBE = "faithful_ops.probe"
@@ -23,7 +24,9 @@ _WIDTH = 128
 
 def _add_marked(op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
     value = emit(op_type, *inputs, **attributes)
+    value = value if isinstance(value, ir.Value) else value[0]
     node_of(value).metadata_props[PROBE] = "1"
+    node_of(value).meta[NEVER_EMPTY] = True
     return value
 
 
@@ -38,6 +41,21 @@ def _an_item(x: ir.Value) -> Term:
     first = first if x.dtype == FLOAT else first.apply("Cast", to=FLOAT)
     # x may be empty.
     return first.apply("Concat", first.like([0]), axis=0).along("GatherND", indices(0))
+
+
+def clip_loses_nan(x: ir.Value) -> ir.Value:
+    """Whether this runtime's Clip gives a bound in place of a NaN."""
+    item = _an_item(x)
+    return ((item - item.like([math.nan] * _WIDTH)).apply("Clip", 0, 1).apply("ReduceSum", keepdims=0) < math.inf).value
+
+
+def variances_cancel(op_type: str, x: ir.Value) -> ir.Value:
+    """True unless this runtime's norm of this type is right far from zero."""
+    item = _an_item(x)
+    far = item * 0 + Term(const([[[2**16 + 1, 2**16 - 1] * (_WIDTH // 2)]], FLOAT, _add_marked))
+    length = 1 if op_type == "InstanceNormalization" else _WIDTH
+    normed = far.apply(op_type, far.like([1] * length), far.like([0] * length))
+    return (~(abs(normed.apply("ReduceL1", keepdims=0) - _WIDTH) < 0.01)).value
 
 
 def probe(x: ir.Value) -> ir.Value:

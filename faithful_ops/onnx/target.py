@@ -69,6 +69,8 @@ class Target:
     """It hands a node in a type that it lacks to another device, which gets it right."""
     branches_on_data: bool = False
     """An If or a Loop on the data costs it little, and is sure to be right."""
+    slow_ops: Collection[str] = ()
+    """The ops that it runs item by item, so that several other nodes in place of one are quicker."""
 
     def has_type(self, dtype: ir.DataType | None) -> bool:
         return dtype not in self.missing_types

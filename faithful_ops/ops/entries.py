@@ -5,8 +5,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.context import target_has
+from faithful_ops.onnx.context import target_has, target_is_slow_at
 from faithful_ops.onnx.graph import DOUBLE, FLOAT, dtype_of, opmath
+from faithful_ops.onnx.rare_cases import may_be_many
 from faithful_ops.registry import Call, Condition, Function, decomposition, kernel
 
 NO_EXPORT = "it does not export"
@@ -28,6 +29,11 @@ def is_float64(call: Call) -> bool:
 def lacks(op_type: str) -> Condition:
     """The target does not have the ONNX op that the stock translation uses, in the type that it would get."""
     return lambda call: not target_has(op_type, opmath(dtype_of(_first(call))) if is_floating(call) else FLOAT)
+
+
+def gains_without(op_type: str) -> Condition:
+    """The target is slow at the ONNX op that the stock translation uses, and there may be items enough to matter."""
+    return lambda call: target_is_slow_at(op_type) and may_be_many(_first(call))
 
 
 def overloads(ops: str) -> list[str]:

@@ -10,6 +10,7 @@ from faithful_ops.onnx.context import target_may_meet
 from faithful_ops.onnx.editing import constant_of, static_size
 from faithful_ops.onnx.graph import FLOAT, HALF_TYPES
 from faithful_ops.onnx.patterns import made_by, rank
+from faithful_ops.onnx.probes import PROBE, variances_cancel
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
 from faithful_ops.targets.replacing import as_it_stands, formula, on_device
@@ -87,12 +88,12 @@ def _is_not_for_fusing(node: ir.Node) -> bool:
     """A transformer's norm of a residual sum must stay where optimisers find it, unless the fault is sure."""
     total = made_by(node.inputs[0], "Add", past=("Identity",)) if node.op_type == "LayerNormalization" else None
     is_residual = total is not None and all((rank(x) or 0) > 1 for x in total.inputs)
-    is_known = rank(node.inputs[0]) is not None
+    is_known = rank(node.inputs[0]) is not None and PROBE not in node.metadata_props
     return is_known and not (is_residual and target_may_meet(Fault.VARIANCES_CANCEL))
 
 
 @reproducer("(float[1, 2] x = {9999, 10001}, float[2] w) => (y) {y = LayerNormalization(x, w)}")
-@on_device("InstanceNormalization LayerNormalization", FLOAT, _is_not_for_fusing)
+@on_device("InstanceNormalization LayerNormalization", FLOAT, _is_not_for_fusing, variances_cancel)
 def centre_norms(node: ir.Node, x: Term) -> Sequence[ir.Value]:
     """A norm takes the variance as a difference, which cancels far from zero. So the mean is subtracted first."""
     first = 2 if node.op_type == "InstanceNormalization" else node.attributes.get_int("axis", -1)

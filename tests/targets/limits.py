@@ -60,7 +60,7 @@ LIMITS = (
         flushed=True,
     ),
     Limit(("default-webgpu", *_OPENCV), "opmath/two-tensors*bfloat16", _FLUSHES, flushed=True),
-    Limit(("webgpu", *_OPENCV), "math/aten_logit", _FLUSHES, flushed=True),
+    Limit((*_ON_WEBGPU, *_OPENCV), "math/aten_logit", _FLUSHES, flushed=True),
     Limit(_OPENCV, "math/heaviside", _FLUSHES, flushed=True),
     Limit(
         (*_ON_WEBGPU, *_OPENCV),
@@ -135,7 +135,7 @@ LIMITS = (
         _OPENCV,
         "bag/results-aten* missing/mode missing/unique-consecutive-slices missing/bincount missing/histogram "
         "missing/scatter missing/index-reduce missing/segment-reduce missing/pdist rewrite/any-number-of-duplicates "
-        "sizes/one-count-for-all sizes/scatter-of-a-part",
+        "sizes/one-count-for-all sizes/scatter-of-a-part quick/row-extremes",
         "Its threads could lose a scatter's updates, so the export refuses.",
         "can lose updates in a reducing scatter",
     ),

@@ -1,15 +1,18 @@
-"""Activations in float64. ONNX's own ops for them hold their constants as float32, if a target has them at all."""
+"""Activations in float64, and the two that a CPU is slow at.
+
+ONNX's own ops for them hold their constants as float32, if a target has them at all.
+"""
 
 import math
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import op, rank_of
+from faithful_ops.onnx.graph import FLOAT, op, rank_of
 from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.elementwise.error_functions import stable_erfc
 from faithful_ops.ops.elementwise.exponentials import stable_expm1, stable_softplus
-from faithful_ops.ops.entries import arguments_kernel, is_float64, math_kernel, shorthand
-from faithful_ops.registry import kernel
+from faithful_ops.ops.entries import arguments_kernel, gains_without, is_float64, lacks, math_kernel, shorthand
+from faithful_ops.registry import Condition, kernel
 
 _FLOAT64 = "in float64 it does not load, or has float32's precision"
 _in_float64 = shorthand(kernel, family="math", fixes=_FLOAT64, when=is_float64)
@@ -36,13 +39,34 @@ def aten_celu(self: ir.Value, alpha: float = 1.0) -> ir.Value:
     return evaluate(lambda x: exponential_unit(x, alpha, 1, 1 / alpha), self)
 
 
-@_in_float64("softplus", bound="4 ULP")
+_SLOW = f"{_FLOAT64}; on a CPU it is several times slower than eager"
+
+
+def _does_without(op_type: str) -> Condition:
+    return lambda call: is_float64(call) or lacks(op_type)(call) or gains_without(op_type)(call)
+
+
+@math_kernel("softplus", fixes=_SLOW, bound="4 ULP", when=_does_without("Softplus"))
 def aten_softplus(self: ir.Value, beta: float = 1.0, threshold: float = 20.0) -> ir.Value:
     """softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor"""
-    return evaluate(lambda x: (stable_softplus(x * beta) / beta).unless(x * beta > threshold, x), self)
+
+    def formula(x: Term) -> Term:
+        scaled = x if beta == 1 else x * beta
+        result = stable_softplus(scaled) if beta == 1 else stable_softplus(scaled) / beta
+        # From 17 on, the result rounds to x in float32 anyway.
+        if beta == 1 and threshold >= 17 and x.dtype == FLOAT:
+            return result
+        return result.unless(scaled > threshold, x)
+
+    return evaluate(formula, self)
 
 
-@_in_float64("mish", bound="4 ULP while exp(x) is not subnormal")
+@math_kernel(
+    "mish",
+    fixes=_SLOW,
+    bound="4 ULP while exp(x) is not subnormal",
+    when=_does_without("Mish"),
+)
 def aten_mish(self: ir.Value) -> ir.Value:
     """mish(Tensor self) -> Tensor"""
 

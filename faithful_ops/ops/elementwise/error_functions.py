@@ -1,20 +1,15 @@
-"""erf, erfc and erfcx. All work in float64: a float32 result needs only a shorter polynomial."""
+"""erf, erfc and erfcx. They work in float64, but for the float32 erfc, which starts from a table."""
 
 import math
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import DOUBLE, FLOAT
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32
 from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.entries import lacks, math_kernel
 
 # (1 + 2x) erfcx(x) - 1 in powers of (x - 4) / (x + 4), from mpmath.chebyfit.
 # fmt: off
-_FROM_ZERO_TO_4E_9 = (
-    0.2329951186255525, -0.13962108431457343, 0.015379683653270457, 0.06809613205416176, -0.10103995084812757,
-    0.09374044379277174, -0.06632325953594628, 0.037139916895707926, -0.016222274556440326, 0.005082809154341805,
-    -0.0007163394718890914, -0.0002486322974476492, 0.00011660799658166694,
-)
 _FROM_A_HALF_TO_4E_18 = (
     0.2329951186255525, -0.1396211168405625, 0.01537965210262149, 0.06809705425468951, -0.10103906603641383,
     0.0937328349984903, -0.06633036580952523, 0.0371675155345407, -0.01619773409200716, 0.005031970012230075,
@@ -24,6 +19,8 @@ _FROM_A_HALF_TO_4E_18 = (
     3.578785272009893e-09, -1.0208600570932139e-10,
 )
 # fmt: on
+_STEPS, _FIRST, _LAST = 1024, -4.0, 10.125
+"""The table has so many steps to a unit. Beyond its ends, a float32 erfc is 2 and 0."""
 
 
 def _erf_near_zero(x: Term) -> Term:
@@ -39,26 +36,40 @@ def _exact_square(x: Term) -> tuple[Term, Term]:
     return square, (high * high - square) + (x - high) * (x + high)
 
 
-def _erfcx_of_positive(x: Term, fit: tuple[float, ...], shrink: Term | None = None) -> Term:
+def _erfcx_of_positive(x: Term, shrink: Term | None = None) -> Term:
     """With `shrink`, times 1 - shrink, at the cost of no further rounding."""
     bounded = x.apply("Min", 1e18)
-    half = ((bounded - 4) / (bounded + 4)).polynomial(fit) * 0.5
+    half = ((bounded - 4) / (bounded + 4)).polynomial(_FROM_A_HALF_TO_4E_18) * 0.5
     return (0.5 + (half if shrink is None else half - shrink * (0.5 + half))) / (x + 0.5)
 
 
 def _erfc_tail(x: Term) -> Term:
     """erfc(|x|), from a half up."""
     square, error = _exact_square(x)
-    return (-square).apply("Exp") * _erfcx_of_positive(abs(x), _FROM_A_HALF_TO_4E_18, error)
+    return (-square).apply("Exp") * _erfcx_of_positive(abs(x), error)
+
+
+def _erfc_by_table(x: Term) -> Term:
+    """The value at the nearest step, less the integral from there to x by the midpoint rule."""
+    first, last = int(_FIRST * _STEPS), int(_LAST * _STEPS)
+    table = x.like([math.erfc(k / _STEPS) for k in range(first, last + 1)])
+    # Unlike Clip, these keep a NaN on every runtime.
+    place = x.apply("Max", _FIRST).apply("Min", _LAST) * _STEPS
+    nearest = place.apply("Round")
+    index = (nearest - first).to(INT32).apply("Clip", 0, last - first)  # A NaN may become any integer.
+    # GatherElements takes single items twenty times as fast as Gather.
+    start = table.apply("GatherElements", index.along("Reshape", [-1]))
+    twice_middle = place + nearest
+    height = (twice_middle * twice_middle * (-0.25 / _STEPS**2)).apply("Exp")
+    width = (place - nearest) * (2 / math.sqrt(math.pi) / _STEPS)
+    return start.apply("Reshape", x.apply("Shape"), allowzero=1) - height * width
 
 
 def stable_erfc(x: Term) -> Term:
-    if x.dtype == DOUBLE:
-        tail = _erfc_tail(x)
-        return tail.unless(x < 0, 2 - tail).unless(abs(x) < 0.5, 1 - _erf_near_zero(x))
-    size = abs(x).to(DOUBLE)
-    tail = ((-(size * size)).apply("Exp") * _erfcx_of_positive(size, _FROM_ZERO_TO_4E_9)).to(FLOAT)
-    return tail.unless(x < 0, 2 - tail)
+    if x.dtype != DOUBLE:
+        return _erfc_by_table(x)
+    tail = _erfc_tail(x)
+    return tail.unless(x < 0, 2 - tail).unless(abs(x) < 0.5, 1 - _erf_near_zero(x))
 
 
 @math_kernel("erf special_erf", fixes="in float64 it does not load", bound="4 ULP", when=lacks("Erf"))
@@ -79,7 +90,7 @@ def aten_special_erfcx(self: ir.Value) -> ir.Value:
 
     def formula(x: Term) -> Term:
         square, error = _exact_square(x)
-        growth, tail = square.apply("Exp"), _erfcx_of_positive(abs(x), _FROM_A_HALF_TO_4E_18)
+        growth, tail = square.apply("Exp"), _erfcx_of_positive(abs(x))
         mirrored = tail.unless(x < 0, growth * (2 + 2 * error) - tail)
         return mirrored.unless(abs(x) < 0.5, growth - growth * _erf_near_zero(x))
 

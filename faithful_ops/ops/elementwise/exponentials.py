@@ -13,10 +13,26 @@ from faithful_ops.ops.entries import math_kernel
 _MISSES = "may miss its whole number, and float64 uses a float32 constant"
 
 
-def _log1p_by_series(x: Term) -> Term:
-    """For x from -1/2 to 1, as 2 atanh(x / (2 + x)). It needs no Log, which a GPU gets wrong near 1."""
+# (2 atanh(r) - 2 r) / r^3 in powers of r^2, for |r| up to a fifth and up to a third, from mpmath.chebyfit.
+_TO_A_FIFTH = (0.6666671337904407, 0.39979017714642795, 0.29955604316057094)
+_TO_A_THIRD = (0.6666664033669923, 0.4000756064491169, 0.282366198053017, 0.26851498022882475)
+# (x / 2 * coth(x / 2) - 1) / x^2 in powers of x^2, for |x| up to a half, likewise.
+_OF_COTH = (0.08333307658928088, -0.0013806666610142453)
+
+
+def _spliced(near: Term, far: Term, low: float, high: float) -> Term:
+    """A rising function: `near` while its value is between the bounds, and else `far`. It is quicker than a Where.
+
+    `near` is of the clipped argument, so it stops at the bounds. It keeps the sign of its zero, and `far` its NaN.
+    """
+    return near - (far.apply("Clip", low, high) - far)
+
+
+def _log1p_by_series(x: Term, fit: tuple[float, ...]) -> Term:
+    """In float32, as 2 atanh(x / (2 + x)). It needs no Log, which a GPU gets wrong near 1."""
     ratio = x / (x + 2)
-    return x - ratio * (x - (ratio * ratio).polynomial([0, *(2 / (2 * k + 1) for k in range(1, 7))]))
+    square = ratio * ratio
+    return x - ratio * (x - square * square.polynomial(fit))
 
 
 def _log1p_by_log(x: Term, inner: Term) -> Term:
@@ -25,37 +41,52 @@ def _log1p_by_log(x: Term, inner: Term) -> Term:
     return (rounded if inner is x else x + 1).apply("Log") + (inner - (rounded - 1)) / rounded
 
 
+def _is_float32(x: Term) -> bool:
+    return x.dtype == FLOAT or not has_float64()
+
+
 def _has_no_good_log(x: Term) -> bool:
-    is_float32 = x.dtype == FLOAT or not has_float64()
-    return is_float32 and target_suffers(Fault.LOG_NEAR_ONE_IS_INEXACT)
+    return _is_float32(x) and target_suffers(Fault.LOG_NEAR_ONE_IS_INEXACT)
 
 
 def stable_log1p(x: Term) -> Term:
     if _has_no_good_log(x):
-        # 1 + x = (1 + near) (1 + rest). Either the rest is 0, or the first factor is a power of 2.
-        near = x.apply("Clip", -0.5, 1)
-        # Subtracting 0 keeps the sign of a zero.
-        return _log1p_by_series(near) - (0 - ((x - near) / (near + 1) + 1).apply("Log"))
+        low, high = -0.328125, 0.5
+        near = _log1p_by_series(x.apply("Clip", low, high), _TO_A_FIFTH)
+        return _spliced(near, (x + 1).apply("Log"), math.log1p(low), math.log1p(high))
     # Outside these bounds the sum is exact or its rounding does not show, and the correction could be 0 / 0.
     return x.unless(abs(x) > 0, _log1p_by_log(x, x.apply("Clip", -0.5, 2.0**20)))
 
 
 def stable_expm1(x: Term) -> Term:
-    terms = 15 if x.dtype == DOUBLE else 8
-    series = x * x.polynomial([1 / math.factorial(k + 1) for k in range(terms)])
-    return series.unless(abs(x) > 0.5, x.apply("Exp") - 1)
+    if x.dtype == DOUBLE:
+        series = x * x.polynomial([1 / math.factorial(k + 1) for k in range(15)])
+        return series.unless(abs(x) > 0.5, x.apply("Exp") - 1)
+    inner = x.apply("Clip", -0.5, 0.5)
+    near = inner / (((inner * inner).polynomial(_OF_COTH) * inner - 0.5) * inner + 1)
+    return _spliced(near, x.apply("Exp"), math.exp(-0.5), math.exp(0.5))
+
+
+def _softplus_of_negative(x: Term) -> Term:
+    small = x.apply("Exp")
+    # On a CPU the series is quicker than a Log too.
+    return _log1p_by_series(small, _TO_A_THIRD) if _has_no_good_log(x) else _log1p_by_log(small, small)
 
 
 def stable_softplus(x: Term) -> Term:
     """log(1 + exp(x))."""
-    small = (-abs(x)).apply("Exp")
-    return x.apply("Relu") + (_log1p_by_series(small) if _has_no_good_log(x) else _log1p_by_log(small, small))
+    return x.apply("Relu") + _softplus_of_negative(-abs(x))
 
 
-def stable_logaddexp(a: Term, b: Term, log_of_base: float = 1.0) -> Term:
-    # Equal infinities have no difference.
-    gap = (-abs(a - b)).unless(a.equals(b), 0)
-    return a.apply("Max", b) + stable_softplus(gap * log_of_base) / log_of_base
+def _larger_and_gap(a: Term, b: Term) -> tuple[Term, Term]:
+    """The gap is not positive. It is taken from a finite number, since equal infinities have no difference."""
+    larger, most = a.apply("Max", b), float(a.limits.max)
+    return larger, (a.apply("Min", b) - larger.apply("Clip", -most, most)).apply("Min", 0)
+
+
+def stable_logaddexp(a: Term, b: Term) -> Term:
+    larger, gap = _larger_and_gap(a, b)
+    return larger + _softplus_of_negative(gap)
 
 
 def _log_to_base(x: Term, base: int) -> Term:
@@ -78,7 +109,7 @@ def _logarithm(x: ir.Value, base: int) -> ir.Value:
         return evaluate(lambda x: _log_to_base(x, base), x)
     if not has_float64():
         return evaluate(lambda x: _log_in_float32(x, base), x)
-    return evaluate(lambda x: x.apply("Log") / math.log(base), x, in_float64=True)
+    return evaluate(lambda x: x.apply("Log") * (1 / math.log(base)), x, in_float64=True)
 
 
 @math_kernel("log1p", fixes="log(1 + x) is 0 for a tiny x", bound="4 ULP")
@@ -108,7 +139,7 @@ def aten_log10(self: ir.Value) -> ir.Value:
 @math_kernel("log_sigmoid", fixes="it is -inf far below zero, and 0 far above", bound="4 ULP")
 def aten_log_sigmoid(self: ir.Value) -> ir.Value:
     """log_sigmoid(Tensor self) -> Tensor"""
-    return evaluate(lambda x: 0 - stable_softplus(-x), self)
+    return evaluate(lambda x: x.apply("Min", 0) - _softplus_of_negative(-abs(x)), self)
 
 
 _OF_THE_TERMS = "4 ULP of the result or of (1 + d) base^-d, whichever is larger, where d is the operands' distance"
@@ -117,7 +148,7 @@ _OF_THE_TERMS = "4 ULP of the result or of (1 + d) base^-d, whichever is larger,
 @math_kernel("logaddexp", fixes="the exponentials overflow and underflow", bound=_OF_THE_TERMS)
 def aten_logaddexp(self: ir.Value, other: ir.Value) -> ir.Value:
     """logaddexp(Tensor self, Tensor other) -> Tensor"""
-    return evaluate(stable_logaddexp, self, other, in_float64=True)
+    return evaluate(stable_logaddexp, self, other)
 
 
 @math_kernel("logaddexp2", fixes="the powers overflow and underflow", bound=_OF_THE_TERMS)
@@ -125,10 +156,16 @@ def aten_logaddexp2(self: ir.Value, other: ir.Value) -> ir.Value:
     """logaddexp2(Tensor self, Tensor other) -> Tensor"""
 
     def formula(a: Term, b: Term) -> Term:
-        small = Term.of(2, DOUBLE).apply("Pow", (-abs(a - b)).unless(a.equals(b), 0))
-        return a.apply("Max", b) + stable_log1p(small) / math.log(2)
+        larger, gap = _larger_and_gap(a, b)
+        if a.dtype == DOUBLE:
+            return larger + stable_log1p(a.like(2).apply("Pow", gap)) / math.log(2)
+        return larger + _softplus_of_negative(gap * math.log(2)) * (1 / math.log(2))
 
-    return evaluate(formula, self, other, in_float64=True)
+    return evaluate(formula, self, other)
+
+
+def _between_crossed_bounds(x: Term, low: Term) -> Term:
+    return x.unless(x > 1 - low, 1 - low).unless(x < low, low)
 
 
 @math_kernel("logit", fixes="it cancels near 0.5, and `eps` turns NaN into a number", bound="4 ULP")
@@ -138,8 +175,13 @@ def aten_logit(self: ir.Value, eps: float | None = None) -> ir.Value:
     def formula(x: Term) -> Term:
         if eps is not None and eps >= 0:
             low = x.like(eps)
-            x = x.unless(x > 1 - low, 1 - low).unless(x < low, low)
-        x = x.to(DOUBLE)
+            x = x.apply("Min", 1 - low).apply("Max", low) if eps <= 0.5 else _between_crossed_bounds(x, low)
+        if x.dtype == FLOAT:
+            # Near a half it is 2 atanh(2 x - 1).
+            half = x.apply("Clip", 0.375, 0.625) - 0.5
+            fit = [4, *(c * 2 ** (2 * k + 3) for k, c in enumerate(_TO_A_THIRD))]
+            far, edge = (x / (1 - x)).apply("Log"), math.log(5 / 3)
+            return _spliced(half * (half * half).polynomial(fit), far, -edge, edge)
         return (x / (1 - x)).apply("Log").unless(abs(x - 0.5) < 0.25, stable_log1p((2 * x - 1) / (1 - x)))
 
     return evaluate(formula, self)

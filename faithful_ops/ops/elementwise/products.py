@@ -1,5 +1,6 @@
 """mul, div in all its rounding modes, the remainders, and pow."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TypeAlias
@@ -10,16 +11,20 @@ import torch
 
 from faithful_ops.onnx.checks import within_32_bits
 from faithful_ops.onnx.context import context, target_has, target_suffers
-from faithful_ops.onnx.control_flow import iterate
+from faithful_ops.onnx.control_flow import choose, iterate
+from faithful_ops.onnx.editing import constant_of
 from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, op
+from faithful_ops.onnx.rare_cases import is_moderate, is_worth_a_branch
 from faithful_ops.onnx.target import Fault
-from faithful_ops.onnx.terms import Term
+from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.ops.elementwise.promotion import Arithmetic, Operand, as_double, follows_gpu_eager, is_scalar
 from faithful_ops.ops.elementwise.sums import SCALARS, arithmetic_kernel
 
 Step: TypeAlias = Callable[[ir.Value], ir.Value]
 
 _EXACT = "eager's bits"
+_LARGEST_QUOTIENT = 2.0**21
+"""Up to here, the roundings in eager's floor division cannot take it to another whole number."""
 
 
 @arithmetic_kernel(
@@ -44,6 +49,34 @@ def _integer_fmod(a: ir.Value, b: ir.Value) -> ir.Value:
     if not target_suffers(Fault.INTEGERS_THROUGH_FLOAT64):
         return op.Mod(a, b, fmod=1)
     return op.Sub(a, op.Mul(op.Div(a, b), b))
+
+
+def _by_wide_quotient(
+    a: ir.Value, b: ir.Value, dtype: ir.DataType, quick: Callable[[Term, Term], Term], careful: Callable[[], ir.Value]
+) -> ir.Value:
+    """`quick(a, b)` for float32 operands, unless a quotient is large or an operand not finite.
+
+    Short of that, float64 gives the exact floor of the quotient and the exact remainder, several times as fast as Mod.
+    """
+    if dtype != FLOAT or not is_worth_a_branch(a, b):
+        return careful()
+    x, y = as_term(a, FLOAT), as_term(b, FLOAT)
+    size = abs(divisor.item()) if (divisor := constant_of(b, most=1)) is not None else math.nan
+    if 2.0**-40 < size < 2.0**40:
+        is_plain = is_moderate(x, _LARGEST_QUOTIENT * size)
+    else:
+        is_plain = is_moderate(x / y, _LARGEST_QUOTIENT) & is_moderate(y)
+    return choose("quotient", is_plain.value, lambda: quick(x, y).value, careful, FLOAT)
+
+
+def _wide_floor(a: Term, b: Term) -> Term:
+    return (a.to(DOUBLE) / b.to(DOUBLE)).apply("Floor").to(FLOAT)
+
+
+def _wide_remainder(a: Term, b: Term) -> Term:
+    x, y = a.to(DOUBLE), b.to(DOUBLE)
+    # A remainder of zero has the sign of a.
+    return a * 0 - ((x / y).apply("Floor") * y - x).to(FLOAT)
 
 
 def _is_on_the_host(divisor: Operand) -> bool:
@@ -101,8 +134,10 @@ def aten_div(self: Operand, other: Operand, rounding_mode: str | None = None) ->
     if rounding_mode is None or dtype.is_integer():
         return types.finish(divide(a))
     if rounding_mode == "floor":
-        rounds_each_step = context().reference == "cpu" and not is_scalar(other)
-        return types.finish(_floor_quotient(a, b, dtype, divide, types.rounded if rounds_each_step else lambda x: x))
+        if context().reference == "cpu" and types.is_half and not is_scalar(other):
+            return types.finish(_floor_quotient(a, b, dtype, divide, types.rounded))
+        careful = functools.partial(_floor_quotient, a, b, dtype, divide, lambda x: x)
+        return types.finish(_by_wide_quotient(a, b, dtype, _wide_floor, careful))
     quotient = divide(a) if is_scalar(other) else types.rounded(divide(a))
     return types.finish(op.Where(op.Greater(quotient, const(0, dtype)), op.Floor(quotient), op.Ceil(quotient)))
 
@@ -138,8 +173,12 @@ def aten_remainder(self: Operand, other: Operand) -> ir.Value:
         if target_has("Mod", types.wide):
             return op.Mod(a, b)
         return cast(op.Mod(cast(a, INT64), cast(b, INT64)), types.wide)
-    rest = op.Mod(a, b, fmod=1)
-    return types.finish(op.Where(_has_other_sign(rest, b, types.wide), op.Add(rest, b), rest))
+
+    def careful() -> ir.Value:
+        rest = op.Mod(a, b, fmod=1)
+        return op.Where(_has_other_sign(rest, b, types.wide), op.Add(rest, b), rest)
+
+    return types.finish(_by_wide_quotient(a, b, types.wide, _wide_remainder, careful))
 
 
 def _integer_power(base: ir.Value, exponent: Operand) -> ir.Value:

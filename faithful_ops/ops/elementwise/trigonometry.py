@@ -12,6 +12,8 @@ from faithful_ops.ops.entries import is_float64, lacks, math_kernel
 
 _NO_KERNEL = "in float64 it does not load"
 _NOT_EVERYWHERE = "in float64 it does not load, and on a GPU it falls back to the CPU"
+# sinc(x) in powers of x^2, from mpmath.chebyfit.
+_SINC_TO_A_HALF = (1, -1.644933997480158, 0.8117335417460423, -0.190573675314282, 0.024999967743491752)
 
 
 def _with_sign_of(x: Term, magnitude: Term) -> Term:
@@ -73,12 +75,16 @@ def aten_sinc(self: ir.Value) -> ir.Value:
     """sinc(Tensor self) -> Tensor"""
 
     def formula(x: Term) -> Term:
+        # The function is even, and 1 to the last bit below this size.
+        size = abs(x).apply("Max", 1e-9)
         # Both steps are exact: into [-1, 1] by the period, then into [-1/2, 1/2] by symmetry.
-        turn = x - 2 * (x / 2).apply("Round")
+        turn = size - 2 * (size * 0.5).apply("Round")
         folded = 2 * turn.apply("Clip", -0.5, 0.5) - turn
-        return ((folded * math.pi).apply("Sin") / math.pi / x).unless(abs(x) < 1e-9, 1)
+        if x.dtype == DOUBLE:
+            return ((folded * math.pi).apply("Sin") / math.pi / size).unless(abs(x) < 1e-9, 1)
+        return folded * (folded * folded).polynomial(_SINC_TO_A_HALF) / size
 
-    return evaluate(formula, self, in_float64=True)
+    return evaluate(formula, self)
 
 
 def _cosine_of_asin(x: Term) -> Term:

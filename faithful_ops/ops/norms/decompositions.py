@@ -38,12 +38,14 @@ def _normalized(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | No
     if is_empty(x):
         return [x, *[x.new_zeros((batch, groups))] * 2]
     rows = x if x.ndim > 2 else x.unsqueeze(2)
+    while rows.ndim > 3 and not is_symbolic(items := math.prod(rows.shape[-2:])) and items <= _SHORT_SUM:
+        rows = merged(rows, -2)  # Each row costs as much as some 50 items.
     if is_symbolic(width := rows.shape[-1]):
-        # A layer norm refuses rows of no items, so those become no rows.
+        # Rows of no items have no mean, so those become no rows.
         width = width + 1 // (width + 1)  # Tracing would simplify max(width, 1) away.
         rows = rows.reshape(batch, channels, math.prod(rows.shape[2:]) // width, width)
     # A group's variance is that within rows plus that between.
-    means, spreads = torch.ops.faithful_ops.row_moments(rows.detach(), eps)
+    means, spreads = torch.ops.faithful_ops.row_moments(rows.detach())
     means, spreads = (
         each.reshape(batch, groups, channels // groups * math.prod(rows.shape[2:-1])) for each in (means, spreads)
     )
@@ -55,8 +57,8 @@ def _normalized(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | No
 
     weight, bias = (each if each is None else per_plane(each.reshape(groups, -1)) for each in (weight, bias))
     planes = x.reshape(1, batch * channels, math.prod(x.shape[2:]))
-    y = _by_statistics(planes, weight, bias, per_plane(mean), per_plane(spread - eps), eps)
-    return [y.reshape(x.shape), mean[..., 0], spread[..., 0].rsqrt()]
+    y = _by_statistics(planes, weight, bias, per_plane(mean), per_plane(spread), eps)
+    return [y.reshape(x.shape), mean[..., 0], (spread[..., 0] + eps).rsqrt()]
 
 
 @_by_rows(
@@ -127,8 +129,8 @@ def long_layer_norm(
     cudnn_enable: bool = True,
 ) -> Tensor | list[Tensor]:
     kept = (*input.shape[: -len(normalized_shape)], *[1] * len(normalized_shape))
-    moments = torch.ops.faithful_ops.row_moments(merged(input, -len(normalized_shape)), eps)
-    mean, scale = moments[0].reshape(kept), moments[1].reshape(kept).rsqrt()
+    moments = torch.ops.faithful_ops.row_moments(merged(input, -len(normalized_shape)))
+    mean, scale = moments[0].reshape(kept), (moments[1].reshape(kept) + eps).rsqrt()
     result = (input - mean) * scale
     result = result if weight is None else result * weight
     result = result if bias is None else result + bias

@@ -11,18 +11,18 @@ from faithful_ops.ops.entries import math_kernel
 from faithful_ops.registry import own_op
 
 _SHORT = 2**12
-"""Up to this many items, the one running sum of a LayerNormalization stays within 1e-6."""
+"""Up to this many items, one running sum stays within 1e-6."""
 _PIECE = 2**10
 Moments = tuple[Term, Term]
 
 
-def _eager_moments(x: torch.Tensor, eps: float) -> tuple[torch.Tensor, torch.Tensor]:
+def _eager_moments(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     variance, mean = torch.var_mean(x, -1, correction=0, keepdim=True)
-    return mean, variance + eps
+    return mean, variance
 
 
-@own_op("row_moments(Tensor x, float eps) -> (Tensor, Tensor)", eager=_eager_moments)
-def _traced_moments(x: torch.Tensor, eps: float) -> tuple[torch.Tensor, torch.Tensor]:
+@own_op("row_moments(Tensor x) -> (Tensor, Tensor)", eager=_eager_moments)
+def _traced_moments(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return x.new_empty((*x.shape[:-1], 1)), x.new_empty((*x.shape[:-1], 1))
 
 
@@ -32,16 +32,13 @@ def two_pass_moments(x: Term, axes: list[int]) -> Moments:
     return mean, (centred * centred).along("ReduceMean", axes)
 
 
-def _of_short_rows(x: ir.Value, length: Size, eps: float) -> Moments:
-    """A layer norm gives both in one node."""
-    ones = op.Expand(const(1, FLOAT), ints(length))
-    _, mean, scale = (as_term(y, FLOAT) for y in op.LayerNormalization(x, ones, axis=-1, epsilon=eps))
-    return mean, 1 / (scale * scale)
+def _of_short_rows(x: ir.Value) -> Moments:
+    return two_pass_moments(as_term(x, FLOAT), [-1])
 
 
-def _of_pieces(x: ir.Value, outer: ir.Value, count: Size, width: int, eps: float) -> Moments:
+def _of_pieces(x: ir.Value, outer: ir.Value, count: Size, width: int) -> Moments:
     """[..., count], for rows of `count` pieces."""
-    mean, spread = _of_short_rows(reshape(x, outer, count, width), width, eps)
+    mean, spread = _of_short_rows(reshape(x, outer, count, width))
     return mean.along("Squeeze", [-1]), spread.along("Squeeze", [-1])
 
 
@@ -51,15 +48,15 @@ def _combined(means: Term, spreads: Term, shares: Term | float) -> Moments:
     return mean, ((spreads + (means - mean) * (means - mean)) * shares).along("ReduceSum", [-1])
 
 
-def _of_long_rows(x: ir.Value, length: Size, eps: float) -> Moments:
+def _of_long_rows(x: ir.Value, length: Size) -> Moments:
     outer, last_axis = op.Shape(x, end=-1), rank_of(x) - 1
     if isinstance(length, int) and (width := max(n for n in range(1, _SHORT + 1) if length % n == 0)) >= _PIECE // 4:
-        return _combined(*_of_pieces(x, outer, length // width, width, eps), width / length)
+        return _combined(*_of_pieces(x, outer, length // width, width), width / length)
     # Whole pieces, and a last one of at least one item.
     count = op.Div(op.Sub(ints(length), const([1])), const([_PIECE]))
     rest = op.Sub(ints(length), start := op.Mul(count, const([_PIECE])))
-    whole = _of_pieces(cut(x, last_axis, 0, start), outer, count, _PIECE, eps)
-    last = _of_short_rows(cut(x, last_axis, start), rest, eps)
+    whole = _of_pieces(cut(x, last_axis, 0, start), outer, count, _PIECE)
+    last = _of_short_rows(cut(x, last_axis, start))
     means, spreads = (a.apply("Concat", b, axis=-1) for a, b in zip(whole, last, strict=True))
     widths = op.Concat(op.Expand(const([_PIECE]), count), rest, axis=0)
     return _combined(means, spreads, Term.of(widths, FLOAT) / Term.of(ints(length), FLOAT))
@@ -70,18 +67,17 @@ def _of_long_rows(x: ir.Value, length: Size, eps: float) -> Moments:
     fixes="one float32 sum over a long row drifts",
     bound="that of a layer norm over 4,096 items",
 )
-def row_moments(x: ir.Value, eps: float) -> list[ir.Value]:
-    """row_moments(Tensor x, float eps) -> (Tensor mean, Tensor variance_plus_eps), for rows that have items"""
+def row_moments(x: ir.Value) -> list[ir.Value]:
+    """row_moments(Tensor x) -> (Tensor mean, Tensor variance), for rows that have items"""
     length = size(x, rank_of(x) - 1)
     if x.dtype == DOUBLE:
-        mean, variance = two_pass_moments(Term(x), [-1])
-        return [mean.value, (variance + eps).value]
+        return [y.value for y in two_pass_moments(Term(x), [-1])]
 
     def short() -> list[ir.Value]:
-        return [y.value for y in _of_short_rows(x, length, eps)]
+        return [y.value for y in _of_short_rows(x)]
 
     def long() -> list[ir.Value]:
-        return [y.value for y in _of_long_rows(x, length, eps)]
+        return [y.value for y in _of_long_rows(x, length)]
 
     if isinstance(length, int):
         return short() if length <= _SHORT else long()

@@ -1,13 +1,15 @@
 """Average pooling where the divisor is not the size of the window, and max pooling that keeps a NaN and -inf."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import context, target_has, target_suffers
-from faithful_ops.onnx.graph import INT64, const, dtype_of, emit, op, rank_of, shape_of, typed
+from faithful_ops.onnx.control_flow import choose_all
+from faithful_ops.onnx.graph import INT64, const, dtype_of, emit, op, opmath, rank_of, shape_of, typed
 from faithful_ops.onnx.patterns import made_by
+from faithful_ops.onnx.rare_cases import holds_small_integers, is_moderate, is_worth_a_branch
 from faithful_ops.onnx.sizes import arange, ints, reshape
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, as_term
@@ -109,6 +111,10 @@ def _needs_only_values(dilation: Sequence[int]) -> bool:
     return per_axis(dilation, 6) == [1] * 6 and 1 not in context().results_read
 
 
+def _is_not_negative(x: ir.Value) -> bool:
+    return made_by(x, "Abs", "Relu", "Sigmoid", past=("Cast", "Identity")) is not None
+
+
 def _pools_in_half(call: Call) -> bool:
     first_opsets = (
         context().target.half_ops.get((op_type, dtype_of(call.self)), math.inf)
@@ -137,10 +143,39 @@ def aten_max_pool(
     stock, name, dtype = context().stock, context().op.name(), dtype_of(self)
     assert stock is not None
     axes = int(name.removeprefix("aten::max_pool")[0])
-    window, strides, before, gaps = (
-        per_axis(option, axes) for option in (kernel_size, stride or kernel_size, padding, dilation)
-    )
-    result, unbatched = stock(self, window, strides, before, gaps, ceil_mode), rank_of(self) == axes + 1
+    options = [per_axis(option, axes) for option in (kernel_size, stride or kernel_size, padding, dilation)]
+    count = 2 if name.endswith("indices") else 1
+
+    def plain(x: ir.Value = self) -> list[ir.Value]:
+        result = stock(x, *options, ceil_mode)
+        return list(result) if count == 2 else [result]
+
+    def mended() -> list[ir.Value]:
+        return _mended_max_pool(self, plain, options, ceil_mode)
+
+    if holds_small_integers(self):
+        results = plain()
+    # Here the mending reads the input only once, and stays in a CNN's blocked layout.
+    elif not is_worth_a_branch(self) or (_is_not_negative(self) and _needs_only_values(dilation)):
+        results = mended()
+    else:
+        read = 2 if 1 in context().results_read else 1
+        is_plain = is_moderate(Term.of(self, opmath(dtype))).value
+        results = choose_all("pool", is_plain, lambda: plain()[:read], lambda: mended()[:read], [dtype, INT64][:read])
+        results += plain()[read:] if read < count else []
+    return results if count == 2 else results[0]
+
+
+def _mended_max_pool(
+    self: ir.Value,
+    plain: Callable[[ir.Value], list[ir.Value]],
+    options: list[list[int]],
+    ceil_mode: bool,
+) -> list[ir.Value]:
+    """The values, and the indices if `plain` gives them too."""
+    window, strides, before, gaps = options
+    axes, dtype, (values, *indices) = len(window), dtype_of(self), plain(self)
+    unbatched = rank_of(self) == axes + 1
 
     def pooled(op_type: str, x: ir.Value, **more: Sequence[int] | int) -> ir.Value:
         x = op.Unsqueeze(x, [0]) if unbatched else x
@@ -148,10 +183,7 @@ def aten_max_pool(
         y = y[0] if op_type == "MaxPool" else y
         return op.Squeeze(y, [0]) if unbatched else y
 
-    has_indices = name.endswith("indices")
-    values = result[0] if has_indices else result
-    is_not_negative = made_by(self, "Abs", "Relu", "Sigmoid", past=("Cast", "Identity"))
-    halved = None if is_not_negative else Term(self) * 0.5
+    halved = None if _is_not_negative(self) else Term(self) * 0.5
     if _needs_only_values(gaps) and target_has("AveragePool", dtype):
         if halved is None:
             # Unlike IsNaN, these ops suit a CNN's blocked layout.
@@ -160,18 +192,17 @@ def aten_max_pool(
             # The mean of these is NaN for a window with a NaN, 0 for one of only -inf, and else over 1.
             lifted = (halved + float(dtype.max)).apply("Max", 0).value
             values = op.Div(values, op.Min(pooled("AveragePool", lifted, count_include_pad=1), const(1, dtype)))
-        return [values, result[1]] if has_indices else values
-    indices = result[1] if has_indices else None
+        return [values, *indices]
     if halved is not None:
         # A pool starts from the lowest finite number, and takes no item that is not above it. These all are.
         raised = typed(halved.apply("Max", -0.75 * float(dtype.max)).value, dtype, self.shape)
-        again = stock(raised, window, strides, before, gaps, ceil_mode)
-        halves = as_term(again[0] if has_indices else again, dtype)
+        again = plain(raised)
+        halves = as_term(again[0], dtype)
         is_lowest = op.LessOrEqual(halves.value, const(-0.5 * float(dtype.max), dtype))
         values = as_term(values, dtype).unless(is_lowest, halves * 2).value
-        indices = op.Where(is_lowest, again[1], indices) if has_indices else None
+        indices = [op.Where(is_lowest, again[1], x) for x in indices]
     marks = op.Cast(op.IsNaN(self), to=dtype)
-    if has_indices:
+    if indices:
         # Eager gives the index of the window's last NaN. Marks count from 1, and are exact in a plane of 2^24 items.
         plane = op.Shape(self, start=-axes)
         places = op.Add(arange(op.ReduceProd(plane)), const(1))
@@ -179,4 +210,4 @@ def aten_max_pool(
     last = pooled("MaxPool", marks, dilations=gaps)
     has_nan = op.Greater(last, const(0, dtype))
     values = op.Where(has_nan, const(math.nan, dtype), values)
-    return [values, op.Where(has_nan, op.Sub(op.Cast(last, to=INT64), const(1)), indices)] if has_indices else values
+    return [values, *(op.Where(has_nan, op.Sub(op.Cast(last, to=INT64), const(1)), x) for x in indices)]

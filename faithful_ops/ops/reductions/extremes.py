@@ -1,15 +1,15 @@
 """Maxima and minima that see a NaN, as eager's do."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.context import branches_are_cheap, target_suffers
-from faithful_ops.onnx.control_flow import replaced_if
-from faithful_ops.onnx.editing import static_size
+from faithful_ops.onnx.context import target_suffers
+from faithful_ops.onnx.control_flow import choose, replaced_if
 from faithful_ops.onnx.graph import BOOL, FLOAT, INT32, INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of
+from faithful_ops.onnx.rare_cases import finds_nan, is_worth_a_branch, may_hold_nan
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.entries import is_floating, math_kernel
 from faithful_ops.ops.reductions.axes import reduction_axes
@@ -19,7 +19,7 @@ from faithful_ops.registry import Call
 
 _DROPS_NAN = "a NaN is skipped"
 _DROPS_BITS = f"{_DROPS_NAN}; on a GPU, an int64 loses its low bits"
-_BASE, _FEW_ITEMS = 2**12, 2**10
+_BASE = 2**12
 
 
 def _exact_extreme(reduce: Any, x: ir.Value, axes: ir.Value | None, keepdim: bool) -> ir.Value:
@@ -32,8 +32,7 @@ def _exact_extreme(reduce: Any, x: ir.Value, axes: ir.Value | None, keepdim: boo
         low = op.Where(op.Equal(high, best), op.Sub(x, op.Mul(high, base)), losing)
         return op.Add(op.Mul(reduce(best, axes, keepdims=keepdim), base), reduce(low, axes, keepdims=keepdim))
 
-    is_small = (items := static_size(x)) is not None and items <= _FEW_ITEMS
-    if is_small or not branches_are_cheap():
+    if not is_worth_a_branch(x):
         return in_two_steps()
     result = reduce(x, axes, keepdims=keepdim)
     is_large = op.GreaterOrEqual(op.ReduceL1(op.Cast(result, to=FLOAT), keepdims=0), const(2.0**53, FLOAT))
@@ -52,6 +51,14 @@ def _misses_an_index(call: Call) -> bool:
     return is_floating(call) or (call.dim is None and call.keepdim)
 
 
+def _minding_nan(
+    x: ir.Value, with_nan: Callable[[], ir.Value], plain: Callable[[], ir.Value], dtype: ir.DataType
+) -> ir.Value:
+    if not may_hold_nan(x):
+        return plain()
+    return choose("nan", finds_nan(x), with_nan, plain, dtype) if is_worth_a_branch(x) else with_nan()
+
+
 def extreme_value(reduce: Any, x: ir.Value, dim: Dims, keepdim: bool) -> ir.Value:
     dtype, axes = dtype_of(x), reduction_axes(x, dim)
     if dtype == BOOL:
@@ -60,23 +67,35 @@ def extreme_value(reduce: Any, x: ir.Value, dim: Dims, keepdim: bool) -> ir.Valu
         return _exact_extreme(reduce, x, axes, keepdim)
     if not dtype.is_floating_point() or not target_suffers(Fault.REDUCTIONS_SKIP_NAN):
         return reduce(x, axes, keepdims=keepdim)
-    x = cast(x, opmath(dtype))
-    # A sum of squares is NaN only if a term is, and needs no tensor of the input's size.
-    has_nan = op.IsNaN(op.ReduceSumSquare(x, axes, keepdims=keepdim))
-    return narrow_to(op.Where(has_nan, const(math.nan, opmath(dtype)), reduce(x, axes, keepdims=keepdim)), dtype)
+    x, wide = cast(x, opmath(dtype)), opmath(dtype)
+
+    def plain() -> ir.Value:
+        return reduce(x, reduction_axes(x, dim), keepdims=keepdim)
+
+    def with_nan() -> ir.Value:
+        # A sum of squares is NaN only if a term is, and needs no tensor of the input's size.
+        has_nan = op.IsNaN(op.ReduceSumSquare(x, reduction_axes(x, dim), keepdims=keepdim))
+        return op.Where(has_nan, const(math.nan, wide), plain())
+
+    return narrow_to(_minding_nan(x, with_nan, plain, wide), dtype)
 
 
 def _extreme_index(find: Any, x: ir.Value, dim: int | None, keepdim: bool) -> ir.Value:
     dtype, rank = dtype_of(x), rank_of(x)
     x = cast(x, opmath(dtype))
-    if whole := dim is None or not rank:
-        x = op.Reshape(x, [-1])
+    items = op.Reshape(x, [-1]) if (whole := dim is None or not rank) else x
     along = {"axis": 0 if whole else dim, "keepdims": keepdim and not whole}
-    index = find(x, **along)
-    if dtype.is_floating_point() and target_suffers(Fault.REDUCTIONS_SKIP_NAN):
-        nans = op.Cast(op.IsNaN(x), to=FLOAT)
+
+    def plain() -> ir.Value:
+        return find(items, **along)
+
+    def with_nan() -> ir.Value:
+        nans = op.Cast(op.IsNaN(items), to=FLOAT)
         has_nan = op.Cast(op.ReduceMax(nans, [along["axis"]], keepdims=along["keepdims"]), to=BOOL)
-        index = op.Where(has_nan, op.ArgMax(nans, **along), index)
+        return op.Where(has_nan, op.ArgMax(nans, **along), plain())
+
+    may_skip = dtype.is_floating_point() and target_suffers(Fault.REDUCTIONS_SKIP_NAN)
+    index = _minding_nan(x, with_nan, plain, INT64) if may_skip else plain()
     return op.Reshape(index, [1] * rank) if whole and keepdim and rank else index
 
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.onnx.context import RefusedError, target_has, target_suffers
+from faithful_ops.onnx.context import RefusedError, target_has, target_is_slow_at, target_suffers
 from faithful_ops.onnx.graph import DOUBLE, INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of, shape_of
+from faithful_ops.onnx.rare_cases import FEW_ITEMS
 from faithful_ops.onnx.sizes import Size, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.entries import shorthand
@@ -122,6 +123,13 @@ def _factor_departs(call: Call) -> bool:
     return not all(axis.scale is None or _resize_fits_scale(axis) for axis in axes) or _resize_filters_wrongly(x)
 
 
+def _cubic_is_slow(call: Call) -> bool:
+    """A cubic Resize takes about 100 ns for each result."""
+    x, axes = _image_and_axes(call)
+    sizes = [*shape_of(x)[:2], *(axis.after for axis in axes)]
+    return target_is_slow_at("Resize") and math.prod(n if isinstance(n, int) else _LONG_AXIS for n in sizes) > FEW_ITEMS
+
+
 def _nearest(x: ir.Value, axes: list[ResizedAxis]) -> ir.Value:
     for axis in reversed(axes):
         x = x if _unchanged(axis) else take_nearest(x, axis, axes)
@@ -191,7 +199,11 @@ def aten_upsample_linear_vec(
     return _filtered(input, _resized_axes(input, output_size, scale_factors), align_corners, cubic=False)
 
 
-@_by_factors("upsample_bicubic2d.vec")
+@_by_factors(
+    "upsample_bicubic2d.vec",
+    fixes=f"{_OTHER_LENGTH}; on a CPU it is several times slower than eager",
+    when=lambda call: _factor_departs(call) or _cubic_is_slow(call),
+)
 def aten_upsample_bicubic2d_vec(
     input: ir.Value, output_size: Sequence[Size] | None, align_corners: bool, scale_factors: Sequence[float] | None
 ) -> ir.Value:

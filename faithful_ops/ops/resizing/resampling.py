@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.context import RefusedError
-from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT64, const, has_float64, op
-from faithful_ops.onnx.sizes import Size, arange, scalar
+from faithful_ops.onnx.context import RefusedError, target_is_slow_at
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32, INT64, const, has_float64, op
+from faithful_ops.onnx.sizes import Size, arange, ints, reshape, scalar
 from faithful_ops.onnx.terms import Term, as_term
 
 
@@ -89,7 +89,13 @@ def antialiased_taps(axis: ResizedAxis, align_corners: bool, cubic: bool, dtype:
 
 def apply_taps(x: ir.Value, rank: int, axis: ResizedAxis, indices: ir.Value, weights: Term) -> ir.Value:
     # With the taps outermost, the sum adds whole rows.
-    terms = op.Gather(x, op.Transpose(indices), axis=axis.index)
+    taps = op.Transpose(indices)
+    if axis.index == rank - 1 and target_is_slow_at("Gather"):
+        outer = op.Shape(x, end=-1)
+        places = op.Expand(op.Cast(op.Reshape(taps, [-1]), to=INT32), ints(outer, 1))
+        terms = reshape(op.GatherElements(x, places, axis=-1), outer, op.Shape(taps))
+    else:
+        terms = op.Gather(x, taps, axis=axis.index)
     factors = op.Transpose(weights.value)
     if trailing := list(range(2, rank + 1 - axis.index)):
         factors = op.Unsqueeze(factors, trailing)

@@ -7,7 +7,22 @@ import onnx_ir as ir
 from faithful_ops.onnx.checks import require
 from faithful_ops.onnx.context import branches_are_cheap, target_suffers
 from faithful_ops.onnx.control_flow import choose
-from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, dtype_of, narrow_to, op, opmath, rank_of
+from faithful_ops.onnx.graph import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    INT64,
+    cast,
+    const,
+    dtype_of,
+    narrow_to,
+    node_of,
+    op,
+    opmath,
+    rank_of,
+    typed,
+)
+from faithful_ops.onnx.marks import ANY_ORDER
 from faithful_ops.onnx.sizes import Size, ints
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, as_term, evaluate
@@ -39,7 +54,8 @@ def _scatter_extreme(
 ) -> ir.Value:
     if not include_self:
         # Any one of a place's own sources will do as its start.
-        base = _scatter_into(base, dim, index, source, "none")
+        base = typed(_scatter_into(base, dim, index, source, "none"), dtype, base.shape)
+        node_of(base).meta[ANY_ORDER] = True
 
     def with_nan() -> ir.Value:
         # No NaN may enter the scatter itself: see Fault.SCATTER_OF_NAN_HANGS.
@@ -102,7 +118,7 @@ def aten_scatter_reduce(
     tensors = cast(self, opmath(dtype)), index, cast(src, opmath(dtype))
     base, index, source = (x if rank_of(x) else op.Reshape(x, [1]) for x in tensors)
     if tensors[1].shape != src.shape:
-        source = op.Slice(source, [0] * max(rank_of(src), 1), op.Shape(index))
+        source = typed(op.Slice(source, [0] * max(rank_of(src), 1), op.Shape(index)), opmath(dtype), index.shape)
     arguments = base, dim, index, source, include_self, opmath(dtype)
     way = {"mean": _scatter_mean, "prod": _scatter_product}.get(reduce)
     result = way(*arguments) if way else _scatter_extreme(*arguments, reduce[1:])

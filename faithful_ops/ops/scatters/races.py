@@ -12,10 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.onnx.context import RefusedError, target_suffers
+from faithful_ops.onnx.context import RefusedError, branches_are_cheap, target_is_slow_at, target_suffers
 from faithful_ops.onnx.control_flow import choose, repeat, stack
 from faithful_ops.onnx.editing import Inserter, all_nodes, at_each, called_op, constant_of, static_size
 from faithful_ops.onnx.graph import FLOAT, INT64, op
+from faithful_ops.onnx.marks import ANY_ORDER
 from faithful_ops.onnx.patterns import operand_of, sources
 from faithful_ops.onnx.precision.rounding import MOVES
 from faithful_ops.onnx.sizes import as_size, ints, shares
@@ -52,7 +53,10 @@ class _Rows:
         height, width = (as_size(op.ReduceProd(op.Concat(sizes, [1], axis=0))) for sizes in (indexed, rest))
         # GatherND numbers the rows, and wraps and checks the indices as ScatterND would.
         numbers = op.Reshape(op.Range(0, op.Squeeze(height), 1), indexed, allowzero=1)
-        places = op.Reshape(op.GatherND(numbers, indices), [-1, 1])
+        if indices is not None and indices.shape and indices.shape[-1] == 1 and target_is_slow_at("Gather"):
+            places = op.Reshape(op.GatherElements(numbers, op.Reshape(indices, [-1])), [-1, 1])
+        else:
+            places = op.Reshape(op.GatherND(numbers, indices), [-1, 1])
         count = as_size(op.Shape(places, end=1))
         table, flat = (op.Reshape(x, ints(rows, width), allowzero=1) for x, rows in ((data, height), (updates, count)))
         return cls(table, places, flat, count, height, width, node.attributes.get_string("reduction", "none"))
@@ -67,15 +71,19 @@ class _Rows:
         places = op.Expand(places, ints(self.width, self.count))
         return op.Transpose(op.ScatterElements(table, places, updates, axis=1, reduction=self.reduction), perm=[1, 0])
 
-    def _in_pieces(self, name: str, taken: ir.Value, step: Callable[..., ir.Value], rows: ir.Value) -> ir.Value:
-        """`rows`, after `step(rows, numbers)` for each piece of the updates that are `taken`."""
+    def _in_pieces(self, name: str, step: Callable[..., ir.Value], rows: ir.Value, *taken: ir.Value) -> ir.Value:
+        """`rows`, after `step(rows, *pieces)` for each piece of `taken`, which have one item for each update."""
         piece = op.Max(op.Div([SERIAL_ITEMS], self.width), [1])
 
         def one_piece(turn: ir.Value, rows: ir.Value) -> ir.Value:
-            start = op.Mul(turn, piece)
-            return step(rows, op.Slice(taken, start, op.Add(start, piece)))
+            end = op.Add(start := op.Mul(turn, piece), piece)
+            return step(rows, *(op.Slice(x, start, end) for x in taken))
 
-        return repeat(f"{name}_piece", op.Squeeze(shares(op.Shape(taken), piece)), one_piece, rows, FLOAT)
+        return repeat(f"{name}_piece", op.Squeeze(shares(op.Shape(taken[0], end=1), piece)), one_piece, rows, FLOAT)
+
+    def as_one_band(self, name: str) -> ir.Value:
+        scatter = functools.partial(op.ScatterND, reduction=self.reduction)
+        return self._in_pieces(f"{name}_whole", scatter, self.table, self.places, self.updates)
 
     def _finder(self, owners: ir.Value) -> Callable[[ir.Value], ir.Value]:
         """A function that gives the numbers of the updates that one of their `owners` has."""
@@ -83,19 +91,20 @@ class _Rows:
         return lambda owner: op.Compress(numbers, op.Equal(owners, owner), axis=0)
 
     def by_bands(self, name: str, band: ir.Value, bands: ir.Value) -> ir.Value:
-        updates_of = self._finder(op.Div(self.places, band))
+        flat = op.Reshape(self.places, [-1])  # Arithmetic is slow on a column.
+        updates_of = self._finder(op.Div(flat, band))
 
         def one_band(turn: ir.Value) -> ir.Value:
             top = op.Mul(turn, band)
 
             def scatter(rows: ir.Value, some: ir.Value) -> ir.Value:
-                places, updates = op.Sub(op.Gather(self.places, some), top), op.Gather(self.updates, some)
-                return op.ScatterND(rows, places, updates, reduction=self.reduction)
+                places = op.Unsqueeze(op.Sub(op.GatherElements(flat, some), top), [1])
+                return op.ScatterND(rows, places, op.Gather(self.updates, some), reduction=self.reduction)
 
             # A Loop stacks only results of one shape, so the last band is padded.
             rows = op.Slice(self.table, top, op.Add(top, band))
             rows = op.Pad(rows, op.Concat([0, 0], op.Sub(band, op.Shape(rows, end=1)), [0], axis=0))
-            return self._in_pieces(name, updates_of(turn), scatter, rows)
+            return self._in_pieces(name, scatter, rows, updates_of(turn))
 
         stacked = stack(f"{name}_band", op.Squeeze(bands), one_band, FLOAT)
         return op.Slice(op.Reshape(stacked, ints(-1, self.width)), [0], self.height)
@@ -108,7 +117,7 @@ class _Rows:
             return op.ReduceSum(op.Concat(row, op.Gather(self.updates, some), axis=0), [0])
 
         def one_row(turn: ir.Value) -> ir.Value:
-            return self._in_pieces(name, updates_of(turn), total, op.Gather(self.table, op.Reshape(turn, [1])))
+            return self._in_pieces(name, total, op.Gather(self.table, op.Reshape(turn, [1])), updates_of(turn))
 
         return stack(f"{name}_row", op.Squeeze(self.height), one_row, FLOAT)
 
@@ -146,7 +155,9 @@ def _without_races(node: ir.Node, name: str, may_be_small: bool) -> ir.Value:
             banded = functools.partial(rows.by_bands, name, shares(rows.height, bands), bands)
             # Each band looks through all the places, which short rows do not repay.
             pays = op.LessOrEqual(op.Add(bands, 16), op.Mul(rows.width, 2))
-            return _in_the_shape_of(node, choose(f"{name}_bands", pays, banded, rows.by_columns, FLOAT))
+            many = functools.partial(choose, f"{name}_bands", pays, banded, rows.by_columns, FLOAT)
+            is_one = op.And(op.Equal(bands, 1), op.Greater(rows.width, 3))
+            return _in_the_shape_of(node, choose(f"{name}_one", is_one, lambda: rows.as_one_band(name), many, FLOAT))
 
         if _adds_to_few_rows(node):
             return _in_the_shape_of(node, rows.by_sums(name))
@@ -180,14 +191,19 @@ def _row_indices(node: ir.Node) -> ir.Value | None:
 
 @at_each("ScatterElements")
 def scatter_whole_rows(node: ir.Node) -> None:
-    """Turn `scatter_add(0, index.expand_as(rows), rows)`, as graph networks write it, into a ScatterND."""
-    if node.attributes.get_string("reduction") != "add" or _element_type(node.inputs[0]) != FLOAT:
+    """Turn `scatter_add(0, index.expand_as(rows), rows)`, as graph networks write it, into a ScatterND.
+
+    A maximum or a minimum is turned too where it has a branch of its own, which no NaN enters.
+    """
+    reduction = node.attributes.get_string("reduction", "none")
+    is_extreme = reduction in ("max", "min") or ANY_ORDER in node.meta
+    if not (reduction == "add" or (is_extreme and branches_are_cheap())) or _element_type(node.inputs[0]) != FLOAT:
         return
     if (column := _row_indices(node)) is not None and not target_suffers(Fault.READING_BACK_WAITS):
         add = Inserter(node)
         shape = add("Concat", add("Shape", node.inputs[2], end=1), [1], axis=0)
         places = add("Expand", add("Reshape", add("Cast", column, to=INT64), [-1, 1]), shape)
-        add.replace(add("ScatterND", node.inputs[0], places, node.inputs[2], reduction="add"))
+        add.replace(add("ScatterND", node.inputs[0], places, node.inputs[2], reduction=reduction))
 
 
 def scatter_by_items(model: ir.Model) -> None:

@@ -12,6 +12,7 @@ from faithful_ops.onnx.checks import require
 from faithful_ops.onnx.context import RefusedError, branches_are_cheap, context, target_has, target_suffers
 from faithful_ops.onnx.control_flow import replaced_if
 from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32, INT64, cast, const, dtype_of, op, opmath, rank_of, shape_of
+from faithful_ops.onnx.patterns import made_by
 from faithful_ops.onnx.sizes import Size, cut, ints, scalar, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, as_term
@@ -38,6 +39,9 @@ def _keys(x: ir.Value, dtype: ir.DataType) -> tuple[ir.Value, Term | None]:
         lowest, highest = int(INT64.min), int(INT64.max)
         beyond = op.Sub(x, op.Clip(x, const(lowest + 2), const(highest - 2)))
         return op.Clip(x, const(lowest + 1), const(highest - 1)), Term.of(beyond, FLOAT)
+    if made_by(x, "Sigmoid", "Softmax", past=("Cast", "Identity")):
+        # A router's weights lie between 0 and 1, or are NaN.
+        return Term.of(x, opmath(dtype)).unless(op.IsNaN(x), 2).value, None
     items = Term.of(x, DOUBLE if dtype == FLOAT and target_has("TopK", DOUBLE) else opmath(dtype))
     largest, is_nan = items.limits.max, op.IsNaN(x)
     # Beside a Python zero, NumPy 1 would take the step in float64.

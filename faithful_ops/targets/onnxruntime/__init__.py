@@ -32,5 +32,7 @@ TARGET = Target(
         "Mod": _SHORT_INTEGERS,
     },
     branches_on_data=True,
+    # A Gather is slow if it takes single items, a ReduceSum on integers, and a Resize if it is cubic.
+    slow_ops={"Gather", "Mish", "ReduceSum", "Resize", "Softplus"},
 )
 WORKAROUNDS = workarounds_in(wrong_ops, wrong_fusions, false_norms, folded_factors, nested_ifs, tools)

@@ -15,6 +15,8 @@ TARGET = Target(
         **onnxruntime.TARGET.missing,
         # They give a wrong answer for some short tensors.
         **dict.fromkeys(("IsInf", "IsNaN"), (ir.DataType.FLOAT,)),
+        # They give a wrong answer for an infinity or a NaN.
+        **dict.fromkeys(("Mish", "Softplus"), (ir.DataType.FLOAT,)),
     },
 )
 WORKAROUNDS = workarounds_in(loops, wrong_ops)

@@ -8,6 +8,8 @@ import onnx_ir as ir
 from faithful_ops.onnx.context import target_may_meet
 from faithful_ops.onnx.editing import called_op, constant_of
 from faithful_ops.onnx.graph import FLOAT, HALF_TYPES
+from faithful_ops.onnx.probes import clip_loses_nan
+from faithful_ops.onnx.rare_cases import may_hold_nan
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
 from faithful_ops.targets import common_rewrites as common
@@ -33,9 +35,14 @@ IN_COMMON = (
 )
 
 
+def _is_models_clamp(node: ir.Node) -> bool:
+    x = node.inputs[0]
+    return called_op(node).startswith(("aten.clamp", "aten.clip")) and x is not None and may_hold_nan(x)
+
+
 @workaround(">=0.4", Step.NODES, also="cpu", but=("webgpu",))
 @reproducer('(float x = {nan}) => (y) <float c = {1}> {["aten.clamp"] y = Clip(x, c, c)}')
-@on_device("Clip", FLOAT, lambda node: called_op(node).startswith(("aten.clamp", "aten.clip")))
+@on_device("Clip", FLOAT, _is_models_clamp, lambda _, x: clip_loses_nan(x))
 def clamp_by_max_and_min(node: ir.Node, x: Term) -> Sequence[ir.Value]:
     """Unlike Clip, they keep a NaN. In the default file, our own formulas see a NaN by other ways."""
     for op_type, bound, none in zip(("Max", "Min"), node.inputs[1:], (-math.inf, math.inf), strict=False):
