@@ -15,6 +15,7 @@ from faithful_ops.onnx.precision.flat_layers import keep_layers_flat
 from faithful_ops.onnx.precision.float64 import demote_float64
 from faithful_ops.onnx.precision.native_halves import keep_halves_native
 from faithful_ops.onnx.precision.rounding import lean_arithmetic
+from faithful_ops.onnx.precision.transformers import add_biases_apart, fuse_float16, widen_biases_of_gelus
 from faithful_ops.onnx.probe_sharing import compare_in_second_tries, merge_second_tries, share_probes
 from faithful_ops.onnx.target import Fault, Target
 from faithful_ops.onnx.type_inference import infer_types
@@ -78,6 +79,8 @@ PASSES = (
          "The kernels' own probes are left over."),
     Pass(lean_arithmetic, Stage.TRANSLATED, ("arithmetic",),
          "Without the rounding family, an op on two half tensors needs no casts.", unless="rounding"),
+    Pass(add_biases_apart, Stage.TRANSLATED, ("rounding",),
+         "The fusions of a transformer look for a MatMul and an Add, and do not know a Gemm."),
     Pass(scatter_whole_rows, Stage.TRANSLATED, _FAULTS,
          "A scatter_add of rows would go item by item, at a tenth of the speed or less.", Fault.SCATTER_ND_RACES),
     Pass(scatter_by_items, Stage.TRANSLATED, _FAULTS,
@@ -107,6 +110,10 @@ PASSES = (
          "On a target without float64, our kernels' use of it would leave the device, or not load."),
     Pass(keep_halves_native, Stage.FINAL, ("rounding",),
          "A target that rounds each half-precision op by itself needs no casts around it."),
+    Pass(widen_biases_of_gelus, Stage.FINAL, ("rounding",),
+         "The Cast before a Gelu that has stayed in float32 would keep it from being fused with its bias."),
+    Pass(fuse_float16, Stage.FINAL, ("optimizer",),
+         "The optimiser could not fuse the ops while each had its casts."),
     Pass(infer_types, Stage.FINAL, FAMILIES,
          "The passes below go by element types, which only the optimiser would have given to a kernel's values."),
     *_workarounds(Step.FUSIONS, "The patterns that a runtime would fuse wrongly are still whole."),

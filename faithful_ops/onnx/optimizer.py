@@ -14,9 +14,11 @@ from onnxscript.rewriter import onnx_fusions
 from onnxscript.rewriter.rules import common as stock
 
 from faithful_ops.onnx import private
+from faithful_ops.onnx.context import context
 from faithful_ops.onnx.editing import (
     IDENTITIES,
     all_nodes,
+    called_op,
     constant_of,
     constant_sides,
     is_exactly,
@@ -148,9 +150,9 @@ def _should_fold(node: ir.Node) -> bool | None:
     # A factor's float64 copy is made when the file is loaded, so that it is stored once.
     if is_random(node) or (node.op_type == "Cast" and PRODUCT_MARK in node.metadata_props):
         return False
-    # A half-precision weight stays stored in its own type.
+    # A half-precision weight stays stored in its own type. The fusion of a group norm needs its few as constants.
     if node.op_type == "Cast" and types[0] in HALF_TYPES and is_weight(node.inputs[0]):
-        return False
+        return None if "group_norm" in called_op(node) and context().target.half_ops else False
     if node.op_type in _EXACT_IN_NUMPY or not any(dtype.is_floating_point() for dtype in types):
         return None
     # Runtimes lack many float64 kernels, so there a constant is better than a file that does not load.

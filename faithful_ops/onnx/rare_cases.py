@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import branches_are_cheap
-from faithful_ops.onnx.editing import constant_of, static_size
+from faithful_ops.onnx.editing import constant_of, is_weight, static_size
 from faithful_ops.onnx.graph import op
 from faithful_ops.onnx.patterns import sources
 from faithful_ops.onnx.terms import Term
@@ -29,11 +29,12 @@ def may_be_many(x: ir.Value, few: int = FEW_ITEMS) -> bool:
 
 
 def is_worth_a_branch(*tensors: ir.Value) -> bool:
-    return branches_are_cheap() and any(map(may_be_many, tensors))
+    return any(map(may_be_many, tensors)) and branches_are_cheap()
 
 
 def _is_regular_number(x: ir.Value | None) -> bool:
-    return (number := constant_of(x, most=1)) is not None and bool((np.isfinite(number) & (number != 0)).all())
+    number = None if is_weight(x) else constant_of(x, most=1)
+    return number is not None and bool((np.isfinite(number) & (number != 0)).all())
 
 
 def _nan_sources(node: ir.Node) -> Sequence[ir.Value | None] | None:
@@ -53,7 +54,7 @@ def may_hold_nan(x: ir.Value) -> bool:
         if (value := todo.pop()) is None or (value.dtype is not None and not value.dtype.is_floating_point()):
             continue
         node = value.producer()
-        if node is not None and (items := constant_of(value, _LARGEST_CONSTANT)) is not None:
+        if not is_weight(value) and (items := constant_of(value, _LARGEST_CONSTANT)) is not None:
             if (items != items).any():
                 return True
         elif node is None or node.domain or (earlier := _nan_sources(node)) is None:

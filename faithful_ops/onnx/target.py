@@ -27,6 +27,7 @@ class Fault(enum.Enum):
     INTEGERS_THROUGH_FLOAT32 = "integer Div and Mod go through float32, and lose low bits past 2^24"
     INTEGERS_THROUGH_FLOAT64 = "integer ReduceSum, ReduceProd, Pow and fmod go through float64, and lose low bits"
     LOG_NEAR_ONE_IS_INEXACT = "Log has an absolute error near 1, which can be larger than its result"
+    LONG_NORMS_DRIFT = "InstanceNormalization adds up a plane in a few running sums, which drift past 4,096 items"
     LOOP_STATES_NEED_ONE_SHAPE = "a Loop goes wrong if a value that it carries changes its shape from pass to pass"
     MUDDLES_LOOP_VALUES = "the number of a Loop's pass has axes, and a value that is handed on shares its memory"
     ONE_THREAD_DROPS_ERRORS = "on one thread a run that fails gives no error, and returns empty or earlier results"

@@ -33,7 +33,7 @@ def lacks(op_type: str) -> Condition:
 
 def gains_without(op_type: str) -> Condition:
     """The target is slow at the ONNX op that the stock translation uses, and there may be items enough to matter."""
-    return lambda call: target_is_slow_at(op_type) and may_be_many(_first(call))
+    return lambda call: may_be_many(_first(call)) and target_is_slow_at(op_type)
 
 
 def overloads(ops: str) -> list[str]:

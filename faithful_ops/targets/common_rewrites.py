@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import target_may_meet
-from faithful_ops.onnx.editing import constant_of, static_size
-from faithful_ops.onnx.graph import FLOAT, HALF_TYPES
+from faithful_ops.onnx.editing import Inserter, called_op, constant_of, static_size
+from faithful_ops.onnx.graph import FLOAT, HALF_TYPES, typed
 from faithful_ops.onnx.patterns import made_by, rank
 from faithful_ops.onnx.probes import PROBE, variances_cancel
 from faithful_ops.onnx.target import Fault
@@ -17,6 +17,7 @@ from faithful_ops.targets.replacing import as_it_stands, formula, on_device
 from faithful_ops.targets.workaround import reproducer
 
 _INTEGERS, _SUMS = (ir.DataType.INT32, ir.DataType.INT64), ("Add", "Sub")
+_WIDEST_GROUP = 64
 
 
 @reproducer("(float x = {0}) => (y) <float floor = {1e-40}> {m = Max(x, floor) y = Div(x, m)}")
@@ -92,10 +93,35 @@ def _is_not_for_fusing(node: ir.Node) -> bool:
     return is_known and not (is_residual and target_may_meet(Fault.VARIANCES_CANCEL))
 
 
+def _centre_before_grouping(norm: ir.Node) -> bool:
+    """Optimisers look for Reshape(InstanceNormalization(Reshape(image))). Tells whether it is that, and now centred.
+
+    A group is centred by the mean of its first channel. Among n channels, that is within sqrt(n) deviations of its own.
+    """
+    grouping = made_by(norm.inputs[0], "Reshape", past=()) if called_op(norm) == "aten.group_norm.default" else None
+    if grouping is None or (image := grouping.inputs[0]) is None or image.shape is None or len(image.shape) != 4:
+        return False
+    channels, groups = image.shape[1], static_size(norm.inputs[1])
+    if not isinstance(channels, int) or not groups or (width := channels // groups) > _WIDEST_GROUP:
+        return False
+    x = Term(image, Inserter(grouping))
+    centre = x.along("ReduceMean", [2, 3]).along("Gather", [k - k % width for k in range(channels)], axis=1)
+    # After a sum, the fused op takes in an Add too.
+    centred = typed((x + -centre if made_by(image, "Add", past=()) else x - centre).value, FLOAT, image.shape)
+    shapes = [made_by(back.inputs[1], "Shape", past=()) for back in norm.successors() if back.op_type == "Reshape"]
+    for reader in [grouping, *(x for x in shapes if x and x.inputs[0] is image and len(x.outputs[0].uses()) == 1)]:
+        if reader is not grouping:
+            norm.prepend(reader)
+        reader.replace_input_with(0, centred)
+    return True
+
+
 @reproducer("(float[1, 2] x = {9999, 10001}, float[2] w) => (y) {y = LayerNormalization(x, w)}")
 @on_device("InstanceNormalization LayerNormalization", FLOAT, _is_not_for_fusing, variances_cancel)
 def centre_norms(node: ir.Node, x: Term) -> Sequence[ir.Value]:
     """A norm takes the variance as a difference, which cancels far from zero. So the mean is subtracted first."""
+    if _centre_before_grouping(node):
+        return x.add.again(x.value)
     first = 2 if node.op_type == "InstanceNormalization" else node.attributes.get_int("axis", -1)
     mean = x.along("ReduceMean", list(range(first, 0 if first < 0 else rank(x.value) or 0)))
     results = x.add.again((x - mean).value)

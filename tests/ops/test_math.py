@@ -47,7 +47,7 @@ def test_ordinary_calls_keep_their_stock_translation():
         x = F.batch_norm(F.avg_pool2d(x, 2), w, w.abs(), w, w)
         x = F.interpolate(F.interpolate(x, scale_factor=2), scale_factor=0.5, mode="bilinear")
         x = F.interpolate(x, (4, 4), mode="bicubic", antialias=True)
-        x = F.layer_norm(F.gelu(F.elu(F.softplus(F.hardswish(F.leaky_relu(F.mish(x)))))), (4,))
+        x = F.layer_norm(F.gelu(F.elu(F.hardswish(F.leaky_relu(x)))), (4,))
         scores = x.sigmoid().erf().atan().mean(2).norm(dim=2).softmax(1).log_softmax(1)
         return F.cross_entropy(scores, labels), labels.argmax(), (scores > 0).any(1), scores[labels]
 

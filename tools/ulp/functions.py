@@ -145,11 +145,11 @@ FUNCTIONS = {
 # fmt: off
 _IN_BOTH = [
     "log1p", "expm1", "log2", "log10", "logsigmoid", "logit", "logit(eps)", "logaddexp", "logaddexp2", "xlogy",
-    "xlog1py", "erfc", "erfcx", "sinc", "sinh", "cosh", "hypot",
+    "xlog1py", "erfc", "erfcx", "sinc", "sinh", "cosh", "hypot", "softplus",
 ]
 _EXACT = ["signbit", "copysign", "sign", "sgn", "heaviside", "trunc", "frac", "isclose"]
 _IN_FLOAT64 = [
-    "erf", "tan", "atan", "asin", "acos", "asinh", "acosh", "atanh", "elu", "selu", "celu", "softplus", "deg2rad",
+    "erf", "tan", "atan", "asin", "acos", "asinh", "acosh", "atanh", "elu", "selu", "celu", "deg2rad",
     "rad2deg",
 ]
 # fmt: on

@@ -15,9 +15,8 @@ from faithful_ops.registry import Call
 
 def _zero_if_all_masked(result: Term, mask: ir.Value) -> Term:
     """Reads the mask and not the weights, so that a runtime can still fuse the attention itself."""
-    hidden = 0 if mask.dtype == BOOL else -math.inf
-    seen = (~Term.of(mask, opmath(result.dtype)).equals(hidden)).to(FLOAT)
-    return result.unless(seen.along("ReduceMax", [-1] if rank_of(mask) else None) < 1, 0)
+    seen = Term(mask) if mask.dtype == BOOL else ~Term.of(mask, opmath(result.dtype)).equals(-math.inf)
+    return result.unless(seen.to(FLOAT).along("ReduceMax", [-1] if rank_of(mask) else None) < 1, 0)
 
 
 def _with_heads_of(query: ir.Value, x: ir.Value) -> ir.Value:

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from faithful_ops.onnx.context import context
+from faithful_ops.onnx.context import context, target_suffers
+from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.entries import math_decomposition, shorthand
 from faithful_ops.ops.symbolic import is_symbolic
 from faithful_ops.ops.tensors import is_empty, merged
@@ -61,10 +62,16 @@ def _normalized(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | No
     return [y.reshape(x.shape), mean[..., 0], (spread[..., 0] + eps).rsqrt()]
 
 
-@_by_rows(
-    "group_norm",
-    when=lambda call: _is_beyond_instance_normalization(call.input, call.input.shape[1] // call.num_groups),
-)
+def _takes_group_norm(call: Call) -> bool:
+    x = call.input
+    # Optimisers fuse the stock form of such a call, into an op that only GPUs have.
+    is_fused = x.ndim == 4 and call.weight is not None and call.bias is not None
+    if is_fused and not target_suffers(Fault.LONG_NORMS_DRIFT):
+        return x.dtype == torch.float64 or is_empty(x)
+    return _is_beyond_instance_normalization(x, x.shape[1] // call.num_groups)
+
+
+@_by_rows("group_norm", when=_takes_group_norm)
 def group_norm(
     input: Tensor,
     num_groups: int,

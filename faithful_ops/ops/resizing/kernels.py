@@ -127,7 +127,7 @@ def _cubic_is_slow(call: Call) -> bool:
     """A cubic Resize takes about 100 ns for each result."""
     x, axes = _image_and_axes(call)
     sizes = [*shape_of(x)[:2], *(axis.after for axis in axes)]
-    return target_is_slow_at("Resize") and math.prod(n if isinstance(n, int) else _LONG_AXIS for n in sizes) > FEW_ITEMS
+    return math.prod(n if isinstance(n, int) else _LONG_AXIS for n in sizes) > FEW_ITEMS and target_is_slow_at("Resize")
 
 
 def _nearest(x: ir.Value, axes: list[ResizedAxis]) -> ir.Value:

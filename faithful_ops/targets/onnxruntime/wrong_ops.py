@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from faithful_ops.onnx.editing import Inserter, at_each, called_op, constant_of
+from faithful_ops.onnx.editing import POINTWISE, Inserter, at_each, called_op, constant_of
 from faithful_ops.onnx.patterns import made_by
 from faithful_ops.onnx.precision.rounding import MOVES
 from faithful_ops.onnx.reductions import REDUCTIONS, integers_at
@@ -29,6 +29,7 @@ FOR_KERNELS = (
     # No integer that gets past the checks for OpenVINO is too large for float64.
     Workaround(Fault.INTEGERS_THROUGH_FLOAT64, ">=1.23",
                "(int64 x = {3}, int64 n = {39}) => (y) {y = Pow(x, n)}", but=("openvino",)),
+    Workaround(Fault.LONG_NORMS_DRIFT, ">=1.23", None, but=("cuda",)),  # It shows only on large planes.
     Workaround(Fault.REDUCTIONS_SKIP_NAN, ">=1.23", "(float[3] x = {1, nan, 2}) => (y) {y = ReduceMax(x)}",
                upstream="https://github.com/microsoft/onnxruntime/issues/10514"),
     Workaround(Fault.RESIZE_ROUNDS_BYTES, ">=1.23",
@@ -68,13 +69,30 @@ def divide_for_reciprocals(node: ir.Node) -> None:
         add.replace(add("Div", one, x))
 
 
+def _is_only_spread_over(value: ir.Value, x: ir.Value) -> bool:
+    """Whether all that is computed from it meets a tensor of x's shape, item by item."""
+
+    def meets(reader: ir.Node) -> bool:
+        return any(y is not None and (y is x or y.shape == x.shape) for y in reader.inputs if y is not value)
+
+    return not value.is_graph_output() and all(
+        reader.op_type in POINTWISE and (meets(reader) or _is_only_spread_over(reader.outputs[0], x))
+        for reader in value.consumers()
+    )
+
+
 @workaround(">=1.23,<1.32", Step.LATE)
 @reproducer("(float[2, 0] x) => (y) <int64[1] axes = {-1}> {y = ReduceSum<keepdims = 0>(x, axes)}")
 @at_each(*REDUCTIONS)
 def count_axes_from_the_front(node: ir.Node) -> None:
-    """A reduction of an empty tensor leaves a negative axis as it is. So if its input may be empty, give it none."""
+    """A reduction of an empty tensor leaves a negative axis as it is. So if its input may be empty, give it none.
+
+    A norm's mean is spread over that axis again anyway, and its fusion looks for the -1.
+    """
     x, axes = node.inputs[0], integers_at(node, 1)
-    if x is not None and x.shape and axes and min(axes) < 0 and not (x.shape.is_static() and all(x.shape)):
+    if x is None or not x.shape or not axes or min(axes) >= 0 or (x.shape.is_static() and all(x.shape)):
+        return
+    if not (node.attributes.get_int("keepdims", 1) and _is_only_spread_over(node.outputs[0], x)):
         node.replace_input_with(1, Inserter(node).constant(np.array(axes, np.int64) % len(x.shape)))
 
 

@@ -77,13 +77,13 @@ def test_a_table_of_few_rows_is_summed_in_order(rows, width):
         for some in (index, index * 0, index[:5]):
             args = x, some, updates[: len(some)]
             assert torch.equal(run(args)[0], index_add(*args))
-        with pytest.raises(Exception, match="invalid ind"):
+        with pytest.raises(Exception, match="Out of range value in index"):
             run((x, index + 1, updates))
 
 
 def test_a_large_scatter_fails_on_an_index_past_the_table():
     x, index, rows = inputs(4, 2 * AT_ONCE, 64)
-    with pytest.raises(Exception, match="invalid ind"):
+    with pytest.raises(Exception, match="Out of range value in index"):
         any_size()((x, index + 1, rows))
 
 
