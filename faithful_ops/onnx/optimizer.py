@@ -134,7 +134,7 @@ def _safe_rules() -> list[Any]:
 
 
 # Folding runs a node in NumPy. These give there what they give in any runtime, to the bit.
-_EXACT_IN_NUMPY = frozenset({
+EXACT_IN_NUMPY = frozenset({
     "Abs", "Add", "And", "ArgMax", "ArgMin", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor",
     "Cast", "CastLike", "Ceil", "Clip", "Compress", "Concat", "Div", "Equal", "Expand", "EyeLike", "Flatten",
     "Floor", "Gather", "GatherElements", "GatherND", "Greater", "GreaterOrEqual", "Identity", "IsInf", "IsNaN",
@@ -153,7 +153,7 @@ def _should_fold(node: ir.Node) -> bool | None:
     # A half-precision weight stays stored in its own type. The fusion of a group norm needs its few as constants.
     if node.op_type == "Cast" and types[0] in HALF_TYPES and is_weight(node.inputs[0]):
         return None if "group_norm" in called_op(node) and context().target.half_ops else False
-    if node.op_type in _EXACT_IN_NUMPY or not any(dtype.is_floating_point() for dtype in types):
+    if node.op_type in EXACT_IN_NUMPY or not any(dtype.is_floating_point() for dtype in types):
         return None
     # Runtimes lack many float64 kernels, so there a constant is better than a file that does not load.
     return None if ir.DataType.DOUBLE in types else False

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from faithful_ops.onnx.context import branches_are_cheap
 from faithful_ops.onnx.editing import constant_of, is_weight, static_size
 from faithful_ops.onnx.graph import op
-from faithful_ops.onnx.patterns import sources
+from faithful_ops.onnx.patterns import made_by, sources
 from faithful_ops.onnx.terms import Term
 
 FEW_ITEMS = 2**10
@@ -65,9 +65,10 @@ def may_hold_nan(x: ir.Value) -> bool:
 
 
 def holds_small_integers(x: ir.Value) -> bool:
-    """Whether it was converted from a mask or from bytes, so that every item is finite in any floating type."""
+    """Whether it was converted from a mask or from bytes, or dequantised, so that every item is finite."""
     source = sources(x, ("Cast", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"))[-1]
-    return source.dtype in (ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8)
+    is_dequantized = made_by(x, "DequantizeLinear", past=("Identity",)) is not None
+    return is_dequantized or source.dtype in (ir.DataType.BOOL, ir.DataType.INT8, ir.DataType.UINT8)
 
 
 def finds_nan(x: ir.Value) -> ir.Value:
