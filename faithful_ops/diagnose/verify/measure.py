@@ -119,6 +119,15 @@ class Noise:
         median = int(torch.searchsorted(totals, (totals[-1] + 1) // 2)) + 1
         return self._largest.cummax(0).values[torch.arange(_BINADES).clamp_min(median) + _REACH]
 
+    def _units(self, levels: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
+        info = torch.finfo(self.eager.dtype)
+        rounding = exact.abs().nan_to_num_(0.0, 0.0).clamp_min_(info.tiny).mul_(info.eps / 2).clamp_min_(5e-324)
+        return torch.maximum(levels[_binade(exact)], rounding)
+
+    def units(self) -> torch.Tensor:
+        """For each value of a floating tensor, the error that is an `excess` of 1."""
+        return self._units(self._levels(), self.exact.double())
+
     def excess(self, got: torch.Tensor) -> float:
         """The file's worst error, in units of the noise. A value is judged by the nearer of eager and float64."""
         if got.shape != self.eager.shape:
@@ -126,13 +135,12 @@ class Noise:
         if not got.is_floating_point():
             wrong = int(((got != self.eager) & (got != self.exact)).sum())
             return wrong / self.flips if self.flips else math.inf if wrong else 0.0
-        levels, info, worst = self._levels(), torch.finfo(self.eager.dtype), 0.0
+        levels, worst = self._levels(), 0.0
         for g, e, x in _chunks(got, self.eager, self.exact):
             error = torch.fmin((g - e).abs_(), (g - x).abs_()).nan_to_num_(math.inf, math.inf)
             # Where eager overflows and float64 does not, the file must overflow too.
             error.masked_fill_(~(e.isfinite() & g.isfinite()), math.inf).masked_fill_(_same(g, e), 0.0)
-            rounding = x.abs().nan_to_num_(0.0, 0.0).clamp_min_(info.tiny).mul_(info.eps / 2).clamp_min_(5e-324)
-            worst = max(worst, _largest(error.div_(torch.maximum(levels[_binade(x)], rounding))))
+            worst = max(worst, _largest(error.div_(self._units(levels, x))))
         return worst
 
     def _extremes(self) -> tuple[float, float]:
@@ -141,21 +149,26 @@ class Noise:
 
     def hides_anything(self, excess: float) -> bool:
         """Whether zeros or shuffled values would pass too, or be nearly as close as a file with this excess."""
-        if not excess or not (self.eager.is_floating_point() or self.flips):
-            return False
+        decoy = self.decoy_excess() if excess else None
+        return decoy is not None and decoy <= max(ALLOWED, 4 * excess)
+
+    def decoy_excess(self) -> float | None:
+        """The least excess of zeros and of shuffled values. None if the noise is sure to hide nothing."""
+        if not (self.eager.is_floating_point() or self.flips):
+            return None
         exact, dtype, (least, most) = self.exact, self.eager.dtype, self._extremes()
         noise, rounding = float(self._largest.max()), torch.finfo(dtype).eps if dtype.is_floating_point else 0.0
         if rounding and most - least > 100 * ALLOWED * (noise + rounding * max(most, -least)):
-            return False
+            return None
         # One cycle through all the places, so that no value stays where it was.
         order = torch.randperm(exact.numel(), generator=torch.Generator().manual_seed(0))
         shuffled = exact.flatten().clone().index_copy_(0, order, exact.flatten()[order.roll(1)]).reshape(exact.shape)
+        found = []
         for decoy in (torch.zeros_like(exact), shuffled):
             # A result that is truly zero or constant has no signal to lose, nor has one that varies by a few roundings.
             has_signal = errors(decoy, exact).max_abs > 1e-3 * noise and distance(decoy, exact) > 16 * rounding
-            if has_signal and self.excess(decoy.to(dtype)) <= max(ALLOWED, 4 * excess):
-                return True
-        return False
+            found += [self.excess(decoy.to(dtype))] if has_signal else []
+        return min(found, default=None)
 
     def is_coarse(self) -> bool:
         """Whether there is enough noise to hide a real fault, as there always is in half precision."""
