@@ -29,7 +29,7 @@ def raise_subnormal_floors(x: Term, *bounds: Term) -> Term | None:
     return as_it_stands(x, x.like(tiny), *bounds[1:]) if is_subnormal else None
 
 
-def _keeping_nan(*inputs: Term, **attributes: Any) -> Term:
+def keeping_nan(*inputs: Term, **attributes: Any) -> Term:
     result = as_it_stands(*inputs, **attributes)
     for x in inputs:
         if (array := constant_of(x.value, most=1)) is None or (array != array).any():
@@ -46,11 +46,11 @@ def _is_no_activation(node: ir.Node) -> bool:
 @formula("Clip", FLOAT, when=_is_no_activation)
 def keep_nan_in_clips(*inputs: Term) -> Term:
     """Clip gives a bound in place of a NaN."""
-    return _keeping_nan(*inputs)
+    return keeping_nan(*inputs)
 
 
 _ON_NAN = (
-    formula("Exp Max Min", FLOAT)(_keeping_nan),
+    formula("Exp Max Min", FLOAT)(keeping_nan),
     formula("Greater", FLOAT)(lambda a, b: b < a),
     formula("GreaterOrEqual", FLOAT)(lambda a, b: b.apply("LessOrEqual", a)),
     formula("Cast", FLOAT)(lambda x, to, **_: ~x.equals(0) if to == ir.DataType.BOOL else None),

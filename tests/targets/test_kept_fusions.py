@@ -77,7 +77,7 @@ def test_a_group_norm_is_centred_outside_its_pattern():
 
 
 def test_a_group_norm_of_any_size_is_fused_for_cuda():
-    model = export(group_norm().half(), (randn(2, 8, 6, 6).half(),), ({2: ANY, 3: ANY},), target="cuda")
+    model = export(group_norm().half(), (randn(2, 8, 6, 6).half(),), ({0: ANY, 2: ANY, 3: ANY},), target="cuda")
     assert group_norms_found(model) == 1
 
 

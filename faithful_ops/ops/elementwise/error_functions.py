@@ -56,7 +56,8 @@ def _erfc_by_table(x: Term) -> Term:
     # Unlike Clip, these keep a NaN on every runtime.
     place = x.apply("Max", _FIRST).apply("Min", _LAST) * _STEPS
     nearest = place.apply("Round")
-    index = (nearest - first).to(INT32).apply("Clip", 0, last - first)  # A NaN may become any integer.
+    # A NaN may become any integer. CUDA has no Clip for this type.
+    index = (nearest - first).to(INT32).apply("Max", 0).apply("Min", last - first)
     # GatherElements takes single items twenty times as fast as Gather.
     start = table.apply("GatherElements", index.along("Reshape", [-1]))
     twice_middle = place + nearest

@@ -66,7 +66,9 @@ def _takes_group_norm(call: Call) -> bool:
     x = call.input
     # Optimisers fuse the stock form of such a call, into an op that only GPUs have.
     is_fused = x.ndim == 4 and call.weight is not None and call.bias is not None
-    if is_fused and not target_suffers(Fault.LONG_NORMS_DRIFT):
+    # That form fails on an empty batch, which only a half-precision model gives up for the fusion.
+    is_wanted = x.dtype.itemsize == 2 or not is_symbolic(x.shape[0])
+    if is_fused and is_wanted and not target_suffers(Fault.LONG_NORMS_DRIFT):
         return x.dtype == torch.float64 or is_empty(x)
     return _is_beyond_instance_normalization(x, x.shape[1] // call.num_groups)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from faithful_ops.onnx.editing import called_op
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term
 from faithful_ops.targets import common_rewrites as common
@@ -20,6 +21,19 @@ IN_COMMON = (
     common.keep_nan_in_clips(">=5.1", Step.FORMULAS),
     common.keep_nan(">=5.1", Step.FORMULAS),
 )
+
+
+def _is_no_silu(node: ir.Node) -> bool:
+    """There the product with x brings the NaN back."""
+    return not called_op(node).startswith("aten.silu")
+
+
+@workaround(">=5.1", Step.FORMULAS)
+@reproducer("(float[99] x) => (y) {nans = Sqrt(x) y = Sigmoid(nans)}")
+@formula("Sigmoid", ir.DataType.FLOAT, when=_is_no_silu)
+def keep_nan_in_sigmoids(x: Term) -> Term:
+    """Sigmoid gives a number for a NaN."""
+    return common.keeping_nan(x)
 
 
 @workaround(">=5.1", Step.FORMULAS)
