@@ -262,7 +262,9 @@ def test_run_shows_the_scripts_own_traceback(capsys):
 
 
 def test_a_model_with_state(capsys):
-    echo = f"{models.__file__}:echo"
+    # Running models.py a second time would redefine its ops for the other tests.
+    Path("echo.py").write_text("from tests.diagnose.models import echo")
+    echo = "echo.py:echo"
     assert main(["export", echo, "-o", "carried.onnx"]) == 0
     assert main(["verify", echo, "--skip", "state"]) == 1
     assert "The model writes tail, level" in capsys.readouterr().out
