@@ -27,8 +27,18 @@ PATCHED_IN_CAPTURE = {
     "dtype_to_type_ctor": "torch._prims_common:dtype_to_type_ctor",
     # It changes hundreds of ops before its `try`, so an exception there would spoil every later export.
     "override_composites": "torch.export.exported_program:_override_composite_implicit_decomp",
+    # It overlooks `n / m` of two sizes, and the pass that writes torch's own assertions then fails.
+    "cannot_be_written": f"{_SHAPES}:_has_uninterpretable_sympy_function",
     # Only on torch 2.7 and 2.8, which give the counts of `unique` the items' type.
     "traced_unique": "torch._subclasses.fake_impls:_unique",
+}
+PATCHED_IF_IMPORTED = {
+    # Also in capture. Each of these is a Python loop over samples, classes or detections.
+    "filter_samples": "torchaudio.functional.filtering:_lfilter_core_loop",
+    "batched_nms": "torchvision.ops.boxes:batched_nms",
+    "nms_of_many": "torchvision.ops.boxes:_batched_nms_vanilla",  # for code that imported `batched_nms` by name
+    "paste_masks": "torchvision.models.detection.transform:paste_masks_in_image",
+    "find_keypoints": "torchvision.models.detection.roi_heads:heatmaps_to_keypoints",
 }
 PATCHED_BY_REGISTER = {
     # Every public entry to the dynamo exporter calls it, also one that was imported by name before `register`.
@@ -56,6 +66,7 @@ _USED = {
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "below_autograd": "torch:_C._AutoDispatchBelowADInplaceOrView",
     "detect_fake_mode": "torch._guards:detect_fake_mode",
+    "size_settings": "torch.fx.experimental._config:patch",
     "torch_decompositions": "torch._decomp:decomposition_table",
     "never_dead": "torch.fx.node:_side_effectful_functions",
     # Eager's rules of type promotion.
@@ -85,6 +96,17 @@ _USED = {
     "is_all_true": "torch:_is_all_true",
     "pack_padded": "torch:_pack_padded_sequence",
     "pad_packed": "torch:_pad_packed_sequence",
+    "pad_sequence": "torch:_C._nn.pad_sequence",
+    "sparse_product": "torch:_C._sparse._sparse_mm",
+    "unchecked_indices": "torch:Tensor._indices",
+    "unchecked_values": "torch:Tensor._values",
+    # A model that takes gradients is traced below autograd, in the middle of torch.export's own trace.
+    "transforms": "torch:_C._functorch.get_interpreter_stack",
+    "without_pre_dispatch_mode": "torch.fx.experimental.proxy_tensor:_temp_remove_pre_dispatch_torch_function_mode",
+    "excluding": "torch:_C._ExcludeDispatchKeyGuard",
+    # `map` becomes `vmap` where that needs no loop.
+    "vmap_loops": "torch:_C._functorch._is_vmap_fallback_enabled",
+    "let_vmap_loop": "torch:_C._functorch._set_vmap_fallback_enabled",
 }
 _NOT_ALWAYS_NEEDED = {
     # What `torch.onnx.is_in_onnx_export` reads, from torch 2.8.
@@ -101,7 +123,7 @@ _NOT_ALWAYS_NEEDED = {
     "SymbolicTensor": f"{_EXPORTER}._tensors:SymbolicTensor",
     "flat_inputs": "torch.export:ExportedProgram._graph_module_flat_inputs",
 }
-PATCHED = PATCHED_IN_CAPTURE | PATCHED_BY_REGISTER | PATCHED_BY_CHECK
+PATCHED = PATCHED_IN_CAPTURE | PATCHED_IF_IMPORTED | PATCHED_BY_REGISTER | PATCHED_BY_CHECK
 NAMES = Names("torch", "2.7, 2.8, 2.13 and 2.16", PATCHED | _USED | _NOT_ALWAYS_NEEDED)
 
 
@@ -137,6 +159,10 @@ def is_composite(op: Any) -> bool:
 
 def cached_kernels(op: Any) -> dict[Any, Callable[..., Any]]:
     return op._dispatch_cache
+
+
+def writes_to(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def first_formula(size_node: Any) -> Any:

@@ -7,11 +7,16 @@ from torch import Tensor
 
 from faithful_ops.frontend.guards.assumptions import require_nonzero
 from faithful_ops.ops.symbolic import in_example, is_symbolic
-from faithful_ops.registry import traced_as
+from faithful_ops.registry import Call, traced_as
+
+
+def _has_free_channels(call: Call) -> bool:
+    """A free number of groups has a form of its own."""
+    return is_symbolic(*call.weight.shape[:2]) and not is_symbolic(*call.args, *call.kwargs.values())
 
 
 def _enter(original: Any, axis: int) -> None:
-    @traced_as(original, family="guards", when=lambda call: is_symbolic(*call.weight.shape[:2]))
+    @traced_as(original, family="guards", when=_has_free_channels)
     def convolve(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """From no input channels eager makes no output channels, and ONNX makes zeros."""
         require_nonzero(channels := weight.shape[axis])

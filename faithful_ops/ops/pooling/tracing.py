@@ -12,7 +12,12 @@ from faithful_ops.ops.symbolic import has_symbolic_number, is_dynamic, is_symbol
 from faithful_ops.registry import Call, traced_as
 
 
-@traced_as(F.max_pool1d, torch.max_pool1d, family="arguments", when=lambda call: is_dynamic(call.input))
+@traced_as(
+    F.max_pool1d,
+    torch.max_pool1d,
+    family="arguments",
+    when=lambda call: is_dynamic(call.input) and not has_symbolic_number(call),
+)
 def _max_pool1d(input: Tensor, *args: Any, return_indices: bool = False, **options: Any) -> Tensor:
     """The spelling with no indices reads the sizes as plain numbers. Indices that nothing reads are not computed."""
     options = {name: value for name, value in options.items() if value is not None}
