@@ -1,0 +1,1 @@
+"""torchvision's ops and the steps of its detectors."""

@@ -1,0 +1,1 @@
+"""The ops of backward passes, for models that take gradients."""
