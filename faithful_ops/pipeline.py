@@ -16,16 +16,29 @@ from faithful_ops.frontend.lowering.programs import lower_paths
 from faithful_ops.frontend.observer import Observer
 from faithful_ops.frontend.options import Options
 from faithful_ops.frontend.request import Request
+from faithful_ops.frontend.surroundings import Surroundings
 from faithful_ops.frontend.translation import Table, Translator, standalone_table, users_own, written_opset
 
 
 @as_an_export
 def export(request: Request, options: Options, observer: Observer | None = None) -> "torch.onnx.ONNXProgram":
-    settings, observer = request.settings, observer or Observer()
+    observer, surroundings = observer or Observer(), Surroundings(options)
+    try:
+        return _export(request, options, observer, surroundings)
+    except torch.onnx.OnnxExporterError:
+        if not surroundings.stop_following_numbers():
+            raise
+    return _export(request, options, observer, surroundings)
+
+
+def _export(
+    request: Request, options: Options, observer: Observer, surroundings: Surroundings
+) -> "torch.onnx.ONNXProgram":
+    settings = request.settings
     with isolation.alone():
         with tracing(options) as notes:
             with stage("trace the model", request):
-                program = capture(request, options, notes, observer.attempted)
+                program = capture(request, options, notes, surroundings, observer.attempted)
             with stage("decompose the model", request):
                 lowered = lower(
                     program, options, settings["opset_version"], settings["custom_translation_table"], observer
@@ -38,7 +51,7 @@ def export(request: Request, options: Options, observer: Observer | None = None)
             custom_translation_table=translation_table(options),
             **request.for_the_exporter,
         )
-        with stage("finish the ONNX graph", request):
+        with stage("finish the ONNX graph", request, runs_the_model=False):
             finishing.finish(result, settings["optimize"], request.name_ports)
         request.deliver(result)
     return result
@@ -50,7 +63,7 @@ def trace(options: Options, model: Any, args: Any, kwargs: Any, dynamic_shapes: 
         raise TypeError(f"Expecting `args` to be a tuple of example positional inputs, got {type(args)}")
     request = Request.of_trace(model, args, kwargs, dynamic_shapes)
     with isolation.alone(), tracing(options) as notes:
-        program = capture(request, options, notes)
+        program = capture(request, options, notes, Surroundings(options))
     if paths := getattr(program, "paths", None):
         make_self_contained(program, paths.conditions_of_first())
         paths.code = program.graph_module.code

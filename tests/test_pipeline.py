@@ -109,9 +109,10 @@ def test_the_stages_patch_nothing_and_leave_the_program_alone(unmodified_torch, 
 
 def test_capture_patches_few_functions_and_puts_all_back(unmodified_torch):
     def patched_now():
-        return {name for name in private.PATCHED if getattr(private, name) is not originals[name]}
+        return {name for name in originals if getattr(private, name) is not originals[name]}
 
-    originals, seen = {name: getattr(private, name) for name in private.PATCHED}, []
+    seen = []
+    originals = {name: getattr(private, name) for name in private.PATCHED.keys() - private.PATCHED_IF_IMPORTED.keys()}
     hidden = set(private.uninteresting_files())
     with faithful_ops.register():
         torch.onnx.export(Call(lambda x: seen.append(patched_now()) or -x), (randn(2),), dynamo=True, verbose=False)

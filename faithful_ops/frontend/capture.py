@@ -4,14 +4,17 @@ import contextlib
 import contextvars
 import functools
 import io
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import sympy
 import torch
 
 from faithful_ops.frontend import isolation, private
 from faithful_ops.frontend.forms import TraceableForms
-from faithful_ops.frontend.guards.assumptions import Notes, deciding, noting
+from faithful_ops.frontend.gradients import traced_below_autograd
+from faithful_ops.frontend.guards.assumptions import Notes, deciding, noting, watching_numbers
 from faithful_ops.frontend.guards.axes import FreeAxes
 from faithful_ops.frontend.options import Options
 from faithful_ops.frontend.patching import patched
@@ -19,6 +22,7 @@ from faithful_ops.frontend.paths.exploring import Explorer, Paths
 from faithful_ops.frontend.paths.recording import Recording
 from faithful_ops.frontend.request import Request
 from faithful_ops.frontend.state import assignments_as_writes
+from faithful_ops.frontend.surroundings import StartAgain, Surroundings
 from faithful_ops.onnx.context import RefusedError, holding
 from faithful_ops.ops.recurrent.tracing import fresh_dispatch, steady_weights
 from faithful_ops.registry import define_own_ops
@@ -42,6 +46,10 @@ def _keep_sizes_symbolic(original: Callable[..., Any], dtype: torch.dtype) -> An
     return lambda x: torch.sym_float(x) if isinstance(x, torch.SymInt | torch.SymFloat) else convert(x)
 
 
+def _has_a_quotient(original: Callable[..., bool], formula: sympy.Basic) -> bool:
+    return original(formula) or any(type(x).__name__ == "IntTrueDiv" for x in formula.atoms(sympy.Function))
+
+
 @contextlib.contextmanager
 def tracing(options: Options) -> Iterator[Notes]:
     """For all that traces, which decomposing a program does once more. It gives what is assumed of sizes."""
@@ -50,6 +58,8 @@ def tracing(options: Options) -> Iterator[Notes]:
     hooks: dict[str, Callable[..., Any]] = {"override_composites": isolation.overriding_composites}
     if "complex" in options:
         hooks["dtype_to_type_ctor"] = _keep_sizes_symbolic
+    if "arguments" in options:
+        hooks["cannot_be_written"] = _has_a_quotient
     if "arguments" in options and torch.__version__ < "2.9":
         hooks["traced_unique"] = _counts_as_integers
     notes: Notes = {}
@@ -57,15 +67,20 @@ def tracing(options: Options) -> Iterator[Notes]:
         yield notes
 
 
-def _trace(
+def _trace_once(
     strategy: Any,
     request: Request,
     options: Options,
+    surroundings: Surroundings,
     on_attempt: Callable[[Any], None],
     recording: Recording | None,
     inputs: Any,
 ) -> torch.export.ExportedProgram:
-    model, settings, is_example = request.model, request.settings, recording is None or not recording.path.given
+    model, settings, is_example = (
+        request.model,
+        request.settings,
+        recording is None or (recording.path.point is None and not recording.path.given),
+    )
     trace = strategy(verbose=is_example and settings["verbose"] is not False, artifacts_dir=settings["artifacts_dir"])
     with contextlib.ExitStack() as stack:
         # A model that fills a cache on its first call would be left with the trace's tensors, which have no values.
@@ -73,21 +88,34 @@ def _trace(
         stack.enter_context(fresh_dispatch())
         if options.families and "NonStrict" in strategy.__name__:
             stack.enter_context(steady_weights(model))
-            stack.enter_context(TraceableForms(options))
+            stack.enter_context(TraceableForms(options, surroundings.see_call, surroundings.has_gradients))
+            stack.enter_context(surroundings.around(model))
+            stack.enter_context(watching_numbers(surroundings.see_number))
             if "state" in options and not isinstance(model, torch.jit.ScriptModule):
                 stack.enter_context(assignments_as_writes(model))
             if recording:
-                stack.enter_context(recording.around(model))
+                stack.enter_context(recording.around(model, surroundings.around))
+            if surroundings.has_gradients:
+                stack.enter_context(traced_below_autograd(model))
         elif recording:
             stack.enter_context(deciding(recording))
-        if not is_example:  # torch prints the graph of a trace that fails.
-            stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        printed = stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
         result = trace(model, *inputs, dynamic_shapes=request.shapes)
     if is_example:
+        if result.exported_program is None and surroundings.stop_following_numbers():
+            raise StartAgain
         on_attempt(result)
     if result.exported_program is None:
         raise result.exception
+    if is_example:  # torch prints the whole graph of a trace that fails.
+        sys.stderr.write(printed.getvalue())
     return result.exported_program
+
+
+def _trace(*args: Any) -> torch.export.ExportedProgram:
+    while True:
+        with contextlib.suppress(StartAgain):
+            return _trace_once(*args)
 
 
 def as_an_export(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,7 +129,11 @@ def as_an_export(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def capture(
-    request: Request, options: Options, notes: Notes, on_attempt: Callable[[Any], None] = lambda _: None
+    request: Request,
+    options: Options,
+    notes: Notes,
+    surroundings: Surroundings,
+    on_attempt: Callable[[Any], None] = lambda _: None,
 ) -> torch.export.ExportedProgram:
     """Try the exporter's ways of tracing in its order. If all fail, the first one's error is the cause.
 
@@ -122,7 +154,7 @@ def capture(
     for strategy, fixes_counts in ways:
         if fixes_counts and "DataDependent" not in type(errors[0]).__name__:
             continue
-        trace = functools.partial(_trace, strategy, request, options, on_attempt)
+        trace = functools.partial(_trace, strategy, request, options, surroundings, on_attempt)
         found = Paths(model, inputs, request.named_shapes)
         explorer = Explorer(found, notes, trace) if explores else None
         try:

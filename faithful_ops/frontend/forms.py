@@ -1,7 +1,10 @@
 """Running traced forms in place of torch's functions while the model is traced."""
 
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.overrides import TorchFunctionMode
 
 from faithful_ops.frontend import private
@@ -18,10 +21,28 @@ def _takes(form: Entry, args: Any, kwargs: Any) -> bool:
     return form.when is None or bool(form.when(call))
 
 
+class _NoDerivativeError(Exception):
+    pass
+
+
+class _Differentiable(TorchFunctionMode):
+    """Our own ops have no derivatives, so autograd would silently stop at them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if str(func).startswith("faithful_ops."):
+            tensors = [x for x in private.tree_leaves(args) if isinstance(x, torch.Tensor)]
+            if private.transforms() or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+                raise _NoDerivativeError
+        return func(*args, **(kwargs or {}))
+
+
 class TraceableForms(TorchFunctionMode):
-    def __init__(self, options: Options) -> None:
+    def __init__(
+        self, options: Options, see_call: Callable[[Any], None] = lambda _: None, has_gradients: bool = False
+    ) -> None:
         super().__init__()
-        self._options = options
+        self._options, self._see_call = options, see_call
+        self._around = _Differentiable if has_gradients else contextlib.nullcontext
         self._forms: dict[Any, list[Entry]] = {}
         for form in (form for form in traced_forms() if form.family in options):
             original = getattr(private, form.original) if isinstance(form.original, str) else form.original
@@ -29,8 +50,10 @@ class TraceableForms(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if not torch.compiler.is_dynamo_compiling():
+            self._see_call(func)
         for form in self._forms.get(func, ()):
             if _takes(form, args, kwargs):
-                with using(self._options.context):
+                with contextlib.suppress(_NoDerivativeError), self._around(), using(self._options.context):
                     return form.function(*args, **kwargs)
         return func(*args, **kwargs)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from faithful_ops.frontend import private
 
@@ -58,3 +59,18 @@ def named_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
         argument.name: args[i] if i < len(args) else kwargs.get(argument.name, argument.default_value)
         for i, argument in enumerate(private.schema(op).arguments)
     }
+
+
+def storages(nodes: Any) -> list[StorageWeakRef]:
+    return [StorageWeakRef(x.untyped_storage()) for x in tensors_in(nodes) if x.layout == torch.strided]
+
+
+def written_by(node: Node) -> list[StorageWeakRef]:
+    if not isinstance(node.target, private.OpOverload):
+        return []
+    pairs = zip(
+        private.schema(node.target).arguments,
+        named_arguments(node.target, node.args, node.kwargs).values(),
+        strict=True,
+    )
+    return storages([given for argument, given in pairs if argument.alias_info and argument.alias_info.is_write])

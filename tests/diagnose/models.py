@@ -113,7 +113,7 @@ class Blocked(nn.Module):
     def forward(self, x):
         for layer in self.layers:
             x = layer(x)
-        x = x.reshape(int(x.shape[0]), 4, 4)  # fixed
+        x = torch.stack([row.reshape(4, 4) for row in x])  # fixed
         x = torch.mul(*riddle(x))  # riddle
         return x.to(torch.uint16).tril()  # no kernel
 

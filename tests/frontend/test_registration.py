@@ -29,7 +29,7 @@ def families_in_force():
 
 
 def patched_attributes():
-    return [getattr(private, name) for name in private.PATCHED]
+    return [getattr(private, name) for name in private.PATCHED.keys() - private.PATCHED_IF_IMPORTED.keys()]
 
 
 def test_register_twice_then_unregister_restores_the_stock_exporter():

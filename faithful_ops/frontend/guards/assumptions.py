@@ -8,6 +8,7 @@ import contextlib
 import contextvars
 import enum
 import functools
+import itertools
 import re
 import sys
 import traceback
@@ -19,6 +20,7 @@ from typing import Any, Protocol
 
 import sympy
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from faithful_ops.frontend import patching, private
 from faithful_ops.frontend.nodes import last_own_line
@@ -51,7 +53,7 @@ class Decider(Protocol):
     def truth(self, node: Any, formula: sympy.Basic, line: str | None) -> bool | None: ...
     def informs_torch(self, line: str | None) -> bool: ...
     def known(self, formula: sympy.Basic) -> bool | None: ...
-    def number(self, node: Any, line: str | None) -> int | None: ...
+    def number(self, node: Any, line: str | None) -> float | None: ...
 
 
 Noted = dict[tuple[sympy.Basic, Kind], Assumption]
@@ -71,6 +73,7 @@ _FORMS = "faithful_ops.frontend.forms"
 _INPUT_CHECKS = "torch._export.utils"
 _STRICT_TRACER = "torch._dynamo.variables.tensor"
 _STRICT_FILE = str(Path(torch.__path__[0], *_STRICT_TRACER.split(".")[1:]))
+_COMMON_SHAPE = ("torch._subclasses.fake_impls", "infer_size")
 _QUOTED = re.compile(r"# (.+:\d+) in \S+$")
 # The names of torch's functions that broadcast (`__call__` is its C++ code), and of those that only work out strides.
 _BROADCASTING = re.compile("infer_size|broadcast|expand|^__call__$")
@@ -79,6 +82,7 @@ _RELATIONS = {"eq": sympy.Eq, "ne": sympy.Ne, "lt": sympy.Lt, "le": sympy.Le, "g
 
 _notes: contextvars.ContextVar[Notes | None] = contextvars.ContextVar("assumptions", default=None)
 _decider: contextvars.ContextVar[Decider | None] = contextvars.ContextVar("decider", default=None)
+_watcher: contextvars.ContextVar[Callable[[FrameType], None] | None] = contextvars.ContextVar("watcher", default=None)
 
 
 def own_formula(size: Any) -> sympy.Basic:
@@ -156,6 +160,13 @@ def require_nonzero(size: Any) -> None:
         _note(size.node, sympy.Ne(with_zero(own_formula(size)), 0), Kind.NUMBER, _caller())
 
 
+def _broadcast_one(*sizes: Any) -> Any:
+    """The size that is 1 in the example, if it meets one that is not. torch would take the two to be equal."""
+    ones = [node for node in sizes if node.hint == 1]
+    is_plain = len(ones) != 1 or ones[0].expr.is_number or any(node.hint is None for node in sizes)
+    return None if is_plain else ones[0]
+
+
 def _compare(relation: Any, original: Callable[..., Any], node: Any, other: Any) -> Any:
     """A comparison such as `n == 0` comes out as a plain truth, so it has to be caught before it is made."""
     result = original(node, other)
@@ -163,6 +174,10 @@ def _compare(relation: Any, original: Callable[..., Any], node: Any, other: Any)
     if not (left.free_symbols or right.free_symbols):
         return result
     frame, known = _caller(), None if answer.free_symbols else answer
+    is_broadcast = relation is sympy.Eq and (_module(frame), frame.f_code.co_name) == _COMMON_SHAPE
+    if is_broadcast and (one := _broadcast_one(node, other)):
+        one.eq(one.wrap_int(1)).expect_true("", 0)
+        return node.wrap_bool(True)
     if known is None and is_model(frame) and (decider := _decider.get()) and not is_on_data(answer):
         # `n > 1 and flag` gives the comparison itself if that is false, and most functions take only a plain bool.
         if decider.known(asked := with_zero(answer)) is None or decider.informs_torch(line := source_line(frame)):
@@ -200,15 +215,27 @@ def _equates_axes(formula: sympy.Basic) -> bool:
 
 def _ask_decider(decider: Decider, node: Any, formula: sympy.Basic, frame: FrameType) -> Any:
     """None leaves the question to torch."""
-    if not (is_model(frame) or _module(frame) == _STRICT_TRACER):
-        return decider.known(with_zero(formula)) if node.pytype is bool and node.hint is None else None
-    line = source_line(frame)
     if node.pytype is not bool:
-        return decider.number(node, line) if node.pytype is int and node.hint is None else None
+        return decider.number(node, source_line(frame)) if node.hint is None else None
+    if not (is_model(frame) or _module(frame) == _STRICT_TRACER):
+        return decider.known(with_zero(formula)) if node.hint is None else None
+    line = source_line(frame)
     answer = decider.truth(node, with_zero(formula), line)
     if answer is not None and answer == node.hint and decider.informs_torch(line):
         node.shape_env.evaluate_expr(node.expr, node.hint)
     return answer
+
+
+def _asks_if_empty(formula: sympy.Basic) -> bool:
+    return isinstance(formula, sympy.Eq | sympy.Ne) and formula.rhs == 0 and formula.lhs.is_integer
+
+
+def _show_number(watch: Callable[[FrameType], None], frame: FrameType) -> None:
+    """The model asks for a number itself, or through a method of a tensor."""
+    frames = [outer for outer, _ in itertools.takewhile(lambda x: not is_model(x[0]), traceback.walk_stack(frame))]
+    method = getattr(frames[-1].f_locals.get("func"), "__name__", "") if frames else "__int__"
+    if method in ("__int__", "__float__") and (caller := frames[-1].f_back if frames else frame):
+        watch(caller)
 
 
 def _decide(is_check: bool, original: Callable[..., Any], node: Any, *args: Any, **kwargs: Any) -> Any:
@@ -217,6 +244,8 @@ def _decide(is_check: bool, original: Callable[..., Any], node: Any, *args: Any,
         return original(node, *args, **kwargs)
     frame, sizes = _caller(), node.shape_env
     decider = None if is_check else _decider.get()
+    if node.pytype is not bool and (watch := _watcher.get()) and not node.expr.is_number:
+        _show_number(watch, frame)
     if decider and (answer := _ask_decider(decider, node, formula, frame)) is not None:
         return answer
     free = [symbol for symbol in formula.free_symbols if not sizes.replace(symbol).is_number]
@@ -226,7 +255,15 @@ def _decide(is_check: bool, original: Callable[..., Any], node: Any, *args: Any,
     is_chance = kind in (None, Kind.EQUAL) and not is_check and isinstance(held, sympy.Eq) and node.hint is not None
     # A check comes here a second time, as a question.
     with sizes.suppress_guards() if is_chance else contextlib.nullcontext(), holding(_decider, None):
-        value = original(node, *args, **kwargs)
+        try:
+            value = original(node, *args, **kwargs)
+        except GuardOnDataDependentSymNode:
+            if is_model(frame) or not _asks_if_empty(node.expr):
+                raise
+            # torch has a shortcut for no items. The file goes the usual way, and checks that it may.
+            value = isinstance(node.expr, sympy.Ne)
+            (node if value else node.sym_not()).expect_true("", 0)
+            return value
     # torch looks at the example's numbers for its own ends too, and then has its guards turned off.
     if kind is None or (private.assumes_nothing(sizes) and not is_model(frame)):
         return value
@@ -253,6 +290,11 @@ def noting(notes: Notes) -> Iterator[None]:
         after.callback(hidden.difference_update, ours - hidden)
         hidden.update(ours)
         yield
+
+
+def watching_numbers(watch: Callable[[FrameType], None]) -> contextlib.AbstractContextManager[None]:
+    """`watch` gets each frame of the model's code that is about to turn something traced into a plain number."""
+    return holding(_watcher, watch)
 
 
 def deciding(decider: Decider) -> contextlib.AbstractContextManager[None]:

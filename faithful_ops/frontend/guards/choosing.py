@@ -64,11 +64,12 @@ class Chooser:
             self.guards.setdefault(formula, line)
 
     def _breaking(self, formula: sympy.Basic, least: int) -> Iterator[Point]:
-        """Sizes near the example's, or small ones, at which the formula is false."""
+        """Sizes near the example's, or else small or large ones, at which the formula is false."""
         yield from (start for start in self._starts if not holds(formula, start))
         for start, symbol in itertools.product(self._starts, sorted(formula.free_symbols, key=str)):
             n = start[symbol]
-            for size in dict.fromkeys((n - 1, n + 1, n - 2, n + 2, n - 3, n + 3, n // 2, 5, 4, 3, 2, 1, 2 * n)):
+            near = (n - 1, n + 1, n - 2, n + 2, n - 3, n + 3, n // 2, 5, 4, 3, 2, 1, 2 * n)
+            for size in dict.fromkeys((*near, 8 * n, 64 * n, 1024 * n)):
                 if size >= least and not holds(formula, point := self._axes.moved({symbol: size}, start)):
                     yield point
 

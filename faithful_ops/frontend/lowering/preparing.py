@@ -1,6 +1,7 @@
 """Decomposing a program and promoting its types, by torch's own steps with ours in between."""
 
 import contextlib
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +14,13 @@ from faithful_ops.frontend.lowering import bag_results
 from faithful_ops.frontend.lowering.assertions import kept_assertions
 from faithful_ops.frontend.lowering.choosing import keep_ours_whole
 from faithful_ops.frontend.lowering.error_checks import keeping_checks
+from faithful_ops.frontend.lowering.expanding import with_any_strides, with_plain_ops
 from faithful_ops.frontend.lowering.rewriting import apply_decompositions
 from faithful_ops.frontend.lowering.write_backs import write_back_exactly
-from faithful_ops.frontend.nodes import graph_modules
+from faithful_ops.frontend.nodes import graph_modules, tensors_in
 from faithful_ops.frontend.state import explicit_conversions
 from faithful_ops.frontend.translation import Translator
+from faithful_ops.ops.symbolic import in_example, is_symbolic
 
 
 def _decomposed(program: ExportedProgram, table: dict[Any, Any], translator: Translator) -> ExportedProgram:
@@ -25,7 +28,14 @@ def _decomposed(program: ExportedProgram, table: dict[Any, Any], translator: Tra
         return program.run_decompositions(table)
     # Autograd has no part in inference, and fails on some complex views and on max_norm's in-place write.
     with torch.no_grad(), keeping_checks(), bag_results.with_true_shapes(program, translator):
-        result = program.run_decompositions(keep_ours_whole(table, translator) | explicit_conversions(program))
+        table = keep_ours_whole(table, translator) | explicit_conversions(program)
+        program = with_plain_ops(program) if "missing" in translator.options else program
+        try:
+            result = program.run_decompositions(table)
+        except (ValueError, RuntimeError) as error:
+            if not re.search("Cannot view a tensor|view size is not compatible", str(error)):
+                raise
+            result = with_any_strides(program).run_decompositions(table)
         if "arguments" in translator.options:
             write_back_exactly(result)
         return apply_decompositions(result, translator)
@@ -50,6 +60,12 @@ def _keep_output_casts(program: ExportedProgram) -> None:
                 wide.name, node.name = node.name, wide.name
 
 
+def _has_a_free_one(program: ExportedProgram) -> bool:
+    """Capture ignores that a size is 1 in the example. A second trace that did not would take shortcuts, unnoticed."""
+    sizes = (n for x in tensors_in(list(program.graph.nodes)) for n in x.shape)
+    return any(is_symbolic(n) and in_example(n) == 1 for n in sizes)
+
+
 def prepare(
     program: ExportedProgram, translator: Translator, is_ours: bool, on_decomposed: Callable[[ExportedProgram], None]
 ) -> ExportedProgram:
@@ -68,7 +84,10 @@ def prepare(
     # The exporter's first step asks the program to decompose itself by a table, and then promotes the result.
     asked = private.copy_of(program)
     asked.run_decompositions = decompose
-    with contextlib.ExitStack() as after:
+    # Promotion runs the graph again, and with autograd on, attention can give other strides than it just did.
+    with contextlib.ExitStack() as after, torch.no_grad() if translator.options.families else contextlib.nullcontext():
+        if translator.options.families and _has_a_free_one(program):
+            after.enter_context(private.size_settings(backed_size_oblivious=True))
         ready = private.prepare_program(asked, registry=translator.registry)
     if translator.options.families:
         _keep_output_casts(ready)

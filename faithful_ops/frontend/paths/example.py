@@ -11,30 +11,17 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from faithful_ops.frontend import private
 from faithful_ops.frontend.isolation import cloned
-from faithful_ops.frontend.nodes import named_arguments, tensors_in
+from faithful_ops.frontend.nodes import named_arguments, storages, written_by
 
 _VARIES = ""
 """Stands among a value's sources for an input or a random draw."""
+SIZES = "."
+"""Stands there for the inputs' sizes."""
 
 
 def weights_of(model: Any) -> dict[str, Tensor]:
     """In the order of a traced graph's inputs."""
     return {**dict(model.named_parameters(remove_duplicate=False)), **dict(model.named_buffers(remove_duplicate=False))}
-
-
-def _storages(nodes: Any) -> list[StorageWeakRef]:
-    return [StorageWeakRef(x.untyped_storage()) for x in tensors_in(nodes) if x.layout == torch.strided]
-
-
-def _written_by(node: Node) -> list[StorageWeakRef]:
-    if not isinstance(node.target, private.OpOverload):
-        return []
-    pairs = zip(
-        private.schema(node.target).arguments,
-        named_arguments(node.target, node.args, node.kwargs).values(),
-        strict=True,
-    )
-    return _storages([given for argument, given in pairs if argument.alias_info and argument.alias_info.is_write])
 
 
 class Example:
@@ -64,19 +51,21 @@ class Flow:
         self.worker = ThreadPoolExecutor(1)
 
     def _identify(self, node: Node) -> None:
-        read: list[Any] = [*node.all_input_nodes, *_storages(node.all_input_nodes)]
+        read: list[Any] = [*node.all_input_nodes, *storages(node.all_input_nodes)]
         known = [self._known[x] for x in read if x in self._known]
         sources = frozenset().union(*(sources for _, sources in known))
         call = torch.fx.node.map_arg((node.args, node.kwargs), lambda x: f"%{self._known[x][0]}")
         text = f"{node.target}{call}{[number for number, _ in known]}"
-        if node.op == "placeholder":
+        if isinstance(size := node.meta.get("val"), torch.SymInt) and size.node.hint is not None:
+            sources = frozenset({SIZES})
+        elif node.op == "placeholder":
             sources = frozenset({self._given.get(node, (_VARIES,))[0]} & {_VARIES, *self._example.buffers})
         elif node.op == "get_attr":
             text = f"{text}{id(getattr(self._tracer.root, str(node.target)))}"
         elif not is_pure(node):
             text, sources = f"{text}{node.name}", sources | {_VARIES}
         number = self._example.numbers.setdefault(text, len(self._example.numbers))
-        self._known.update(dict.fromkeys((node, *_written_by(node)), (number, sources)))
+        self._known.update(dict.fromkeys((node, *written_by(node)), (number, sources)))
 
     def _compute(self, node: Node) -> Any:
         if node.op == "call_function":
@@ -116,7 +105,7 @@ class Flow:
     def written_buffers(self) -> set[str]:
         def look() -> set[str]:
             self._advance(evaluates=False)
-            return {name for node, (name, _) in self._given.items() if any(x in self._known for x in _storages(node))}
+            return {name for node, (name, _) in self._given.items() if any(x in self._known for x in storages(node))}
 
         return self.worker.submit(look).result()
 

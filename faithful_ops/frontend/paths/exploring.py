@@ -1,7 +1,9 @@
 """Finding the paths through a model: each answer of each traced path is turned around in its turn."""
 
 import collections
+import contextlib
 import dataclasses
+import itertools
 import math
 import traceback
 import warnings
@@ -16,7 +18,7 @@ from torch.export import ExportedProgram
 from faithful_ops.frontend import private
 from faithful_ops.frontend.guards.assumptions import Kind, Noted, Notes, is_model, noting_apart, with_zero
 from faithful_ops.frontend.guards.axes import FreeAxes, Point, holds
-from faithful_ops.frontend.paths.example import Example
+from faithful_ops.frontend.paths.example import SIZES, Example
 from faithful_ops.frontend.paths.log import Log
 from faithful_ops.frontend.paths.path import Decision, Path, sizes_for, statement_at
 from faithful_ops.frontend.paths.recording import EndlessError, Recording
@@ -93,7 +95,7 @@ class Paths:
         return list(sympy.And.make_args(whole.xreplace({atom: formula for formula, atom in atoms.items()})))
 
     def is_constant(self, decision: Decision) -> bool:
-        return decision.sources is not None and self.written.isdisjoint(decision.sources)
+        return decision.sources is not None and decision.sources.isdisjoint({SIZES, *self.written})
 
     def __deepcopy__(self, _: Any) -> None:
         """A copy of the program that holds this is an ordinary one."""
@@ -197,10 +199,34 @@ class Explorer:
             self.traces += [leaf.trace] * (leaf.trace not in self.traces)
         return leaf
 
+    def _with_more_than_one(self, first: Leaf) -> Leaf | None:
+        """torch's shortcuts for a size of 1 can fix an axis that the user left free. A larger size avoids them."""
+        assert first.trace is not None
+        axes = FreeAxes(first.trace.program)
+        ones = {x for x, n in axes.example.items() if n == 1}
+        fixed = {x for x in ones if axes.traced_as[x].is_number}
+        held = (with_zero(x.formula) for x in first.trace.notes.values() if not x.by_model)
+        fixed |= {x for formula in held if isinstance(formula, sympy.Eq) for x in formula.free_symbols & ones}
+        # Axes that are 1 together most likely have to be equal, as the batches of two inputs do.
+        for grown in dict.fromkeys(map(frozenset, (ones, fixed))) if fixed else ():
+            size = next(n for n in itertools.count(2) if n not in axes.example.values())
+            inputs = self._resized(axes, axes.example | dict.fromkeys(grown, size))
+            with contextlib.suppress(Exception), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                leaf = self._traced(Path(point=axes.example), inputs)
+                assert leaf.trace is not None
+                now = FreeAxes(leaf.trace.program).traced_as
+                is_as_traced = all(holds(sympy.Eq(x, to), axes.example) for x, to in now.items())
+                if is_as_traced and self._is_usable(leaf) and not all(now[x].is_number for x in fixed):
+                    leaf.trace.program = private.copy_of(leaf.trace.program, example_inputs=self._inputs)
+                    return leaf
+        return None
+
     def start(self, fixes_counts: bool) -> ExportedProgram:
         """Trace the example's path. Its errors are the export's."""
         self._fixes_counts = fixes_counts
-        self.leaves[:] = [first := self._traced(Path(), self._inputs)]
+        first = self._traced(Path(), self._inputs)
+        self.leaves[:] = [first := self._with_more_than_one(first) or first]
         assert first.trace is not None
         self.traces[:] = [first.trace]
         return first.trace.program

@@ -1,6 +1,7 @@
 """The torch calls that a model made while it was traced. Two runs that make the same calls give the same graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,6 +65,8 @@ class Log:
     inputs: list[Any]
     input_nesting: Any
     weights: dict[str, Tensor]
+    surroundings: Callable[[Any], AbstractContextManager[None]]
+    """What was around the model when it was traced."""
     calls: list[Call] = field(default_factory=list)
     results: list[Any] = field(default_factory=list)
     """The leaves of what `forward` returned, and then the weights as it left them."""

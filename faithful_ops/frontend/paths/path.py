@@ -25,7 +25,7 @@ class Decision:
     is_count: bool = False
     """It says that a number from data has the example's value."""
     sources: frozenset[str] | None = None
-    """If only weights and constants decide it, the buffers among them."""
+    """If no input's values decide it: the buffers that do, and `SIZES` if sizes do."""
     is_ours: bool = False
     """The model does not ask it. It sets apart the one size at which a side is like another graph."""
 

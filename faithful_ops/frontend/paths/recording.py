@@ -53,9 +53,11 @@ class Recording(TorchFunctionMode):
         self._truths: dict[int, sympy.Symbol] = {}
 
     @contextlib.contextmanager
-    def around(self, model: Any) -> Iterator[None]:
+    def around(
+        self, model: Any, surroundings: Callable[[Any], contextlib.AbstractContextManager[None]]
+    ) -> Iterator[None]:
         """Inside, the model's `forward` runs in this mode, and so above the modes that tracing adds."""
-        forward = model.forward
+        forward, self._surroundings = model.forward, surroundings
 
         @functools.wraps(forward)
         def recorded(*args: Any, **kwargs: Any) -> Any:
@@ -76,7 +78,7 @@ class Recording(TorchFunctionMode):
         self._begin()  # The exporter traces again if it has to refine the dynamic shapes.
         self._tracer = get_proxy_mode().tracer  # type: ignore[union-attr]
         inputs, nesting = private.tree_flatten((args, kwargs))
-        self.log = log = Log(inputs, nesting, weights_of(model))
+        self.log = log = Log(inputs, nesting, weights_of(model), self._surroundings)
         ports = (node.meta.get("val") for node in self._tracer.graph.find_nodes(op="placeholder"))
         sizes = (n for x in ports for n in getattr(x, "shape", [x]) if isinstance(n, torch.SymInt))
         self._sizes = {with_zero(own_formula(n)) for n in sizes}
@@ -174,14 +176,22 @@ class Recording(TorchFunctionMode):
     def known(self, formula: sympy.Basic) -> bool | None:
         return implied(formula, self.path.facts)
 
-    def number(self, node: Any, line: str | None) -> int | None:
-        if not (self.fixes_counts and self._is_ours() and self._flow is not None):
+    def number(self, node: Any, line: str | None) -> float | None:
+        """A number that only weights and sizes decide is always fixed, as a size would be."""
+        if (
+            not (self._is_ours() and self._flow is not None)
+            or private.known_value(node.shape_env, node.expr) is not None
+        ):
             return None
         with private.no_function_modes():
-            item = _as_tensor(torch.SymInt(node), torch.int64)
-            if (value := self._flow.latest()[2]) is None:
+            is_float = node.pytype is float
+            item = _as_tensor(
+                *((torch.SymFloat(node), torch.float64) if is_float else (torch.SymInt(node), torch.int64))
+            )
+            _, sources, value = self._flow.latest()
+            if value is None or (sources is None and (is_float or not self.fixes_counts)):
                 return None
             self._on_data(None, item == value, line, is_count=True)
         assert self.log is not None
         self.log.is_whole = False
-        return int(value)
+        return node.pytype(value)

@@ -69,7 +69,7 @@ class _Rerun(TorchFunctionMode):
     def known(self, formula: sympy.Basic) -> bool | None:
         return None
 
-    def number(self, node: Any, line: str | None) -> int | None:
+    def number(self, node: Any, line: str | None) -> float | None:
         raise Departure
 
     def run(self, model: Any, inputs: list[Any]) -> None:
@@ -77,9 +77,9 @@ class _Rerun(TorchFunctionMode):
         args, kwargs = private.tree_unflatten(inputs, self.log.input_nesting)
         for tensor, logged in zip(inputs, self.log.inputs, strict=True):
             self._bind(tensor, logged)
-        for name, weight in weights_of(model).items():
-            self._bind(weight, self.log.weights.get(name))
-        with _as_if_traced(model):
+        with _as_if_traced(model), self.log.surroundings(model):
+            for name, weight in weights_of(model).items():
+                self._bind(weight, self.log.weights.get(name))
             with self, deciding(self):  # type: ignore[arg-type]
                 result = model.forward(*args, **kwargs)
             results, nesting = private.tree_flatten((result, weights_of(model)))

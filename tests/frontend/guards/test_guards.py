@@ -37,7 +37,7 @@ def checked(x):
 GUARDED = [
     (lambda x: x * 2 if x.shape[0] > 4 else x.sum(), "n > 4", (6, 5, 40), (4, 1)),
     (lambda x: x.long() if x.shape[0] % 2 else x * 1, "n % 2 == 0", (6, 2, 0), (7,)),
-    (lambda x: x * int(x.shape[0] ** 0.5), "int(float(n) ** 0.5) == 3", (9, 15), (8, 16)),
+    (lambda x: x * (1, 2, 3, 4)[x.shape[0] // 4], "n // 4 == 2", (9, 11), (7, 12)),
     (lambda x: x.split(2), "(n + 1) // 2 == 3", (5, 6), (4, 7)),
     (lambda x: x.chunk(2), "n == 0 or (n + 1) // 2 < n", (6, 3, 2, 0), (1,)),
     (lambda x: x.sum() if x.numel() else None, "3 * n != 0", (5, 1), (0,)),
@@ -45,7 +45,7 @@ GUARDED = [
     (lambda x: x.new_ones(()) * x[1:].shape[0] + x.sum(), "n >= 1", (4, 1), (0,)),
     (checked, "n >= 3", (5, 3), (2,)),
 ]
-FIXED = [lambda x: x.unbind(), lambda x: sum(row for row in x), lambda x: x / math.sqrt(x.shape[0]), count_up]
+FIXED = [lambda x: x.unbind(), lambda x: sum(row for row in x), lambda x: x / math.factorial(x.shape[0]), count_up]
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,133 @@
+"""Edits of a traced graph before torch decomposes it. That runs the graph, so a node may call any torch function."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+
+from faithful_ops.frontend import private
+from faithful_ops.frontend.nodes import graph_modules, storages, tensors_in, traced, written_by
+from faithful_ops.onnx.graph import TORCH_HALF_TYPES
+from faithful_ops.ops.attention.flex import flex_attention
+
+aten = torch.ops.aten
+
+_PRODUCTS = frozenset(
+    """
+    einsum tensordot bilinear inner chain_matmul linalg_multi_dot linalg_matmul linalg_matrix_power linalg_vecdot
+    """.split()  # noqa: SIM905
+)
+
+
+def _edited(program: ExportedProgram, edit: Callable[[GraphModule], None]) -> ExportedProgram:
+    """The user's program stays as it is."""
+
+    def copied(module: GraphModule) -> GraphModule:
+        graph = torch.fx.Graph()
+        graph.output(graph.graph_copy(module.graph, {})).meta.update(module.graph.output_node().meta)
+        result = GraphModule(module, graph)
+        result.meta = copy.copy(module.meta)
+        for name, child in result.named_children():
+            if isinstance(child, GraphModule):
+                setattr(result, name, copied(child))
+        edit(result)
+        result.recompile()
+        return result
+
+    return private.copy_of(program, graph_module=copied(program.graph_module))
+
+
+def _map_at_once(body: Callable[..., Any], rows: Sequence[Tensor], shared: Sequence[Any]) -> list[Tensor]:
+    # Where an op has no rule for a batch, vmap would loop over the rows, and so fix their number.
+    was_allowed = private.vmap_loops()
+    private.let_vmap_loop(False)
+    try:
+        return [x.contiguous() for x in torch.vmap(lambda *row: body(*row, *shared))(*rows)]
+    finally:
+        private.let_vmap_loop(was_allowed)
+
+
+def _map_row_by_row(body: Callable[..., Any], rows: Sequence[Tensor], shared: Sequence[Any]) -> Any:
+    def step(nothing: Tensor, *args: Any) -> list[Tensor]:
+        return [nothing.clone(), *body(*args)]
+
+    return list(torch.ops.higher_order.scan(step, [rows[0].new_zeros(())], list(rows), tuple(shared))[1:])
+
+
+def _can_map_at_once(body: GraphModule, rows: Sequence[Tensor], shared: Sequence[Any]) -> bool:
+    if any(isinstance(x.target, private.HigherOrderOperator) for x in body.graph.nodes):
+        return False
+    try:
+        with (mode := private.detect_fake_mode(rows)), mode.shape_env.suppress_guards():
+            _map_at_once(body, rows, shared)
+    except RuntimeError:
+        return False
+    return True
+
+
+def _name(node: Node) -> str | None:
+    return node.target.name() if isinstance(node.target, private.HigherOrderOperator) else None
+
+
+def _mixes_types(node: Node) -> bool:
+    """Only autocast lets these do that. It casts inside them, which a second trace keeps whole."""
+    is_product = isinstance(node.target, private.OpOverload) and node.target.overloadpacket.__name__ in _PRODUCTS
+    types = {x.dtype for x in tensors_in((node, node.args))} if is_product else set()
+    return len(types) > 1 and not types.isdisjoint(TORCH_HALF_TYPES)
+
+
+def _in_type(dtype: torch.dtype, op: Any, *args: Any, **kwargs: Any) -> Any:
+    return op(*private.tree_map_only(Tensor, lambda x: x.to(dtype), args), **kwargs)
+
+
+def _call_instead(node: Node, function: Callable[..., Any], held: Sequence[Any], args: Sequence[Any]) -> None:
+    def plain_ops(*rest: Any, **kwargs: Any) -> Any:
+        return function(*held, *rest, **kwargs)
+
+    node.target, node.args = plain_ops, tuple(args)
+
+
+def _expand(module: GraphModule) -> None:
+    for node in module.graph.nodes:
+        if _name(node) == "flex_attention":
+            query, key, value, score_mod, block_mask, scale, _, *captures = node.args
+            functions = [getattr(module, x.target) for x in (score_mod, block_mask[-1])]
+            _call_instead(node, flex_attention, functions, (query, key, value, scale, *captures))
+        elif _name(node) == "map_impl":
+            body, args = getattr(module, node.args[0].target), node.args[1:]
+            _call_instead(
+                node, _map_at_once if _can_map_at_once(body, *traced(args)) else _map_row_by_row, [body], args
+            )
+        elif _mixes_types(node):
+            _call_instead(node, _in_type, (node.meta["val"].dtype, node.target), node.args)
+    for node in module.graph.find_nodes(op="get_attr"):
+        if not node.users:
+            module.graph.erase_node(node)
+
+
+def with_plain_ops(program: ExportedProgram) -> ExportedProgram:
+    """Without the ops that take a function and have no translation, and with autocast's hidden casts written out."""
+    nodes = (node for module in graph_modules(program) for node in module.graph.nodes)
+    is_needed = any(_name(node) in ("flex_attention", "map_impl") or _mixes_types(node) for node in nodes)
+    return _edited(program, _expand) if is_needed else program
+
+
+def _reshape(module: GraphModule) -> None:
+    written: set[Any] = set()
+    for node in reversed(module.graph.nodes):
+        written.update(written_by(node))
+        if node.target is aten.view.default and written.isdisjoint(storages(node)):
+            node.target = aten.reshape.default
+
+
+def with_any_strides(program: ExportedProgram) -> ExportedProgram:
+    """A view that nothing writes through becomes a reshape.
+
+    An op such as attention can have other strides each time that it is traced, and a `contiguous` that did nothing the
+    first time is not in the graph.
+    """
+    return _edited(program, _reshape)

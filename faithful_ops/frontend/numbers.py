@@ -1,0 +1,117 @@
+"""Python's `int`, `float`, `len` and `math`, for code that calls them on a size or on a tensor.
+
+Those must give a plain number, which fixes the size. So a module that is seen to do that gets these in their place
+among its globals, while it is traced. Python's own builtins stay as they are.
+"""
+
+import contextlib
+import functools
+import linecache
+import math
+import re
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import SymBool, SymFloat, SymInt, Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from faithful_ops.frontend import private
+from faithful_ops.ops.symbolic import under_a_name
+
+Namespace = dict[str, Any]
+
+
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, SymInt | SymFloat) or (hasattr(x, "fake_mode") and isinstance(x, Tensor))
+
+
+def _to_int(x: Any) -> Any:
+    if isinstance(x, Tensor):
+        return x.long().item()
+    # In `int(ceil(n / 32.0) * 32.0)`, torch would lose sight of the multiple, and its formulas would swell.
+    factor, rest = x.node.expr.as_coeff_Mul()
+    if isinstance(x, SymFloat) and type(rest).__name__ == "ToFloat" and float(factor).is_integer() and factor > 1:
+        count = math.trunc(x / float(factor))
+        return (under_a_name(count, least=1) if statically_known_true(count >= 1) else count) * int(factor)
+    return torch.sym_int(x)
+
+
+def _to_float(x: Any) -> Any:
+    return torch.sym_float(x.item() if isinstance(x, Tensor) else x)
+
+
+def _type_like(plain: type, symbolic: Any, convert: Callable[[Any], Any]) -> type:
+    """A class that passes for `plain` in `isinstance`, in comparisons and as NumPy's `dtype`."""
+    behaviour = {
+        "__call__": lambda _, *x, **k: convert(*x) if len(x) == 1 and not k and _is_traced(*x) else plain(*x, **k),
+        "__instancecheck__": lambda _, x: isinstance(x, plain | symbolic),
+        "__subclasscheck__": lambda _, x: issubclass(x, plain),
+        "__eq__": lambda own, x: x is own or x is plain,
+        "__hash__": lambda _: hash(plain),
+    }
+    return type("Like", (type,), behaviour)(plain.__name__, (plain,), {"dtype": np.dtype(plain)})
+
+
+def _length(x: Any) -> Any:
+    return x.shape[0] if isinstance(x, Tensor) and x.ndim else len(x)
+
+
+def _root(x: Any) -> Any:
+    if not _is_traced(x):
+        return math.sqrt(x)
+    x = _to_float(x)
+    with private.no_function_modes():  # A later run at plain sizes makes no such call, and must match the log.
+        return torch.sym_sqrt(x)
+
+
+def _in_float64(name: str) -> Callable[..., Any]:
+    """torch has no symbolic form of most of `math`, so the number goes through a tensor."""
+
+    def function(x: Any, *base: Any) -> Any:
+        if not isinstance(x, SymInt | SymFloat):
+            return getattr(math, name)(x, *base)
+        with private.no_function_modes():
+            result = getattr(torch.scalar_tensor(cast(float, x), dtype=torch.float64), name)().item()
+        return result / function(*base) if base else result
+
+    return function
+
+
+_MATH = {"sqrt": _root, **{name: _in_float64(name) for name in ("log", "log2", "log10", "exp")}}
+_BUILTINS = {
+    "int": _type_like(int, SymInt | SymBool, _to_int),
+    "float": _type_like(float, SymFloat, _to_float),
+    "len": _length,
+}
+_BY_IDENTITY = {
+    id(math): types.SimpleNamespace(**(vars(math) | _MATH)),
+    **{id(getattr(math, name)): function for name, function in _MATH.items()},
+}
+NAMES = {*_BUILTINS, *_MATH}
+_ASKS_FOR_IDENTITY = re.compile(r"\bis (not )?(int|float)\b")
+
+
+@functools.lru_cache(1024)
+def can_stand_in(path: str) -> bool:
+    """Nothing can pass for `int` in `type(x) is int`."""
+    return not any(map(_ASKS_FOR_IDENTITY.search, linecache.getlines(path)))
+
+
+def may_be_calling_one(frame: types.FrameType) -> bool:
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    return bool(NAMES.intersection(frame.f_code.co_names, re.findall(r"\w+", line) if line else NAMES))
+
+
+@contextlib.contextmanager
+def kept_symbolic(names: Namespace) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for name, value in [(name, value) for name, value in names.items() if id(value) in _BY_IDENTITY]:
+            undo.callback(names.__setitem__, name, value)
+            names[name] = _BY_IDENTITY[id(value)]
+        for name in (name for name in _BUILTINS if name not in names):
+            undo.callback(names.pop, name)
+            names[name] = _BUILTINS[name]
+        yield

@@ -1,0 +1,107 @@
+"""What a model's code needs around it to be traced. Some needs show only in a trace, which then starts again."""
+
+import contextlib
+import functools
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+from faithful_ops.frontend import numbers, private
+from faithful_ops.frontend.gradients import takes_a_gradient
+from faithful_ops.frontend.guards.assumptions import is_model
+from faithful_ops.frontend.options import Options
+from faithful_ops.frontend.patching import patched
+from faithful_ops.frontend.paths.log import is_query
+from faithful_ops.frontend.sparse_weights import SparseWeights
+from faithful_ops.onnx.graph import DOUBLE
+from faithful_ops.ops.attention.encoders import padding_as_in_inference
+from faithful_ops.ops.detection.regions import keypoints, paste_masks
+from faithful_ops.ops.detection.suppression import suppress_by_class
+from faithful_ops.ops.recurrent.filters import filter_in_place
+
+_WITHOUT_LOOPS: dict[str, Callable[..., Any]] = {
+    "filter_samples": filter_in_place,
+    "batched_nms": suppress_by_class,
+    "nms_of_many": suppress_by_class,
+    "paste_masks": paste_masks,
+    "find_keypoints": keypoints,
+}
+
+
+def _in_place_of(function: Callable[..., Any], _: Any, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+class StartAgain(BaseException):
+    """No `except Exception`, in the model or in torch, must catch it."""
+
+
+class Surroundings:
+    def __init__(self, options: Options, follows_numbers: bool = True) -> None:
+        self._options = options
+        self.follows_numbers = follows_numbers and "arguments" in options
+        self.namespaces: list[numbers.Namespace] = []
+        """The globals of the modules that have turned a size or a tensor into a plain number."""
+        self.has_gradients = False
+        self._sparse: SparseWeights | None = None
+        self._undo, self._unpatched = contextlib.ExitStack(), list[str]()
+
+    def _patch_imported(self) -> None:
+        """A library may be imported in the middle of `forward`."""
+        for name in self._unpatched[:]:
+            module, function = private.PATCHED[name].split(":")
+            if function in getattr(sys.modules.get(module), "__dict__", ()):
+                self._undo.enter_context(patched({name: functools.partial(_in_place_of, _WITHOUT_LOOPS[name])}))
+                self._unpatched.remove(name)
+
+    @contextlib.contextmanager
+    def around(self, model: Any) -> Iterator[None]:
+        """For a trace, and for each later run that is compared with it. It goes inside `standing_in`."""
+        is_python = isinstance(model, torch.nn.Module) and not isinstance(model, torch.jit.ScriptModule)
+        with self._undo:
+            for names in self.namespaces:
+                self._undo.enter_context(numbers.kept_symbolic(names))
+            if is_python and "arguments" in self._options:
+                self._undo.enter_context(padding_as_in_inference(model))
+            if is_python and "missing" in self._options:
+                self._sparse = self._sparse or SparseWeights(model)
+                self._sparse.hide()
+                # The blocks of a filter need float64. Without it, torchaudio's own loop is unrolled.
+                target = self._options.context.target
+                has_float64 = target.has_type(DOUBLE) or target.runs_missing_types_elsewhere
+                self._unpatched += [name for name in _WITHOUT_LOOPS if has_float64 or name != "filter_samples"]
+                self._undo.callback(self._unpatched.clear)
+            self._patch_imported()
+            yield
+
+    def _follow(self, frame: FrameType) -> bool:
+        is_new = self.follows_numbers and all(names is not frame.f_globals for names in self.namespaces)
+        if is_new := is_new and numbers.can_stand_in(frame.f_code.co_filename):
+            self.namespaces.append(frame.f_globals)
+            self._undo.enter_context(numbers.kept_symbolic(frame.f_globals))
+        return is_new
+
+    def see_call(self, func: Any) -> None:
+        self._patch_imported()
+        if not self.has_gradients and "missing" in self._options and takes_a_gradient(func):
+            self.has_gradients = True
+            raise StartAgain
+        # Code reads a size before it converts it. To follow from there on spares a new start for each module.
+        if self.namespaces and is_query(func):
+            callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if is_model(frame))
+            if (caller := next(callers, None)) and numbers.NAMES.intersection(caller.f_code.co_names):
+                self._follow(caller)
+
+    def see_number(self, frame: FrameType) -> None:
+        """The model's code is about to fix a number."""
+        if numbers.may_be_calling_one(frame) and self._follow(frame):
+            raise StartAgain
+
+    def stop_following_numbers(self) -> bool:
+        """Whether another try may go otherwise. Not all code takes a symbolic number where it took a plain one."""
+        had_any, self.follows_numbers, self.namespaces = bool(self.namespaces), False, []
+        return had_any
