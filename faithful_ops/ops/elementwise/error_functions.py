@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32, eager_type, has_float64
 from faithful_ops.onnx.terms import Term, evaluate
 from faithful_ops.ops.entries import lacks, math_kernel
 
@@ -17,6 +17,12 @@ _FROM_A_HALF_TO_4E_18 = (
     -1.1218420266513659e-05, 5.7065508106405075e-06, 2.867911391673702e-07, -8.193952094668847e-07,
     8.313287964759644e-08, 1.0293058484573893e-07, -2.375708390014323e-08, -9.347150015015463e-09,
     3.578785272009893e-09, -1.0208600570932139e-10,
+)
+# (x + 1/2) erfcx(x) in powers of (x - 3) / (x + 3), likewise. It is within 7e-9, which is enough for float32.
+_FROM_ZERO_ON = (
+    0.6265040281757248, -0.06781055002919902, -0.023781078073177038, 0.0648223604576942, -0.059637640684405045,
+    0.03415659835978186, -0.011881779851086044, 0.0012533893359299166, 0.0009375301229339865,
+    -0.00036704102519667116, -4.62688456320728e-05, 4.003727487388124e-05,
 )
 # fmt: on
 _STEPS, _FIRST, _LAST = 1024, -4.0, 10.125
@@ -95,4 +101,9 @@ def aten_special_erfcx(self: ir.Value) -> ir.Value:
         mirrored = tail.unless(x < 0, growth * (2 + 2 * error) - tail)
         return mirrored.unless(abs(x) < 0.5, growth - growth * _erf_near_zero(x))
 
-    return evaluate(formula, self, in_float64=True)
+    def of_float32(x: Term) -> Term:
+        size, negative = abs(x), x.apply("Min", 0)
+        tail = (1 - 6 / (size + 3)).polynomial(_FROM_ZERO_ON) / (size + 0.5)
+        return tail + ((negative * negative).apply("Exp") - tail) * ((x < 0).to(DOUBLE) * 2)
+
+    return evaluate(of_float32 if eager_type() == FLOAT and has_float64() else formula, self, in_float64=True)

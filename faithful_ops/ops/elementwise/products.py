@@ -10,7 +10,7 @@ import onnx_ir as ir
 import torch
 
 from faithful_ops.onnx.checks import within_32_bits
-from faithful_ops.onnx.context import context, target_has, target_suffers
+from faithful_ops.onnx.context import branches_are_cheap, context, target_has, target_suffers
 from faithful_ops.onnx.control_flow import choose, iterate
 from faithful_ops.onnx.editing import constant_of
 from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, op
@@ -18,6 +18,7 @@ from faithful_ops.onnx.rare_cases import is_moderate, is_worth_a_branch
 from faithful_ops.onnx.target import Fault
 from faithful_ops.onnx.terms import Term, as_term
 from faithful_ops.ops.elementwise.promotion import Arithmetic, Operand, as_double, follows_gpu_eager, is_scalar
+from faithful_ops.ops.elementwise.signs import toward_zero
 from faithful_ops.ops.elementwise.sums import SCALARS, arithmetic_kernel
 
 Step: TypeAlias = Callable[[ir.Value], ir.Value]
@@ -139,7 +140,7 @@ def aten_div(self: Operand, other: Operand, rounding_mode: str | None = None) ->
         careful = functools.partial(_floor_quotient, a, b, dtype, divide, lambda x: x)
         return types.finish(_by_wide_quotient(a, b, dtype, _wide_floor, careful))
     quotient = divide(a) if is_scalar(other) else types.rounded(divide(a))
-    return types.finish(op.Where(op.Greater(quotient, const(0, dtype)), op.Floor(quotient), op.Ceil(quotient)))
+    return types.finish(toward_zero(as_term(quotient, dtype)).value)
 
 
 @arithmetic_kernel("floor_divide", fixes=f"{SCALARS}; off by one near a whole quotient", bound=_EXACT)
@@ -208,12 +209,12 @@ def _integer_power(base: ir.Value, exponent: Operand) -> ir.Value:
         return any_left(state[2]), *state
 
     state: tuple[ir.Value, ...] = result, base, bits
-    for _ in range(6):
+    # Only a power that wraps around has more than 6 bits. Where a Loop is cheap, it stops at the last bit.
+    for _ in range(1 if branches_are_cheap() else 6):
         state = square(*state)
-    # Only a power that wraps around has more bits.
     if target_suffers(Fault.INT64_HAS_32_BITS):
         return state[0]
-    return iterate("power", const(57), step, *((x, INT64) for x in state), starts=any_left(state[2]))[0]
+    return iterate("power", const(62), step, *((x, INT64) for x in state), starts=any_left(state[2]))[0]
 
 
 @arithmetic_kernel(

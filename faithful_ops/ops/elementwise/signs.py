@@ -14,8 +14,9 @@ def has_sign_bit(x: Term) -> Term:
     return x + x.apply("Reciprocal") < 0
 
 
-def _toward_zero(x: Term) -> Term:
-    return x.apply("Ceil").unless(x > 0, x.apply("Floor"))
+def toward_zero(x: Term) -> Term:
+    # Unlike Sign, Clip keeps the sign of a zero.
+    return abs(x).apply("Floor") * x.apply("Clip", -1, 1)
 
 
 @math_kernel("signbit", fixes="-0 counts as positive", bound=_NAN_IS_POSITIVE, when=is_floating)
@@ -45,13 +46,13 @@ def aten_heaviside(self: ir.Value, values: ir.Value) -> ir.Value:
 @math_kernel("trunc", fixes="-0 loses its sign", bound="eager's bits")
 def aten_trunc(self: ir.Value) -> ir.Value:
     """trunc(Tensor self) -> Tensor"""
-    return evaluate(_toward_zero, self) if dtype_of(self).is_floating_point() else self
+    return evaluate(toward_zero, self) if dtype_of(self).is_floating_point() else self
 
 
 @math_kernel("frac", fixes="-0 keeps its sign, where eager gives 0", bound="eager's bits")
 def aten_frac(self: ir.Value) -> ir.Value:
     """frac(Tensor self) -> Tensor"""
-    return evaluate(lambda x: x - _toward_zero(x), self)
+    return evaluate(lambda x: x - toward_zero(x), self)
 
 
 @math_kernel(

@@ -9,7 +9,7 @@ from faithful_ops.onnx.context import target_suffers
 from faithful_ops.onnx.control_flow import choose
 from faithful_ops.onnx.graph import BOOL, DOUBLE, FLOAT, INT64, cast, const, dtype_of, op, rank_of, shape_of
 from faithful_ops.onnx.patterns import operand_of
-from faithful_ops.onnx.sizes import ints, size
+from faithful_ops.onnx.sizes import cut, ints, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.entries import arguments_kernel, gains_without
 from faithful_ops.ops.scans.doubling import running_products
@@ -82,6 +82,14 @@ def aten_sum(self: ir.Value, dim: Sequence[int] | None = None, keepdim: bool = F
     return cast(choose("sum", are_small, lambda: in_floats(terms), by_digits, INT64), result)
 
 
+def _product_by_halves(x: ir.Value, axis: int, length: int) -> ir.Value:
+    while length > 1:
+        half, is_odd = divmod(length, 2)
+        pairs = op.Mul(cut(x, axis, 0, half), cut(x, axis, half, 2 * half))
+        x, length = op.Concat(pairs, cut(x, axis, -1), axis=axis) if is_odd else pairs, half + is_odd
+    return x
+
+
 @arguments_kernel(
     "prod prod.dim_int",
     fixes="the runtime multiplies integers in float64, and not on a GPU",
@@ -100,7 +108,10 @@ def aten_prod(self: ir.Value, dim: int | None = None, keepdim: bool = False, dty
     else:
         axis, length = dim % rank_of(self), size(self, dim % rank_of(self))
         ones = op.Expand(const(1), ints(*(1 if i == axis else size(self, i) for i in range(rank_of(self)))))
-    x = running_products("prod", x, axis, length, INT64)
+    if isinstance(length, int) and not target_suffers(Fault.INT64_HAS_32_BITS):
+        x = _product_by_halves(x, axis, length)
+    else:
+        x = running_products("prod", x, axis, length, INT64)
     if not isinstance(length, int) or not length:
         x = op.Concat(ones, x, axis=axis)
     return cast(op.Gather(x, const([-1] if keepdim else -1), axis=axis), result)

@@ -130,8 +130,17 @@ def _cubic_is_slow(call: Call) -> bool:
     return math.prod(n if isinstance(n, int) else _LONG_AXIS for n in sizes) > FEW_ITEMS and target_is_slow_at("Resize")
 
 
+def _grows(axis: ResizedAxis) -> bool:
+    """One of unknown lengths is taken to."""
+    if isinstance(axis.before, int) and isinstance(axis.after, int):
+        return axis.after > axis.before
+    return (axis.scale or 2) > 1
+
+
 def _nearest(x: ir.Value, axes: list[ResizedAxis]) -> ir.Value:
-    for axis in reversed(axes):
+    # The last axis goes item by item, so it has its turn while the tensor is smallest.
+    shrinks = [axis for axis in axes[:-1] if not _grows(axis)]
+    for axis in [*shrinks, axes[-1], *(axis for axis in axes[:-1] if _grows(axis))]:
         x = x if _unchanged(axis) else take_nearest(x, axis, axes)
     return x
 
@@ -146,9 +155,10 @@ def _filtered(
                 x = resample_bytes(x, rank, axis, align_corners, cubic, antialias)
         return op.Cast(x, to=dtype)
     x, taps = cast(x, opmath(dtype)), antialiased_taps if antialias else plain_taps
+    count = None if antialias else 4 if cubic else 2
     for axis in reversed(axes):
         if not _unchanged(axis):
-            x = apply_taps(x, rank, axis, *taps(axis, align_corners, cubic, opmath(dtype)))
+            x = apply_taps(x, rank, axis, *taps(axis, align_corners, cubic, opmath(dtype)), count)
     return narrow_to(x, dtype)
 
 

@@ -1,5 +1,6 @@
 """Resampling one axis at a time, at the positions and with the weights that eager uses (ATen's UpSample.h)."""
 
+import functools
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -39,13 +40,20 @@ def _floor_to_index(position: Term, last: Term) -> ir.Value:
     return op.Cast(position.apply("Floor").apply("Max", 0).apply("Min", last).value, to=INT64)
 
 
+def _gathered(x: ir.Value, indices: ir.Value, axis: int, is_last: bool) -> ir.Value:
+    """A Gather by a vector of indices."""
+    if not (is_last and target_is_slow_at("Gather")):
+        return op.Gather(x, indices, axis=axis)
+    return op.GatherElements(x, op.Expand(op.Cast(indices, to=INT32), ints(op.Shape(x, end=-1), 1)), axis=-1)
+
+
 def take_nearest(x: ir.Value, axis: ResizedAxis, image: list[ResizedAxis]) -> ir.Value:
     (before, after), step = axis.lengths(FLOAT), axis.step(False, FLOAT)
     if axis.scale and len(image) == 2:
         # For a small image, eager ignores the factor along an axis that keeps or doubles its length.
         small = image[0].lengths(FLOAT)[1] + image[1].lengths(FLOAT)[1] < 129
         step = step.unless(small & (after.equals(before) | after.equals(2 * before)), before / after)
-    return op.Gather(x, _floor_to_index(axis.positions(FLOAT) * step, before - 1), axis=axis.index)
+    return _gathered(x, _floor_to_index(axis.positions(FLOAT) * step, before - 1), axis.index, axis is image[-1])
 
 
 def _filter(distance: Term, cubic_a: float | None) -> Term:
@@ -87,18 +95,21 @@ def antialiased_taps(axis: ResizedAxis, align_corners: bool, cubic: bool, dtype:
     return _floor_to_index(sources, last), weights / total.unless(total.equals(0), 1)
 
 
-def apply_taps(x: ir.Value, rank: int, axis: ResizedAxis, indices: ir.Value, weights: Term) -> ir.Value:
-    # With the taps outermost, the sum adds whole rows.
-    taps = op.Transpose(indices)
-    if axis.index == rank - 1 and target_is_slow_at("Gather"):
-        outer = op.Shape(x, end=-1)
-        places = op.Expand(op.Cast(op.Reshape(taps, [-1]), to=INT32), ints(outer, 1))
-        terms = reshape(op.GatherElements(x, places, axis=-1), outer, op.Shape(taps))
-    else:
-        terms = op.Gather(x, taps, axis=axis.index)
-    factors = op.Transpose(weights.value)
+def apply_taps(
+    x: ir.Value, rank: int, axis: ResizedAxis, indices: ir.Value, weights: Term, count: int | None = None
+) -> ir.Value:
+    """If the `count` of taps is known and small, they are added one by one, which is quicker."""
+    taps, factors, is_last = op.Transpose(indices), op.Transpose(weights.value), axis.index == rank - 1
     if trailing := list(range(2, rank + 1 - axis.index)):
         factors = op.Unsqueeze(factors, trailing)
+    if count is not None:
+        picks = ((op.Gather(taps, const(k)), op.Gather(factors, const(k))) for k in range(count))
+        return functools.reduce(op.Add, (op.Mul(_gathered(x, i, axis.index, is_last), w) for i, w in picks))
+    # With the taps outermost, the sum adds whole rows.
+    if is_last and target_is_slow_at("Gather"):
+        terms = reshape(_gathered(x, op.Reshape(taps, [-1]), axis.index, True), op.Shape(x, end=-1), op.Shape(taps))
+    else:
+        terms = op.Gather(x, taps, axis=axis.index)
     return op.ReduceSum(op.Mul(terms, factors), [axis.index], keepdims=0)
 
 
