@@ -135,13 +135,13 @@ LIMITS = (
         _OPENCV,
         "bag/results-aten* missing/mode missing/unique-consecutive-slices missing/bincount missing/histogram "
         "missing/scatter missing/index-reduce missing/segment-reduce missing/pdist rewrite/any-number-of-duplicates "
-        "sizes/one-count-for-all sizes/scatter-of-a-part quick/row-extremes",
+        "sizes/one-count-for-all sizes/scatter-of-a-part quick/row-extremes models/sparse",
         "Its threads could lose a scatter's updates, so the export refuses.",
         "can lose updates in a reducing scatter",
     ),
     Limit(
         _OPENCV,
-        "missing/ctc missing/igamma",
+        "missing/ctc missing/igamma models/keypoints",
         "It gets their Loops wrong, so the export refuses.",
         "this target gets its Loop wrong",
     ),
@@ -157,7 +157,7 @@ LIMITS = (
         "reduce/nothing reduce/var reduce/any reduce/any-dynamic reduce/all reduce/mse complex/prod axes/empty-sum "
         "bag/sum-any-shape bag/mean-any-shape bag/grid-mean-padding-0 linalg/svd linalg/pinv missing/group-norm "
         "missing/instance-norm sizes/no-rows sizes/kept-axis missing/cummax missing/cumprod-integers "
-        "missing/polynomials complex/diagonal-scatter missing/write-diagonal",
+        "missing/polynomials complex/diagonal-scatter missing/write-diagonal gradients/largest",
         "One of its own assertions fails, mostly on an empty tensor or in a Loop.",
         r"Assertion failed|indices are outside of range|the number of elements does not match",
     ),

@@ -189,7 +189,7 @@ def test_the_fault_is_still_there(record, runtime, place):
 def test_the_rewrite_avoids_it(record, runtime, place):
     installed_version(runtime, place)
     model, inputs = parsed(record)
-    want, model = reference_runner(model)(inputs), rewritten(record, runtime, model)
+    want, model = right_result(model, inputs), rewritten(record, runtime, model)
     # Where there is no way around, the run must stop at a node whose name is a sentence that says why.
     if stop := next((node for node in model.graph.node if " " in node.name), None):
         with pytest.raises(RuntimeError, match=f"{re.escape(stop.name)}|{stop.op_type}"):

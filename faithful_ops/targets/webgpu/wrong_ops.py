@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import onnx_ir as ir
 
@@ -101,3 +102,22 @@ def _goes_backward(node: ir.Node) -> bool:
 def gather_backward_slices(x: Term, *bounds: Term) -> Term | None:
     """A Slice with a negative step is wrong, unless it starts at the last item."""
     return slice_by_gather(x, *bounds)
+
+
+def _merges_an_even_group(node: ir.Node) -> bool:
+    shape, groups = node.inputs[1] and node.inputs[1].shape, node.attributes.get_int("group", 1)
+    if groups == 1 or shape is None or len(shape) > 4 or not isinstance(shape[0], int):
+        return False
+    return shape[1] == 1 and shape[0] // groups % 2 == 0
+
+
+@workaround(">=0.4", Step.FORMULAS, also="cpu")
+@reproducer("""(float[1, 4, 1, 1] x = {1, 2, 3, 4}, float[4, 1, 1, 1] w = {1, 10, 100, 1000}) => (y)
+    <float[1, 2, 1, 1] right = {21, 4300}> {y = ConvTranspose<group = 2>(x, w)}""")
+@formula("ConvTranspose", FLOAT, *HALF_TYPES, when=_merges_an_even_group)
+def two_results_for_each_group(x: Term, weight: Term, bias: Term | None = None, **attributes: Any) -> Term:
+    """With an even number of channels in a group and one result, ConvTranspose reads later groups' weights wrongly."""
+    twice = [weight.apply("Concat", weight, axis=1)]
+    if bias is not None:
+        twice.append(bias.along("Gather", [k // 2 for k in range(2 * attributes["group"])]))
+    return x.apply("ConvTranspose", *twice, **attributes).along("Slice", [0], [2 * attributes["group"]], [1], [2])
