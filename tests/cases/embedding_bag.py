@@ -140,7 +140,6 @@ CASES = [
             torch.randint(9, (30, 3)),
             dynamic=(None, {0: ANY, 1: ANY}),
             more=[(randn(50, 8), torch.randint(9, (2, 70)))],
-            forbid=SEQUENCES if (mode, padding) == ("max", 0) else ("Loop",),
         )
         for mode in MODES
         for padding in (None, 0)
@@ -163,7 +162,6 @@ CASES = [
         torch.randint(4, (6, 3)),
         dynamic=(None, {0: ANY}),
         more=[(randn(4, 8), torch.randint(4, (1, 3)))],
-        forbid=("Loop",),
     ),
     bag(
         "offsets-that-only-look-equal",

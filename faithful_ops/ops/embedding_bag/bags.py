@@ -8,7 +8,7 @@ import onnx_ir as ir
 from faithful_ops.onnx.checks import require_zero
 from faithful_ops.onnx.graph import INT64, cast, const, node_of, op
 from faithful_ops.onnx.marks import NEVER_EMPTY
-from faithful_ops.onnx.sizes import Size, cut, ints, size
+from faithful_ops.onnx.sizes import Size, cut, ints
 from faithful_ops.ops.embedding_bag.table import Table
 
 SUM, MEAN, MAX = range(3)
@@ -46,7 +46,7 @@ class Request:
 
     @property
     def dim(self) -> Size:
-        return size(self.table.weight, 1)
+        return self.table.dim
 
     def lengths_and_disorder(self) -> tuple[ir.Value, ir.Value]:
         """The length that each offset starts, and [1]: a number that is 0 unless the offsets break their rule."""

@@ -2,16 +2,15 @@
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.context import RefusedError, context, target_suffers
-from faithful_ops.onnx.control_flow import replaced_if
+from faithful_ops.onnx.context import RefusedError, context
 from faithful_ops.onnx.graph import INT32, INT64, cast, const, dtype_of, narrow_to, op, rank_of, shape_of, typed
 from faithful_ops.onnx.sizes import ints, size
-from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.elementwise.promotion import follows_gpu_eager
+from faithful_ops.ops.embedding_bag.bad_indices import has_bad_index, spoiled_if
 from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, SUM, Request
 from faithful_ops.ops.embedding_bag.equal_lengths import equal_length, reduce_equal_bags
 from faithful_ops.ops.embedding_bag.maxima import bag_maxima
-from faithful_ops.ops.embedding_bag.scattered import Scattered
+from faithful_ops.ops.embedding_bag.scattered import Scattered, needs_scatters
 from faithful_ops.ops.embedding_bag.sums import bag_sums
 from faithful_ops.ops.embedding_bag.table import Table, table_for
 from faithful_ops.ops.embedding_bag.tiles import gather
@@ -40,26 +39,27 @@ def _check_bag_arguments(
         )
 
 
-def _reduced(request: Request, indices: ir.Value, scattered: Scattered) -> ir.Value:
+def _reduced(request: Request, indices: ir.Value) -> ir.Value:
     """The first result, by the form that suits the bags and the target."""
     may_be_equal = not request.include_last_offset and (request.mode != MAX or request.padding_idx == NO_PADDING)
     if may_be_equal and (length := equal_length(indices, request.offsets)) is not None:
         return reduce_equal_bags(request, length)
-    # The passes count on cheap control flow, and on exact arithmetic with positions.
-    if target_suffers(Fault.READING_BACK_WAITS) or target_suffers(Fault.INTEGERS_THROUGH_FLOAT32):
+    if needs_scatters():
+        scattered = Scattered(request)
         if request.total == 0:  # Not every runtime loads a scatter of nothing.
             return op.Expand(const(0, request.table.compute_type), ints(scattered.count, request.dim))
         return scattered.spoiled(scattered.maxima(0)[0] if request.mode == MAX else scattered.sums())
     gathered = gather(request, str(indices.name))
-    results = (bag_maxima if request.mode == MAX else bag_sums)(gathered)
-    if not target_suffers(Fault.GATHER_NEVER_FAILS):
-        return results
-    is_bad, dtype = gathered.has_bad_index(), request.table.compute_type
-    return replaced_if("bag_spoiled", is_bad, [results], lambda: [Scattered(request).spoiled(results)], dtype)[0]
+    if request.mode == MAX:
+        return spoiled_if(has_bad_index(request, gathered), request, bag_maxima(gathered))
+    return bag_sums(request, gathered)
 
 
-def _other_results(request: Request, scattered: Scattered) -> tuple[ir.Value, ir.Value, ir.Value]:
+def _other_results(request: Request) -> tuple[ir.Value, ir.Value, ir.Value]:
     """offset2bag, bag_size and max_indices. The nodes of those that the model does not read are removed later."""
+    if context().traced and not set(context().results_read) - {0}:  # Building them would take longer than the rest.
+        return request.ids, request.ids, request.ids
+    scattered = Scattered(request)
     offset2bag, counts, on_gpu = scattered.offset2bag, scattered.counts(), context().device != "cpu"
     if request.include_last_offset:
         # Eager counts the indices after the last offset into the last bag.
@@ -101,9 +101,9 @@ def aten_embedding_bag(
     ids = indices if rank_of(indices) == 1 else op.Reshape(indices, [-1])
     weights = None if per_sample_weights is None else cast(per_sample_weights, table.compute_type)
     request = Request(table, ids, offsets, weights, mode, padding_idx, include_last_offset, total)
-    scattered, index_type = Scattered(request), INT32 if indices.dtype == offsets.dtype == INT32 else INT64
-    offset2bag, bag_size, max_indices = (op.Cast(x, to=index_type) for x in _other_results(request, scattered))
-    return narrow_to(_reduced(request, indices, scattered), dtype_of(weight)), offset2bag, bag_size, max_indices
+    index_type = INT32 if indices.dtype == offsets.dtype == INT32 else INT64
+    offset2bag, bag_size, max_indices = (op.Cast(x, to=index_type) for x in _other_results(request))
+    return narrow_to(_reduced(request, indices), dtype_of(weight)), offset2bag, bag_size, max_indices
 
 
 @_bag_kernel("embedding_bag.padding_idx")

@@ -7,10 +7,11 @@ import onnx_ir as ir
 from faithful_ops.onnx.context import target_suffers
 from faithful_ops.onnx.control_flow import choose
 from faithful_ops.onnx.graph import const, op
-from faithful_ops.onnx.sizes import arange, cut, size
+from faithful_ops.onnx.sizes import Size, arange, cut, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.embedding_bag.bags import Bags, longest, reduced
-from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, by_length
+from faithful_ops.ops.embedding_bag.fetching import in_pieces
+from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, Reader, by_length
 
 
 def any_nonfinite(x: ir.Value) -> ir.Value:
@@ -37,26 +38,44 @@ def dense_maxima(rows: ir.Value, dtype: ir.DataType, source: ir.Value | None = N
     return choose("bag_nan", may_have_nan, with_nan, lambda: reduced(op.ReduceMax, rows, 1), dtype)
 
 
+def maxima_in_pieces(width: ir.Value, total: Size | None, dim: Size, of_slots: Reader, dtype: ir.DataType) -> ir.Value:
+    """Each piece starts with the bag's first row, so that only a NaN there wins."""
+
+    def piece(first: ir.Value, count: ir.Value) -> ir.Value:
+        return of_slots(op.Concat(const([0]), op.Add(arange(count), first), axis=0))
+
+    return in_pieces(width, total, dim, piece, dtype, op.Max, -math.inf)
+
+
 def bag_maxima(gathered: Gathered) -> ir.Value:
     """[bags, dim], for ragged bags on a target on which a branch or a Loop is cheap."""
-    dtype, bags = gathered.request.table.compute_type, gathered.bags()
+    dtype, bags = gathered.dtype, gathered.bags()
 
-    def of_tile(some: Bags, width: ir.Value, source: ir.Value | None = None) -> ir.Value:
+    def of_slots(read: Reader, some: Bags, slots: ir.Value, source: ir.Value | None = None) -> ir.Value:
         # A short bag repeats its last row, which changes no maximum. An empty one has only the row of zeros.
         lasts = op.Where(
             op.Equal(some.lengths, const(0)), const(ZERO_ROW), op.Add(some.starts, op.Sub(some.lengths, const(1)))
         )
-        positions = op.Min(op.Add(op.Unsqueeze(some.starts, [1]), arange(width)), op.Unsqueeze(lasts, [1]))
-        return dense_maxima(op.Gather(gathered.rows, positions), dtype, source)
+        positions = op.Min(op.Add(op.Unsqueeze(some.starts, [1]), slots), op.Unsqueeze(lasts, [1]))
+        return dense_maxima(read(positions), dtype, source)
 
     width = longest(bags.lengths, 1)
 
     def at_once() -> ir.Value:
-        if isinstance(count := size(gathered.request.offsets, 0), int) and count > 1:
-            return of_tile(bags, width, gathered.rows)
+        if isinstance(gathered.count, int) and gathered.count > 1:
+            return of_slots(gathered.near, bags, arange(width), gathered.rows)
         # Not every runtime takes the maxima of no bags, so there is one more, which is empty.
         more = Bags(*(op.Concat(x, const([0]), axis=0) for x in (bags.starts, bags.lengths)))
-        return cut(of_tile(more, width, gathered.rows), 0, 0, -1)
+        return cut(of_slots(gathered.near, more, arange(width), gathered.rows), 0, 0, -1)
 
-    fits = gathered.fits_in_cache(size(bags.lengths, 0), width)
-    return choose("bag_tiles", fits, at_once, lambda: by_length(gathered, bags, of_tile), dtype)
+    def in_tiles() -> ir.Value:
+        read = gathered.far()
+
+        def of_tile(some: Bags, most: ir.Value) -> ir.Value:
+            return maxima_in_pieces(
+                most, gathered.total, gathered.dim, lambda slots: of_slots(read, some, slots), dtype
+            )
+
+        return by_length(gathered, bags, of_tile)
+
+    return choose("bag_tiles", gathered.fits_in_cache(size(bags.lengths, 0), width), at_once, in_tiles, dtype)

@@ -9,10 +9,17 @@ import math
 import onnx_ir as ir
 
 from faithful_ops.onnx.checks import nan_unless
+from faithful_ops.onnx.context import target_suffers
 from faithful_ops.onnx.graph import INT32, INT64, cast, const, op
 from faithful_ops.onnx.sizes import Size, cut, ints, plus, scalar, size
+from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.embedding_bag.bags import MEAN, NO_PADDING, RUN, Request, divided
 from faithful_ops.ops.embedding_bag.maxima import without_nan
+
+
+def needs_scatters() -> bool:
+    """Tiles count on cheap control flow, and on exact arithmetic with positions."""
+    return target_suffers(Fault.READING_BACK_WAITS) or target_suffers(Fault.INTEGERS_THROUGH_FLOAT32)
 
 
 def _int32(value: int | ir.Value) -> ir.Value:

@@ -4,15 +4,32 @@ The file takes the cheapest way for the sizes that it is given: one bag is summe
 are padded to one length, and the others are summed tile by tile.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
 import onnx_ir as ir
 
 from faithful_ops.onnx.checks import named
 from faithful_ops.onnx.control_flow import choose
-from faithful_ops.onnx.graph import INT64, cast, const, op
-from faithful_ops.onnx.products import product
-from faithful_ops.onnx.sizes import Size, arange, cut, ints, pad_end, reshape, shares, size
-from faithful_ops.ops.embedding_bag.bags import MEAN, NO_PADDING, OFFSETS_RULE, RUN, Bags, divided, longest, reduced
-from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, by_length, in_order
+from faithful_ops.onnx.graph import DOUBLE, INT64, cast, const, has_float64, op
+from faithful_ops.onnx.products import product, with_products_in
+from faithful_ops.onnx.sizes import arange, at_most, cut, ints, pad_end, reshape, shares, size
+from faithful_ops.ops.embedding_bag.bad_indices import has_bad_index, spoiled_if
+from faithful_ops.ops.embedding_bag.bags import (
+    MEAN,
+    NO_PADDING,
+    OFFSETS_RULE,
+    RUN,
+    Bags,
+    Request,
+    divided,
+    longest,
+    reduced,
+)
+from faithful_ops.ops.embedding_bag.fetching import in_pieces, tile_rows
+from faithful_ops.ops.embedding_bag.tiles import ZERO_ROW, Gathered, Reader, by_length, in_order
+
+Summing = Callable[[], ir.Value]
 
 _STAGE = RUN // 2
 _MANY = 64
@@ -23,24 +40,25 @@ _ABREAST = 8
 """ReduceSum pays for each index of its first axis, so a tile of very many bags has at least this many side by side."""
 
 
-def _only_bag(gathered: Gathered) -> ir.Value:
-    request, rows = gathered.request, gathered.rows
-    terms = rows if gathered.weights is None else op.Mul(rows, op.Unsqueeze(gathered.weights(), [1]))
-
-    def in_runs() -> ir.Value:
+def _total(request: Request, rows: ir.Value, weights: ir.Value | None, is_short: bool) -> ir.Value:
+    if weights is not None and is_short and has_float64():
+        # It is quicker than a Mul and a ReduceSum, and in float64 it needs no probe.
+        factors, dtype = op.Unsqueeze(weights, [0]), request.table.compute_type
+        return with_products_in(DOUBLE, lambda: [product(factors, rows, dtype)])()[0]
+    terms = rows if weights is None else op.Mul(rows, op.Unsqueeze(weights, [1]))
+    if not is_short:
         # There is one more row than there are indices: that of zeros.
         slots = op.Add(ints(request.total), const([_MANY]))
         missing = op.Sub(const([_MANY - 1]), op.Mod(slots, const([_MANY])))
         runs = reshape(pad_end(terms, 0, missing), _MANY, op.Div(slots, const([_MANY])), request.dim)
-        return op.ReduceSum(reduced(op.ReduceSum, runs, 1), [0])
+        terms = reduced(op.ReduceSum, runs, 1)
+    return op.ReduceSum(terms, [0])
 
-    if isinstance(request.total, int):
-        total = op.ReduceSum(terms, [0]) if request.total <= RUN else in_runs()
-    else:
-        is_short = op.LessOrEqual(ints(request.total), const([RUN]))
-        total = choose("bag_short", is_short, lambda: op.ReduceSum(terms, [0]), in_runs, request.table.compute_type)
-    if request.mode == MEAN:
-        total = divided(total, ints(request.total), request.table.compute_type)
+
+def _only_bag(request: Request, gathered: Gathered, is_short: bool) -> ir.Value:
+    """[1, dim]: the sum of all the rows."""
+    assert gathered.rows is not None
+    total = _total(request, gathered.rows, gathered.weights() if gathered.weights else None, is_short)
     # A size of 0 keeps the axis as it is, so this fails unless the one offset is 0.
     return named(op.Reshape(total, op.Mul(cut(cast(request.offsets, INT64), 0, 0, 1), const([2, 0]))), OFFSETS_RULE)
 
@@ -51,15 +69,18 @@ def _positions(bags: Bags, slots: ir.Value) -> ir.Value:
     return op.Mul(op.Add(bags.starts, slots), op.Cast(op.Less(slots, bags.lengths), to=INT64))
 
 
+@dataclass(frozen=True)
 class _Adder:
     """The ways to sum some bags that are padded to `width`."""
 
-    def __init__(self, gathered: Gathered) -> None:
-        self.rows, self.dim, self.dtype = gathered.rows, gathered.request.dim, gathered.request.table.compute_type
-        self.gathered, self.weights = gathered, None if gathered.weights is None else gathered.weights()
+    gathered: Gathered
+    read: Reader
+    weights: ir.Value | None
+    by_products: bool
+    """A MatMul weighs many rows in half the time of a Mul, but needs a probe, and so twice the nodes."""
 
     def _sums(self, positions: ir.Value, axis: int) -> ir.Value:
-        terms = op.Gather(self.rows, positions)
+        terms = self.read(positions)
         if self.weights is not None:
             terms = op.Mul(terms, op.Unsqueeze(op.Gather(self.weights, positions), [-1]))
         return reduced(op.ReduceSum, terms, axis)
@@ -68,7 +89,7 @@ class _Adder:
         """[bags, 1, dim]: the weighted sums, for positions of [bags, width]. `shape` is [-1, 1, width]."""
         # Gather makes a call for each item that it copies, which GatherElements does not.
         factors = op.Reshape(op.GatherElements(self.weights, op.Reshape(positions, [-1])), shape)
-        return product(factors, op.Gather(self.rows, positions), self.dtype)
+        return product(factors, self.read(positions), self.gathered.dtype)
 
     def of_few(self, bags: Bags, width: ir.Value) -> ir.Value:
         """Over the first axis ReduceSum is slower, but the order of its terms never depends on the threads."""
@@ -84,13 +105,13 @@ class _Adder:
 
     def of_many(self, bags: Bags, width: ir.Value, by_product: bool = False) -> ir.Value:
         positions = _positions(bags.shaped(const([-1, 1])), arange(width))
-        if self.weights is None or not by_product:
+        if not (self.by_products and by_product):
             return self._sums(positions, 1)
         return op.Squeeze(self._products(positions, ints(-1, 1, width)), [1])
 
     def of_even(self, bags: Bags, width: ir.Value) -> ir.Value:
         each, slots = self.gathered.bags_per_tile(bags, width, _MANY), arange(width)
-        if self.weights is not None:
+        if self.by_products:
             layout, shape = const([-1, 1]), ints(-1, 1, width)
             return in_order(self.gathered, bags, each, layout, lambda x: self._products(_positions(x, slots), shape))
         abreast = op.Where(op.Less(each, const([_MANY * _ABREAST])), const([1]), op.Div(each, const([_MANY])))
@@ -105,55 +126,87 @@ class _Adder:
         run = shares(width, all_runs := op.Mul(groups, runs))
         before = op.Unsqueeze(op.Mul(arange(all_runs), run), [1])
         starts, lengths = (op.Reshape(x, [-1]) for x in (op.Add(bags.starts, before), op.Sub(bags.lengths, before)))
-        parts = reshape(self.of_many(Bags(starts, lengths), run, by_product=True), runs, groups, count, self.dim)
+        parts = reshape(
+            self.of_many(Bags(starts, lengths), run, by_product=True), runs, groups, count, self.gathered.dim
+        )
         return reduced(op.ReduceSum, reduced(op.ReduceSum, parts, 0), 0)
 
     def of_tile(self, bags: Bags, width: ir.Value) -> ir.Value:
         is_plain = op.And(op.GreaterOrEqual(size(bags.starts, 0), const([_MANY])), op.LessOrEqual(width, const([RUN])))
-        plain, staged = lambda: self.of_many(bags, width, by_product=True), lambda: self.in_stages(bags, width)
-        return choose("bag_plain", is_plain, plain, staged, self.dtype)
+
+        def piece(first: ir.Value, count: ir.Value) -> ir.Value:
+            return self.in_stages(Bags(op.Add(bags.starts, first), op.Min(op.Sub(bags.lengths, first), count)), count)
+
+        def staged() -> ir.Value:
+            return in_pieces(width, self.gathered.total, self.gathered.dim, piece, self.gathered.dtype, op.Add, 0)
+
+        def plain() -> ir.Value:
+            return self.of_many(bags, width, by_product=True)
+
+        return choose("bag_plain", is_plain, plain, staged, self.gathered.dtype)
 
 
-def _several_bags(gathered: Gathered, count: Size) -> ir.Value:
-    """`count` is the number of offsets."""
-    bags, adder = gathered.bags(), _Adder(gathered)
-    width = longest(bags.lengths, 1)
+def several_bags(gathered: Gathered, bags: Bags, unless_few: Callable[[Summing], ir.Value] | None = None) -> ir.Value:
+    """[bags, dim]: the sums. `unless_few` may take the bags that are not few and short, or hand them to the way given.
+
+    Without it, the form is a lean one: it leaves out the ways that gain least for their nodes.
+    """
+    count, dtype, width = gathered.count, gathered.dtype, longest(bags.lengths, 1)
+    weights = None if gathered.weights is None else gathered.weights()
+    adder = _Adder(gathered, gathered.near, weights, weights is not None and unless_few is not None)
 
     def of_more() -> ir.Value:
         # The bags are not few, so if all are short there are at least _MANY.
         are_short = op.LessOrEqual(width, const([RUN]))
 
         def in_tiles() -> ir.Value:
-            even, uneven = lambda: adder.of_even(bags, width), lambda: by_length(gathered, bags, adder.of_tile)
+            far = replace(adder, read=gathered.far())
+            even, uneven = lambda: far.of_even(bags, width), lambda: by_length(gathered, bags, far.of_tile)
             are_even = op.And(gathered.are_even(bags, width), gathered.fits_in_cache(_MANY, width))
-            return choose("bag_even", op.And(are_short, are_even), even, uneven, adder.dtype)
+            return choose("bag_even", op.And(are_short, are_even), even, uneven, dtype)
 
         # So many bags that they can go abreast are quicker in tiles, even if they fit in one.
         is_small = op.And(gathered.fits_in_cache(count, width), op.Less(ints(count), const([_MANY * _ABREAST])))
-        at_once = op.And(are_short, is_small)
-        return choose("bag_tiles", at_once, lambda: adder.of_many(bags, width), in_tiles, adder.dtype)
+        return choose("bag_tiles", op.And(are_short, is_small), lambda: adder.of_many(bags, width), in_tiles, dtype)
 
     def of_long_or_more() -> ir.Value:
-        most = op.Min(op.Mul(ints(gathered.tile_rows()), const([2])), const([_IN_RUNS]))
+        most = op.Min(op.Mul(ints(tile_rows(gathered.dim)), const([2])), const([_IN_RUNS]))
         are_few = op.And(op.Greater(width, const([RUN])), op.LessOrEqual(op.Mul(ints(count), width), most))
-        return choose("bag_few_long", are_few, lambda: adder.of_few_long(bags, width), of_more, adder.dtype)
+        return choose("bag_few_long", are_few, lambda: adder.of_few_long(bags, width), of_more, dtype)
 
     # True for at most _MANY offsets, and bags of at most RUN rows.
     are_few = op.LessOrEqual(op.Max(op.Mul(ints(count), const([RUN // _MANY])), width), const([RUN]))
-    sums = choose("bag_few", are_few, lambda: adder.of_few(bags, width), of_long_or_more, adder.dtype)
-    return divided(sums, bags.lengths, adder.dtype) if gathered.request.mode == MEAN else sums
+    others = of_more if unless_few is None else lambda: unless_few(of_long_or_more)
+    return choose("bag_few", are_few, lambda: adder.of_few(bags, width), others, dtype)
 
 
-def bag_sums(gathered: Gathered) -> ir.Value:
+def bag_sums(request: Request, gathered: Gathered) -> ir.Value:
     """[bags, dim]: the sums, or the means."""
-    request = gathered.request
-    count, total = size(request.offsets, 0), request.total
+    count, total, dtype = gathered.count, request.total, gathered.dtype
+    is_bad = has_bad_index(request, gathered)
+
+    def several(unless: Callable[[Summing], ir.Value] = lambda way: way()) -> ir.Value:
+        sums = several_bags(gathered, bags := gathered.bags(), unless_few=unless)
+        means = divided(sums, bags.lengths, dtype) if request.mode == MEAN else sums
+        return spoiled_if(is_bad, request, means)
+
+    def only(is_short: bool) -> ir.Value:
+        sums = _only_bag(request, gathered, is_short)
+        return divided(sums, ints(total), dtype) if request.mode == MEAN else sums
+
     if request.padding_idx != NO_PADDING or request.include_last_offset:
-        return _several_bags(gathered, count)
+        return several()
     if isinstance(count, int) and (count != 1 or isinstance(total, int)):
-        fits = isinstance(total, int) and total <= _IN_RUNS
-        return _only_bag(gathered) if count == 1 and fits else _several_bags(gathered, count)
-    # True for one bag of at most _IN_RUNS rows.
-    is_one = op.Equal(op.Where(op.Greater(ints(total), const([_IN_RUNS])), const([0]), ints(count)), const([1]))
-    dtype = request.table.compute_type
-    return choose("bag_one", is_one, lambda: _only_bag(gathered), lambda: _several_bags(gathered, count), dtype)
+        fits = count == 1 and at_most(total, _IN_RUNS)
+        return spoiled_if(is_bad, request, only(at_most(total, RUN))) if fits else several()
+
+    def is_one(most: int, unless: ir.Value | None = None) -> ir.Value:
+        """True for one bag of at most so many rows."""
+        is_more = op.Greater(ints(total), const([most]))
+        return op.Equal(op.Where(op.Or(is_more, unless) if unless else is_more, const([0]), ints(count)), const([1]))
+
+    def unless_one(way: Summing) -> ir.Value:
+        return choose("bag_long", is_one(_IN_RUNS), lambda: _only_bag(request, gathered, False), way, dtype)
+
+    # The smallest request does not pay for the Loop that deals with bad indices.
+    return choose("bag_one", is_one(RUN, is_bad), lambda: only(True), lambda: several(unless_one), dtype)

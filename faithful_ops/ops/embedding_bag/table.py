@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.checks import nan_unless
 from faithful_ops.onnx.context import target_may_meet, target_suffers
-from faithful_ops.onnx.graph import INT64, cast, const, dtype_of, narrow_to, op, opmath
+from faithful_ops.onnx.graph import INT64, cast, const, dtype_of, narrow_to, node_of, op, opmath
 from faithful_ops.onnx.patterns import sources
-from faithful_ops.onnx.sizes import scalar, size
+from faithful_ops.onnx.sizes import Size, scalar, size
 from faithful_ops.onnx.target import Fault
 from faithful_ops.registry import kernel
 
@@ -23,6 +23,12 @@ def without_negatives(ids: ir.Value) -> ir.Value:
     return op.Where(op.Less(ids, const(0)), const(_PAST_ANY_TABLE), ids)
 
 
+def checking(rows: ir.Value) -> ir.Value:
+    """Name the Gather that gives these rows, so that the runtime's error for a bad index says what is wrong."""
+    node_of(rows).name = INDEX_RULE
+    return rows
+
+
 @dataclass(frozen=True)
 class Table:
     weight: ir.Value
@@ -32,6 +38,10 @@ class Table:
     @property
     def compute_type(self) -> ir.DataType:
         return opmath(dtype_of(self.weight))
+
+    @property
+    def dim(self) -> Size:
+        return size(self.weight, 1)
 
     @property
     def height(self) -> ir.Value:

@@ -1,8 +1,7 @@
 """Ragged bags, padded to rectangles that a plain reduction can take.
 
-The table is read by one Gather in the main graph, because a quantiser shrinks no table that a branch or a Loop reads.
-Many rows do not stay in cache, so they are passed over only once more: some bags at a time are copied into a tile
-that does stay in cache, and are reduced there.
+Many fetched rows do not stay in cache, so they are passed over only once more: some bags at a time are copied into a
+tile that does stay in cache, and are reduced there.
 """
 
 from collections.abc import Callable
@@ -10,17 +9,16 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from faithful_ops.onnx.control_flow import iterate, stack
-from faithful_ops.onnx.graph import BOOL, INT64, cast, const, op, typed
-from faithful_ops.onnx.sizes import Size, arange, cut, ints, reshape, scalar, shares, size
-from faithful_ops.ops.embedding_bag.bags import NO_PADDING, Bags, Request, reduced
-from faithful_ops.ops.embedding_bag.table import INDEX_RULE, without_negatives
+from faithful_ops.onnx.context import branches_are_cheap
+from faithful_ops.onnx.control_flow import choose, iterate, replaced_if, stack
+from faithful_ops.onnx.graph import BOOL, INT64, cast, const, op
+from faithful_ops.onnx.sizes import Size, arange, cut, ints, larger, reshape, scalar, shares, size
+from faithful_ops.ops.embedding_bag.bags import NO_PADDING, Bags, Request
+from faithful_ops.ops.embedding_bag.fetching import TILES_WORTH_A_LOOP, block_rows, every_row, exceeds, tile_rows
+from faithful_ops.ops.embedding_bag.table import INDEX_RULE, checking, without_negatives
 
 ZERO_ROW = 0
 """The position of the row of zeros. It comes first, so that a product with 0 or 1 can send a slot there."""
-_TILE_ITEMS = 2**18
-"""So many float32 items fit in a core's second-level cache."""
-_TILES_WORTH_A_LOOP = 5
 _SLOTS_PER_BAG = 16
 """Sorting a bag, and putting its result back in order, takes as long as so many slots of padding."""
 _SLOTS_PER_WIDE_ROW = 3
@@ -28,43 +26,60 @@ _SLOTS_PER_WIDE_ROW = 3
 _WIDE = 32
 
 
+Reader = Callable[[ir.Value], ir.Value]
+"""Gives the rows at some positions."""
+
+
 @dataclass(frozen=True)
 class Gathered:
-    """The indices of a request without its padding, their rows and weights, and at the start of each a zero."""
+    """The indices of some bags without their padding, their rows and weights, and at the start of each a zero."""
 
-    request: Request
+    dim: Size
+    dtype: ir.DataType
+    count: Size
+    """The number of offsets."""
+    total: Size | None
+    """The number of indices, where it is at hand."""
     ids: ir.Value
-    rows: ir.Value
+    near: Reader
+    """It serves if all the bags together have no more slots than a block."""
+    far: Callable[[], Reader]
     weights: Callable[[], ir.Value] | None
     bags: Callable[[], Bags]
-    """These two are called inside branches, so that a small input pays only for what its own branch needs."""
-
-    def has_bad_index(self) -> ir.Value:
-        return op.GreaterOrEqual(reduced(op.ReduceMax, self.ids, 0), self.request.table.height)
-
-    def tile_rows(self) -> Size:
-        dim = self.request.dim
-        if isinstance(dim, int):
-            return max(_TILE_ITEMS // max(dim, 1), 1)
-        return op.Max(op.Div(const([_TILE_ITEMS]), op.Max(dim, const([1]))), const([1]))
+    """These three are called inside branches, so that a small input pays only for what its own branch needs."""
+    rows: ir.Value | None = None
+    """All that `near` reads, in order."""
 
     def fits_in_cache(self, count: Size, width: ir.Value) -> ir.Value:
         """Whether so many bags, padded to `width`, are best taken as one tile."""
-        most = op.Mul(ints(self.tile_rows()), const([_TILES_WORTH_A_LOOP]))
+        most = op.Mul(ints(tile_rows(self.dim)), const([TILES_WORTH_A_LOOP]))
         return op.LessOrEqual(op.Mul(ints(count), width), most)
 
     def are_even(self, bags: Bags, width: ir.Value) -> ir.Value:
         """Whether it is quicker to pad all the bags to `width` than to sort them by length."""
-        dim, slots = self.request.dim, op.Sub(width, const([_SLOTS_PER_BAG]))
-        per_row = 1 if isinstance(dim, int) and dim < _WIDE else _SLOTS_PER_WIDE_ROW
-        return op.LessOrEqual(op.Mul(size(bags.lengths, 0), slots), op.Mul(size(self.rows, 0), const([per_row])))
+        slots = op.Sub(width, const([_SLOTS_PER_BAG]))
+        per_row = 1 if isinstance(self.dim, int) and self.dim < _WIDE else _SLOTS_PER_WIDE_ROW
+        return op.LessOrEqual(op.Mul(size(bags.lengths, 0), slots), op.Mul(ints(size(self.ids, 0)), const([per_row])))
 
     def bags_per_tile(self, bags: Bags, width: ir.Value, least: int) -> ir.Value:
         """The share of each of some equal tiles, if all the bags are padded to `width`."""
         # About half of such a tile is padding, so twice the slots are needed to pay for a pass of the Loop.
-        slots = op.Mul(ints(self.tile_rows()), const([2]))
+        slots = op.Mul(ints(tile_rows(self.dim)), const([2]))
         count, fitting = ints(size(bags.lengths, 0)), op.Max(op.Div(slots, width), const([least]))
         return shares(count, op.Max(op.Div(count, fitting), const([1])))
+
+
+def through(places: ir.Value, read: Reader) -> Reader:
+    """For rows that do not lie in the order of the positions."""
+    # Gather makes a call for each item that it copies, which GatherElements does not.
+    return lambda at: read(op.Reshape(op.GatherElements(places, op.Reshape(at, [-1])), op.Shape(at), allowzero=1))
+
+
+def among_kept(bags: Bags, kept: ir.Value) -> Bags:
+    """Bags that count from the first index, as they lie once only the `kept` positions are left."""
+    kept_before = op.CumSum(cast(kept, INT64), const(0))
+    starts, ends = (op.GatherElements(kept_before, x) for x in (bags.starts, op.Add(bags.starts, bags.lengths)))
+    return Bags(starts, op.Sub(ends, starts))
 
 
 def _with_first_row_cleared(request: Request, ids: ir.Value, count: str | int) -> ir.Value:
@@ -77,29 +92,51 @@ def _with_first_row_cleared(request: Request, ids: ir.Value, count: str | int) -
 
 def gather(request: Request, name: str) -> Gathered:
     """`name` is that of the indices, and goes into the name of the number of rows."""
+    table, has_padding, given = request.table, request.padding_idx != NO_PADDING, cast(request.ids, INT64)
     # One more index makes a place for the row of zeros.
-    ids = without_negatives(typed(op.Concat(const([0]), cast(request.ids, INT64), axis=0), INT64))
+    ids = op.Concat(const([-1 if branches_are_cheap() else 0]), without_negatives(given), axis=0)
+    if has_padding:
+        kept = op.Concat(const([True], BOOL), op.Not(op.Equal(given, const(request.padding_idx))), axis=0)
+        ids = op.Compress(ids, kept, axis=0)
+    most = larger(size(table.weight, 0), block_rows(request.dim))
+    is_many = exceeds(request.total, most, lambda: op.Size(ids))
+    count: str | int = f"rows_of_{name}_in_{table.weight.name}{f'_without_{request.padding_idx}' * has_padding}"
+    fetched = ids
+    if is_many is not None:
+        (fetched,) = replaced_if("bag_whole", is_many, [ids], lambda: [every_row(table.height, ids, -1)], INT64)
+    elif isinstance(request.total, int) and not has_padding:
+        count = request.total + 1
+    rows = _with_first_row_cleared(request, fetched, count)
 
-    def all_weights() -> ir.Value:
-        return op.Concat(const([0], request.table.compute_type), request.weights, axis=0)
+    def near(at: ir.Value) -> ir.Value:
+        return op.Gather(rows, at)
 
-    if request.padding_idx == NO_PADDING:
-        count = request.total + 1 if isinstance(request.total, int) else f"rows_of_{name}"
-        rows, weights = _with_first_row_cleared(request, ids, count), None if request.weights is None else all_weights
-        return Gathered(request, ids, rows, weights, lambda: request.bags(first=1))
+    def far() -> Reader:
+        if is_many is None:
+            return near
+        places = choose("bag_places", is_many, lambda: op.Add(ids, const(1)), lambda: arange(op.Size(ids)), INT64)
+        return through(places, lambda at: checking(near(at)))
 
-    is_used = op.Not(op.Equal(cast(request.ids, INT64), const(request.padding_idx)))
-    kept = op.Concat(const([True], BOOL), is_used, axis=0)
-    ids = op.Compress(ids, kept, axis=0)
-    rows = _with_first_row_cleared(request, ids, f"rows_of_{name}_without_{request.padding_idx}")
+    def weights() -> ir.Value:
+        every = op.Concat(const([0], table.compute_type), request.weights, axis=0)
+        return op.Compress(every, kept, axis=0) if has_padding else every
 
-    def kept_bags() -> Bags:
-        bags, kept_before = request.bags(), op.CumSum(cast(kept, INT64), const(0))
-        starts, ends = (op.GatherElements(kept_before, x) for x in (bags.starts, op.Add(bags.starts, bags.lengths)))
-        return Bags(starts, op.Sub(ends, starts))
+    def bags() -> Bags:
+        return among_kept(request.bags(), kept) if has_padding else request.bags(first=1)
 
-    weights = None if request.weights is None else lambda: op.Compress(all_weights(), kept, axis=0)
-    return Gathered(request, ids, rows, weights, kept_bags)
+    # Any number of indices can follow a last offset, however small the bags are.
+    return Gathered(
+        request.dim,
+        table.compute_type,
+        size(request.offsets, 0),
+        request.total,
+        ids,
+        far() if request.include_last_offset else near,
+        far,
+        None if request.weights is None else weights,
+        bags,
+        rows,
+    )
 
 
 def in_order(
@@ -119,8 +156,8 @@ def in_order(
         # The layout is given here, and not once outside, because a Gather by `turn` keeps spare axes on OpenCV.
         return reduce(Bags(op.Gather(tiled.starts, turn), op.Gather(tiled.lengths, turn)).shaped(layout))
 
-    stacked = stack("bag_neighbours", scalar(tiles), one_tile, gathered.request.table.compute_type)
-    return cut(reshape(stacked, padded, gathered.request.dim), 0, 0, count)
+    stacked = stack("bag_neighbours", scalar(tiles), one_tile, gathered.dtype)
+    return cut(reshape(stacked, padded, gathered.dim), 0, 0, count)
 
 
 def by_length(gathered: Gathered, bags: Bags, reduce: Callable[[Bags, ir.Value], ir.Value]) -> ir.Value:
@@ -129,11 +166,11 @@ def by_length(gathered: Gathered, bags: Bags, reduce: Callable[[Bags, ir.Value],
     The bags are taken longest first, as many at a time as fill a tile. The padding of all tiles together is then no
     more than ln(longest length) tiles.
     """
-    count, dim, tile = ints(size(bags.lengths, 0)), gathered.request.dim, ints(gathered.tile_rows())
+    count, dim, tile = ints(size(bags.lengths, 0)), gathered.dim, ints(tile_rows(gathered.dim))
     lengths, order = op.TopK(bags.lengths, count)
     starts, widths = op.GatherElements(bags.starts, order), op.Max(lengths, const(1))
     # A Loop stacks only results of one shape, so each tile's are padded to as many as a tile of average bags has.
-    most = op.Min(op.Add(op.Div(op.Mul(tile, count), op.Add(size(gathered.rows, 0), count)), const([1])), count)
+    most = op.Min(op.Add(op.Div(op.Mul(tile, count), op.Add(ints(size(gathered.ids, 0)), count)), const([1])), count)
     ends = op.Min(op.Add(arange(count), op.Min(op.Max(op.Div(tile, widths), const(1)), most)), count)
 
     def one_tile(_: ir.Value, first: ir.Value) -> list[ir.Value]:
@@ -141,7 +178,7 @@ def by_length(gathered: Gathered, bags: Bags, reduce: Callable[[Bags, ir.Value],
         results = reduce(Bags(cut(starts, 0, first, end), cut(lengths, 0, first, end)), op.Gather(widths, first))
         taken = op.Sub(end, first)
         results = op.Pad(results, op.Concat(const([0, 0]), op.Sub(most, taken), const([0]), axis=0))
-        results.dtype, taken.dtype = gathered.request.table.compute_type, INT64
+        results.dtype, taken.dtype = gathered.dtype, INT64
         return [op.Squeeze(op.Less(end, count)), end, results, taken]
 
     # The last end is `count` too. A runtime keeps a Loop off the GPU if all its inputs come from shapes.
