@@ -30,6 +30,7 @@ FAMILIES = (
     "linalg",
     "missing",
     "state",
+    "quantized",
 )
 
 Function = TypeVar("Function", bound=Callable[..., Any])

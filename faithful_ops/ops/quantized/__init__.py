@@ -1,0 +1,1 @@
+"""Quantised tensors, layers and tables."""
