@@ -21,6 +21,8 @@ from faithful_ops.onnx.target import Fault, Target
 from faithful_ops.onnx.type_inference import infer_types
 from faithful_ops.ops.attention.masks import mask_with_infinity
 from faithful_ops.ops.fft.pointwise_fusion import fuse_pointwise_ops
+from faithful_ops.ops.quantized.fusing import fit_integer_kernels
+from faithful_ops.ops.quantized.storing import store_results
 from faithful_ops.ops.reductions.long_sums import widen_long_sums
 from faithful_ops.ops.scatters.races import (
     refuse_racing_scatters,
@@ -69,6 +71,8 @@ def _workarounds(step: Step, reason: str, families: tuple[str, ...] = _FAULTS) -
 PASSES = (
     Pass(RemoveUnusedNodesPass(), Stage.TRANSLATED, FAMILIES,
          "Kernels build results that the model never reads, and later passes count a value's readers."),
+    Pass(store_results, Stage.TRANSLATED, ("quantized",),
+         "Weights that the model rounds to 8 bits would be stored as floats, and rounded on every run."),
     Pass(fuse_pointwise_ops, Stage.TRANSLATED, ("fft",),
          "Ops on a whole spectrum would leave the cache, and a transform of weights would run every time."),
     Pass(share_probes, Stage.TRANSLATED, FAMILIES,
@@ -99,6 +103,10 @@ PASSES = (
          "Two inverse transforms of one length would store the same matrices twice."),
 
     *_workarounds(Step.CHECKS, "The passes below add values that need no check.", FAMILIES),
+    Pass(fit_integer_kernels, Stage.FINAL, ("quantized",),
+         "A runtime would run quantised layers in float32, or round float ones to 8 bits."),
+    Pass(RemoveUnusedNodesPass(), Stage.FINAL, ("quantized",),
+         "The roundings that it has replaced would count as readers."),
     Pass(scatter_in_pieces, Stage.FINAL, _FAULTS,
          "A large accumulating index_put in float32 would lose updates too.", Fault.SCATTER_ND_RACES),
     Pass(widen_long_sums, Stage.FINAL, ("math",),

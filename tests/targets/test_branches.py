@@ -56,5 +56,5 @@ def test_conditions_on_the_data_are_left_as_they_are():
         return F.embedding_bag(indices, TABLE, offsets, mode="sum")
 
     model = export(bags, (randint(100, (20,)), torch.tensor([0, 5, 9])), ({0: ANY}, {0: ANY}))
-    # One for even bags and one for sorted ones. The pass would add a third.
-    assert sum(node.op_type == "Loop" for node in usual_nodes(model.graph)) == 2
+    # One each for the whole table, even bags, sorted ones and the pieces of a long one. The pass would add a fifth.
+    assert sum(node.op_type == "Loop" for node in usual_nodes(model.graph)) == 4

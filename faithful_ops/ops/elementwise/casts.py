@@ -5,10 +5,9 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from faithful_ops.onnx.graph import DOUBLE, FLOAT, HALF_TYPES, TORCH_TYPES, cast, const, op
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, HALF_TYPES, TORCH_TYPES, cast, op
 from faithful_ops.onnx.terms import Term
-from faithful_ops.ops.entries import arguments_kernel
-from faithful_ops.registry import Call, kernel
+from faithful_ops.registry import kernel
 
 
 def _eager_rounds_once(half: ir.DataType) -> bool:
@@ -40,24 +39,3 @@ def aten__to_copy(self: ir.Value, dtype: int = -1, **placement: Any) -> ir.Value
     if self.dtype == DOUBLE and _eager_rounds_once(half):
         return _nearest_half(Term(self), half).value
     return op.Cast(cast(self, FLOAT), to=half)
-
-
-def _narrows_the_range(call: Call) -> bool:
-    stored = ir.DataType(call.dtype)
-    return stored.is_integer() and (call.quant_min > stored.min or call.quant_max < stored.max)
-
-
-@arguments_kernel(
-    "quantized_decomposed::quantize_per_tensor",
-    fixes="`quant_min` and `quant_max` are dropped",
-    bound="that of QuantizeLinear",
-    when=_narrows_the_range,
-)
-def quantized_decomposed_quantize_per_tensor(
-    input: ir.Value, scale: float, zero_point: int, quant_min: int, quant_max: int, dtype: int
-) -> ir.Value:
-    """quantize_per_tensor(Tensor input, float scale, int zero_point, int quant_min, int quant_max, ScalarType dtype)"""
-    stored = ir.DataType(dtype)
-    # Clipping comes first, so that a runtime still finds QuantizeLinear next to its DequantizeLinear.
-    inside = Term.of(input, FLOAT).apply("Clip", (quant_min - zero_point) * scale, (quant_max - zero_point) * scale)
-    return op.QuantizeLinear(inside.value, const(scale, FLOAT), const(zero_point, stored))

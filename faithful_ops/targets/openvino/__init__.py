@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.target import Target
 from faithful_ops.targets import onnxruntime
-from faithful_ops.targets.openvino import broadcast_operands, int64_checks, wrong_fusions, wrong_ops
+from faithful_ops.targets.openvino import broadcast_operands, int64_checks, quantization, wrong_fusions, wrong_ops
 from faithful_ops.targets.workaround import workarounds_in
 
 TARGET = Target(
@@ -23,4 +23,4 @@ TARGET = Target(
         "TopK": (*onnxruntime.TARGET.missing["TopK"], ir.DataType.INT64),
     },
 )
-WORKAROUNDS = workarounds_in(int64_checks, broadcast_operands, wrong_fusions, wrong_ops)
+WORKAROUNDS = workarounds_in(int64_checks, broadcast_operands, wrong_fusions, wrong_ops, quantization)
