@@ -148,13 +148,13 @@ def check_executed(case, target):
     _within_its_limit(case, target, load)
 
 
-def _for_cuda_but_cpu_eager(case):
+def for_cuda_but_cpu_eager(case):
     """The file for CUDA without CUDA eager's own rules, so that CPU eager can judge it."""
     with mock.patch.dict(TARGETS, modelled=dataclasses.replace(TARGETS["cuda"], eager_on_gpu=False)):
         return exported_for(case, "modelled")
 
 
-def _default_file(case):
+def default_file(case):
     return exported_for(case, "cpu") if "target" in case.options else exported(case)
 
 
@@ -164,30 +164,30 @@ def _holds(run, case):
 
 
 def check_in_model(case):
-    _holds(cuda_model(_for_cuda_but_cpu_eager(case), spare_models_products=True), case)
+    _holds(cuda_model(for_cuda_but_cpu_eager(case), spare_models_products=True), case)
 
 
 def check_default_in_model(case):
-    _holds(cuda_model(_default_file(case), spare_models_products=True), case)
+    _holds(cuda_model(default_file(case), spare_models_products=True), case)
 
 
 def check_default_on_webgpu(case):
     """What WebGPU lacks, float64 too, runs on the CPU provider."""
     need("webgpu")
-    model = _default_file(case)
+    model = default_file(case)
     _within_its_limit(case, "default-webgpu", lambda: runtime.Runner(model, "webgpu", **_ONE_THREAD))
 
 
 def check_on_arm(case):
     if not arm.is_chosen(case):
         pytest.skip("it is not in the seeded slice; `python -m tests.commands.arm` runs every row")
-    _holds(arm.runner(_default_file(case)), case)
+    _holds(arm.runner(default_file(case)), case)
 
 
 def check_on_cuda(case):
     """The file for CUDA, on the provider with its default settings. The model's own products may then use TF32."""
     need("cuda")
-    model = exported_for(case, "cuda") if torch.cuda.is_available() else _for_cuda_but_cpu_eager(case)
+    model = exported_for(case, "cuda") if torch.cuda.is_available() else for_cuda_but_cpu_eager(case)
     if torch.cuda.is_available() and case.name.startswith("opmath/pow"):
         case = dataclasses.replace(case, expect=None)  # CUDA eager rounds a cube twice, where the row expects once.
     assert_stays_on_cuda(model, case.name)
@@ -200,7 +200,7 @@ def check_on_cuda(case):
 def check_default_on_cuda(case):
     """The default file follows CPU eager, on the provider's default settings too."""
     need("cuda")
-    model = _default_file(case)
+    model = default_file(case)
     _holds(runtime.Runner(model, CUDA, default_settings=not has_models_products(model)), case)
 
 

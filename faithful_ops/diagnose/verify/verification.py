@@ -10,15 +10,17 @@ from typing import Any
 import onnx
 import torch
 
-from faithful_ops.diagnose import calls, places, runtime
+from faithful_ops.diagnose import calls, files, places, runtime
 from faithful_ops.diagnose.calls import Call, Model
 from faithful_ops.diagnose.observing import Observation, observe
 from faithful_ops.diagnose.progress import progress, quietly
 from faithful_ops.diagnose.report.reports import VerifyReport
+from faithful_ops.diagnose.saved.folder import SCRIPT, require_free
 from faithful_ops.diagnose.verify import running
 from faithful_ops.diagnose.verify.explaining import Explainer
 from faithful_ops.diagnose.verify.oracle import Oracle, Tolerance
 from faithful_ops.diagnose.verify.running import File, Judged
+from faithful_ops.diagnose.verify.saving import save_runs
 from faithful_ops.diagnose.verify.sizes import OtherSizes
 from faithful_ops.diagnose.verify.stream import STEPS, Stream, written_by
 from faithful_ops.frontend import isolation
@@ -36,6 +38,13 @@ def _saved(program: Any, path: Path) -> Path:
     else:
         program.save(path, external_data=True)
     return path
+
+
+def _files_of(program: Any) -> list[Path]:
+    if not isinstance(program, str | os.PathLike):
+        return []
+    path = Path(program)
+    return [path, *files.weight_files(files.read_onnx(path), path)]
 
 
 def _export(model: Model, call: Call, options: Options, **export_options: Any) -> Observation:
@@ -126,6 +135,7 @@ def verify(
     compare_stock: bool = False,
     timing: bool = False,
     every_op: bool = False,
+    save: "str | os.PathLike[str] | None" = None,
     only: Families = None,
     skip: Families = None,
     reference: str = "opmath",
@@ -150,6 +160,7 @@ def verify(
         compare_stock: Also judge the stock exporter's file. It has no part in the verdict.
         timing: Time eager, the stock file and this one on the example.
         every_op: Run the ops one by one even if the outputs raise no doubt, to fill `steps` and the plot.
+        save: A new folder for the file, the runs and a `replay.py`, which judges them on a machine without torch.
         only: As for `register`. `only=[]` is the stock exporter.
         skip: As for `register`.
         reference: As for `register`.
@@ -164,6 +175,8 @@ def verify(
     tolerance = None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
     if tolerance and not (tolerance.rtol >= 0 and tolerance.atol >= 0):
         raise ValueError("rtol and atol must be zero or more.")
+    if save is not None:
+        require_free(Path(save), _files_of(program))
     example = calls.example_call(model, args, kwargs)
     dynamic_shapes = calls.plain_shapes(dynamic_shapes, model, example)
     inputs = {"example": example}
@@ -179,7 +192,8 @@ def verify(
             seen = _export(model, example, options, dynamic_shapes=dynamic_shapes, **export_options)
             if seen.error is not None:
                 advice = "faithful_ops.check lists everything that blocks the export."
-                return VerifyReport(title, False, (), error=_failure(seen.error), advice=advice)
+                unsaved = () if save is None else ("Nothing was saved, since there is no file.",)
+                return VerifyReport(title, False, unsaved, error=_failure(seen.error), advice=advice)
             path, seen.program = _saved(seen.program, Path(folder, "model.onnx")), None
         else:
             path = _saved(program, Path(folder, "model.onnx"))
@@ -237,6 +251,11 @@ def verify(
         if timing:
             show("Timing")
             report = replace(report, timings=tuple(running.timings(timed, module, file.example, providers)))
-        if report.weights or report.frozen:
+        if not (report.weights or report.frozen):
+            report = Explainer(file, judged, trace, show).with_cause(report, every_op)
+        if save is None:
             return report
-        return Explainer(file, judged, trace, show).with_cause(report, every_op)
+        show("Saving")
+        count = save_runs(Path(save), file, report, judged, oracles)
+        note = f"Saved the file and {count} run{'s' * (count != 1)}. To judge them elsewhere, run {Path(save, SCRIPT)}."
+        return replace(report, notes=(*report.notes, note))
