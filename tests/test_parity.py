@@ -1,15 +1,20 @@
 """Every row of tests/cases, on both providers and on ONNX's own reference implementation."""
 
 import collections
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import faithful_ops
 from tests.cases import CASES
+from tests.cli.lifted import check_lifted, noting_calls
 from tests.harness import REFERENCE, check, export, exported, kernels_used
+from tests.ops.reference_forms import check_reference_form, has_reference_form, noting_lowered
 from tests.targets.table import CHECKS
 from tests.versions import CANNOT_TRACE, WITHOUT_THEIR_OP
+
+KERNELS = {entry.function.__name__ for entry in faithful_ops.kernels() if not entry.on_tensors}
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: case.name)
@@ -18,10 +23,21 @@ def case(request):
     return request.param
 
 
+@pytest.fixture(scope="module")
+def noted(case):
+    """Once the row has been exported, this holds the calls of its kernel, and its lowered program."""
+    exported.cache_clear()
+    target = case.options.get("target", "cpu")
+    with noting_calls(case.kernel, target) as calls, noting_lowered(target) as lowered:
+        yield SimpleNamespace(calls=calls, lowered=lowered)
+
+
 @pytest.fixture(autouse=True)
 def _known_failures(request):
     """Such a case must fail with the stock exporter too, or the fault is ours."""
     case = request.getfixturevalue("case") if "case" in request.fixturenames else None
+    if case:
+        request.getfixturevalue("noted")
     if case and case.name in CANNOT_TRACE and torch.__version__.startswith(CANNOT_TRACE[case.name][0]):
         with pytest.raises(torch.onnx.OnnxExporterError):
             export(case.fn, case.args, case.dynamic, stock=True)
@@ -45,6 +61,16 @@ def test_reference_implementation(case):
 
 def test_uses_its_kernel(case):
     assert (case.kernel in kernels_used(exported(case)) | {None}) != (case.name in WITHOUT_THEIR_OP)
+
+
+def test_what_lift_prints(case, noted):
+    """The kernel lifts to a valid graph. If it has a reference form, that holds the row."""
+    exported(case)
+    assert bool(noted.calls) == (case.kernel in KERNELS and case.name not in WITHOUT_THEIR_OP)
+    for kernel, call in noted.calls.items():
+        check_lifted(kernel, *call)
+    if has_reference_form(case):
+        check_reference_form(case, noted.lowered[0])
 
 
 def test_every_kernel_has_a_case():

@@ -19,6 +19,7 @@ from faithful_ops.diagnose import calls, files, places
 from faithful_ops.diagnose.observing import observe
 from faithful_ops.diagnose.progress import progress, quietly
 from faithful_ops.diagnose.report import outline, terminal
+from faithful_ops.diagnose.saved.folder import require_free
 from faithful_ops.diagnose.sensitive import sensitive_nodes
 from faithful_ops.frontend.options import REFERENCES, Options
 from faithful_ops.registry import FAMILIES
@@ -85,6 +86,8 @@ def _check_files(given: argparse.Namespace) -> None:
     for text in (given.json, given.html):
         if text not in (None, "-"):
             taken.append((writing.destination(text, taken), "the JSON report"))
+    if (folder := getattr(given, "save", None)) is not None:
+        require_free(folder, [path for path, _ in taken])
 
 
 def _report(given: argparse.Namespace) -> int:
@@ -98,7 +101,8 @@ def _report(given: argparse.Namespace) -> int:
             report: Any = check(**loaded, provider=given.provider, **options)
         else:
             options |= {
-                name: getattr(given, name) for name in ("rtol", "atol", "compare_stock", "timing", "other_sizes")
+                name: getattr(given, name)
+                for name in ("rtol", "atol", "compare_stock", "timing", "other_sizes", "save")
             }
             verify, loaded = faithful_ops.verify, files.read_model(given.model)
             report = verify(
@@ -132,9 +136,17 @@ def _sensitive_nodes(given: argparse.Namespace) -> int:
 
 
 def _lift(given: argparse.Namespace) -> int:
-    from faithful_ops.cli.lift import lifted_module
+    from faithful_ops.cli import lift
 
-    print(lifted_module(given.op), end="")
+    if given.fault:
+        text = lift.fault_script(given.op)
+    elif given.patch is not None:
+        text = lift.lifted_patch(given.op, given.patch, given.target)
+    else:
+        text = lift.lifted_module(given.op, given.target)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")  # a diff must keep its bytes
+    print(text, end="")
     return HOLDS
 
 
@@ -197,6 +209,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--atol", type=float, help="an absolute tolerance in place of the default verdict")
     add("--compare-stock", action="store_true", help="also judge the stock exporter's file")
     add("--timing", action="store_true", help="time eager, the stock file and this one")
+    add("--save", type=Path, metavar="FOLDER", help="write the file, the runs and replay.py, for another machine")
     add = command("kernels", _kernels, "list the ops that faithful_ops replaces", families)
     add("--json", action="store_true", help="print the list as JSON")
     add = command("sensitive-nodes", _sensitive_nodes, "list the nodes to keep out of quantisation and float16")
@@ -204,8 +217,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print the names as a JSON list")
     add = command("run", None, "run a Python script with faithful_ops registered", overrides)
     add("script", nargs=argparse.PARSER, metavar="SCRIPT", help="the script, then its own arguments")
-    add = command("lift", _lift, "print one kernel as a module in torchlib's form")
+    forms = _Parser(add_help=False)
+    add = forms.add_mutually_exclusive_group().add_argument
+    add("--patch", type=Path, metavar="CHECKOUT", help="print a diff against this work tree of onnxscript")
+    add("--fault", action="store_true", help="print only the script that shows the stock exporter's fault")
+    add = command("lift", _lift, "print one kernel as a module in torchlib's form", forms)
     add("op", metavar="OP", help="an op from `faithful-ops kernels`, such as aten::add.Tensor")
+    add("--target", choices=TARGETS, help="the runtime to specialise a kernel to; a reference form has none")
     return parser
 
 
