@@ -1,0 +1,1 @@
+"""Tries the lifted kernels in a copy of onnxscript's repository."""
