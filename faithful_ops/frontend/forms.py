@@ -21,6 +21,10 @@ def _takes(form: Entry, args: Any, kwargs: Any) -> bool:
     return form.when is None or bool(form.when(call))
 
 
+def _name_of_op(func: Any) -> str | None:
+    return str(func) if isinstance(func, private.OpOverloadPacket) else None
+
+
 class _NoDerivativeError(Exception):
     pass
 
@@ -45,14 +49,16 @@ class TraceableForms(TorchFunctionMode):
         self._around = _Differentiable if has_gradients else contextlib.nullcontext
         self._forms: dict[Any, list[Entry]] = {}
         for form in (form for form in traced_forms() if form.family in options):
-            original = getattr(private, form.original) if isinstance(form.original, str) else form.original
+            is_private = isinstance(form.original, str) and "." not in form.original
+            original = getattr(private, form.original) if is_private else form.original
             self._forms.setdefault(original, []).append(form)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if not torch.compiler.is_dynamo_compiling():
             self._see_call(func)
-        for form in self._forms.get(func, ()):
+        # Another library's op may not exist yet, and so goes by a name such as "torchvision.nms".
+        for form in self._forms.get(func) or self._forms.get(_name_of_op(func), ()):
             if _takes(form, args, kwargs):
                 with contextlib.suppress(_NoDerivativeError), self._around(), using(self._options.context):
                     return form.function(*args, **kwargs)

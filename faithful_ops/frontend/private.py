@@ -61,6 +61,7 @@ _USED = {
     },
     # Telling the kinds of ops apart, and running decompositions on fake tensors to record them.
     "OpOverload": "torch._ops:OpOverload",
+    "OpOverloadPacket": "torch._ops:OpOverloadPacket",
     "HigherOrderOperator": "torch._ops:HigherOrderOperator",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",

@@ -1,6 +1,8 @@
 """Edits of a traced graph before torch decomposes it. That runs the graph, so a node may call any torch function."""
 
 import copy
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,8 +13,11 @@ from torch.fx import GraphModule, Node
 
 from faithful_ops.frontend import private
 from faithful_ops.frontend.nodes import graph_modules, storages, tensors_in, traced, written_by
+from faithful_ops.frontend.translation import Table
 from faithful_ops.onnx.graph import TORCH_HALF_TYPES
 from faithful_ops.ops.attention.flex import flex_attention
+from faithful_ops.ops.detection.regions import align_scaled_regions
+from faithful_ops.ops.detection.suppression import suppress
 
 aten = torch.ops.aten
 
@@ -70,7 +75,7 @@ def _can_map_at_once(body: GraphModule, rows: Sequence[Tensor], shared: Sequence
 
 
 def _name(node: Node) -> str | None:
-    return node.target.name() if isinstance(node.target, private.HigherOrderOperator) else None
+    return node.target.name() if isinstance(node.target, private.HigherOrderOperator | private.OpOverload) else None
 
 
 def _mixes_types(node: Node) -> bool:
@@ -91,8 +96,25 @@ def _call_instead(node: Node, function: Callable[..., Any], held: Sequence[Any],
     node.target, node.args = plain_ops, tuple(args)
 
 
-def _expand(module: GraphModule) -> None:
-    for node in module.graph.nodes:
+def _forget_least_count(nms: Node) -> None:
+    """torchvision tells tracing that at least two boxes are kept."""
+    nms.meta.pop("unbacked_bindings", None)  # Or the new count would inherit that range.
+    counts = (x for x in nms.users if x.target is aten.sym_size.int)
+    for test in (x for count in counts for x in count.users if x.target is operator.ge and x.args[1] == 2):
+        for assertion in [x for x in test.users if x.target is aten._assert_scalar.default]:
+            nms.graph.erase_node(assertion)
+
+
+def _is_expanded(node: Node, users: Table) -> bool:
+    if _name(node) == "torchvision::roi_align":
+        is_ours = node.meta["val"].dtype == torch.float64
+    else:
+        is_ours = _name(node) in ("flex_attention", "map_impl", "torchvision::nms") or _mixes_types(node)
+    return is_ours and node.target not in users and getattr(node.target, "overloadpacket", None) not in users
+
+
+def _expand(users: Table, module: GraphModule) -> None:
+    for node in [node for node in module.graph.nodes if _is_expanded(node, users)]:
         if _name(node) == "flex_attention":
             query, key, value, score_mod, block_mask, scale, _, *captures = node.args
             functions = [getattr(module, x.target) for x in (score_mod, block_mask[-1])]
@@ -102,18 +124,25 @@ def _expand(module: GraphModule) -> None:
             _call_instead(
                 node, _map_at_once if _can_map_at_once(body, *traced(args)) else _map_row_by_row, [body], args
             )
-        elif _mixes_types(node):
+        elif _name(node) == "torchvision::nms":
+            _forget_least_count(node)
+            _call_instead(node, suppress, (), node.args)
+        elif _name(node) == "torchvision::roi_align":
+            _call_instead(node, align_scaled_regions, (), node.args)
+        else:
             _call_instead(node, _in_type, (node.meta["val"].dtype, node.target), node.args)
     for node in module.graph.find_nodes(op="get_attr"):
         if not node.users:
             module.graph.erase_node(node)
 
 
-def with_plain_ops(program: ExportedProgram) -> ExportedProgram:
-    """Without the ops that take a function and have no translation, and with autocast's hidden casts written out."""
-    nodes = (node for module in graph_modules(program) for node in module.graph.nodes)
-    is_needed = any(_name(node) in ("flex_attention", "map_impl") or _mixes_types(node) for node in nodes)
-    return _edited(program, _expand) if is_needed else program
+def with_plain_ops(program: ExportedProgram, users: Table) -> ExportedProgram:
+    """Without the ops that take a function, with autocast's hidden casts written out, and with torchvision's mended.
+
+    The catalogue cannot name these ops: they have no schema, or their library may be absent.
+    """
+    is_needed = any(_is_expanded(node, users) for module in graph_modules(program) for node in module.graph.nodes)
+    return _edited(program, functools.partial(_expand, users)) if is_needed else program
 
 
 def _reshape(module: GraphModule) -> None:

@@ -29,7 +29,7 @@ def _decomposed(program: ExportedProgram, table: dict[Any, Any], translator: Tra
     # Autograd has no part in inference, and fails on some complex views and on max_norm's in-place write.
     with torch.no_grad(), keeping_checks(), bag_results.with_true_shapes(program, translator):
         table = keep_ours_whole(table, translator) | explicit_conversions(program)
-        program = with_plain_ops(program) if "missing" in translator.options else program
+        program = with_plain_ops(program, translator.users) if "missing" in translator.options else program
         try:
             result = program.run_decompositions(table)
         except (ValueError, RuntimeError) as error:

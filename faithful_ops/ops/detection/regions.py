@@ -1,4 +1,4 @@
-"""Resizing each detection's map to its own box. torchvision does that in a Python loop over the detections."""
+"""Resizing between a detection's map and its box. torchvision does some of that in a loop over the detections."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +13,11 @@ from faithful_ops.onnx.graph import FLOAT, INT64, const, op, typed
 from faithful_ops.onnx.sizes import reshape, scalar, size
 from faithful_ops.ops.entries import missing_kernel
 from faithful_ops.registry import own_op
+
+
+def align_scaled_regions(x: Tensor, regions: Tensor, scale: float, *options: Any) -> Tensor:
+    """`roi_align` in float64. As an attribute of RoiAlign, the scale would be a float32."""
+    return torch.ops.torchvision.roi_align(x, torch.cat([regions[:, :1], regions[:, 1:] * scale], 1), 1.0, *options)
 
 
 def _pasting(first: Tensor, last: Tensor, before: int, length: Any) -> Tensor:
