@@ -1,4 +1,4 @@
-"""Python's `int`, `float`, `len` and `math`, for code that calls them on a size or on a tensor.
+"""Python's `int`, `float`, `len`, `range` and `math`, for code that calls them on a size or on a tensor.
 
 Those must give a plain number, which fixes the size. So a module that is seen to do that gets these in their place
 among its globals, while it is traced. Python's own builtins stay as they are.
@@ -8,6 +8,7 @@ import contextlib
 import functools
 import linecache
 import math
+import operator
 import re
 import types
 from collections.abc import Callable, Iterator
@@ -43,16 +44,31 @@ def _to_float(x: Any) -> Any:
     return torch.sym_float(x.item() if isinstance(x, Tensor) else x)
 
 
-def _type_like(plain: type, symbolic: Any, convert: Callable[[Any], Any]) -> type:
-    """A class that passes for `plain` in `isinstance`, in comparisons and as NumPy's `dtype`."""
+def _passing_for(plain: type, kinds: Any, call: Callable[..., Any], *bases: type, **attributes: Any) -> type:
+    """A class that passes for `plain` in `isinstance` and in comparisons."""
     behaviour = {
-        "__call__": lambda _, *x, **k: convert(*x) if len(x) == 1 and not k and _is_traced(*x) else plain(*x, **k),
-        "__instancecheck__": lambda _, x: isinstance(x, plain | symbolic),
+        "__call__": lambda _, *args, **kwargs: call(*args, **kwargs),
+        "__instancecheck__": lambda _, x: isinstance(x, kinds),
         "__subclasscheck__": lambda _, x: issubclass(x, plain),
         "__eq__": lambda own, x: x is own or x is plain,
         "__hash__": lambda _: hash(plain),
     }
-    return type("Like", (type,), behaviour)(plain.__name__, (plain,), {"dtype": np.dtype(plain)})
+    return type("Like", (type,), behaviour)(plain.__name__, bases, attributes)
+
+
+def _number_type(plain: type, symbolic: Any, convert: Callable[[Any], Any]) -> type:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return convert(*args) if len(args) == 1 and not kwargs and _is_traced(*args) else plain(*args, **kwargs)
+
+    return _passing_for(plain, plain | symbolic, call, plain, dtype=np.dtype(plain))  # NumPy takes it as a `dtype`.
+
+
+def _range(*bounds: Any) -> range:
+    """A loop over chunks fixes only their number."""
+    if len(bounds) == 3 and [type(x) for x in bounds] == [int, SymInt, int] and bounds[2] > 1:
+        start, stop, step = bounds
+        return range(start, start + step * operator.index((stop - start + step - 1) // step), step)
+    return range(*bounds)
 
 
 def _length(x: Any) -> Any:
@@ -82,16 +98,18 @@ def _in_float64(name: str) -> Callable[..., Any]:
 
 _MATH = {"sqrt": _root, **{name: _in_float64(name) for name in ("log", "log2", "log10", "exp")}}
 _BUILTINS = {
-    "int": _type_like(int, SymInt | SymBool, _to_int),
-    "float": _type_like(float, SymFloat, _to_float),
+    "int": _number_type(int, SymInt | SymBool, _to_int),
+    "float": _number_type(float, SymFloat, _to_float),
     "len": _length,
+    "range": _passing_for(range, range, _range),
 }
 _BY_IDENTITY = {
     id(math): types.SimpleNamespace(**(vars(math) | _MATH)),
     **{id(getattr(math, name)): function for name, function in _MATH.items()},
 }
-NAMES = {*_BUILTINS, *_MATH}
-_ASKS_FOR_IDENTITY = re.compile(r"\bis (not )?(int|float)\b")
+NAMES = {*_BUILTINS, *_MATH} - {"range"}
+_STEPPED_RANGE = re.compile(r"\brange\(.*,.*,")
+_ASKS_FOR_IDENTITY = re.compile(r"\bis (not )?(int|float|range)\b")
 
 
 @functools.lru_cache(1024)
@@ -102,7 +120,8 @@ def can_stand_in(path: str) -> bool:
 
 def may_be_calling_one(frame: types.FrameType) -> bool:
     line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-    return bool(NAMES.intersection(frame.f_code.co_names, re.findall(r"\w+", line) if line else NAMES))
+    named = NAMES.intersection(frame.f_code.co_names, re.findall(r"\w+", line) if line else NAMES)
+    return bool(named or _STEPPED_RANGE.search(line))
 
 
 @contextlib.contextmanager
