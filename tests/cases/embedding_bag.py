@@ -67,6 +67,25 @@ class SeveralLayers(torch.nn.Module):
         return [y for layer in self.layers for y in (layer(i, o), layer(i.view(3, 3)))]
 
 
+class SideBySide(torch.nn.Module):
+    """Tables of two widths, with every option that the bags of one kernel may differ in."""
+
+    def __init__(self):
+        super().__init__()
+        bag = torch.nn.EmbeddingBag
+        self.plain, self.weighted = bag(50, 8, mode="sum"), bag(10**5, 8, mode="sum", padding_idx=7)
+        self.mean, self.last = bag(60, 12, padding_idx=-57), bag(70, 8, mode="sum", include_last_offset=True)
+
+    def forward(self, i, o, j, p):
+        first = self.plain(i, o).neg()  # A reader before the group's last bag.
+        ends = torch.cat([p, p.new_full((1,), j.shape[0])]).int()
+        return first, self.weighted(j, p, j.float() - 9), self.mean(i, o), self.last(j.int(), ends)
+
+
+def two_requests(first, second):
+    return *bags(first)[1:], *bags(second)[1:]
+
+
 def in_a_branch(w, i, o):
     return torch.cond(w.sum() > 0, lambda w: ragged(mode="sum")(w, i, o), lambda w: ragged(mode="max")(w, i, o), (w,))
 
@@ -75,6 +94,15 @@ CASES = [
     Case("bag/several-layers", FUNCTIONAL, SeveralLayers(), bags(RAGGED)[1:], 1e-6),
     # Here the optimiser inlines an If, whose names then meet those in the Loop before it.
     Case("bag/several-layers-float64", FUNCTIONAL, SeveralLayers().double(), bags(RAGGED)[1:], 1e-14),
+    Case(
+        "bag/side-by-side",
+        "bags_side_by_side",
+        SideBySide(),
+        two_requests(RAGGED, [2, 9]),
+        1e-6,
+        dynamic=({0: ANY},) * 4,
+        more=[two_requests([1], [20]), two_requests([0, 0], [4] * 70)],
+    ),
     bag("in-a-branch", in_a_branch, (w := bags(RAGGED))[0], *w[1:], more=[(-w[0], *w[1:])]),
     *(
         bag(
