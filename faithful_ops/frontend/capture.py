@@ -24,6 +24,7 @@ from faithful_ops.frontend.request import Request
 from faithful_ops.frontend.state import assignments_as_writes
 from faithful_ops.frontend.surroundings import StartAgain, Surroundings
 from faithful_ops.onnx.context import RefusedError, holding
+from faithful_ops.ops.quantized.stand_ins import quantized_stand_ins
 from faithful_ops.ops.recurrent.tracing import fresh_dispatch, steady_weights
 from faithful_ops.registry import define_own_ops
 
@@ -88,6 +89,8 @@ def _trace_once(
         stack.enter_context(fresh_dispatch())
         if options.families and "NonStrict" in strategy.__name__:
             stack.enter_context(steady_weights(model))
+            if "quantized" in options:
+                stack.enter_context(quantized_stand_ins(model))
             stack.enter_context(TraceableForms(options, surroundings.see_call, surroundings.has_gradients))
             stack.enter_context(surroundings.around(model))
             stack.enter_context(watching_numbers(surroundings.see_number))

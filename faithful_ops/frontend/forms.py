@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from faithful_ops.frontend import private
 from faithful_ops.frontend.options import Options
 from faithful_ops.onnx.context import using
+from faithful_ops.ops.quantized.tensors import on_quantized, takes_quantized
 from faithful_ops.registry import Entry, call_of, traced_forms
 
 
@@ -57,6 +58,11 @@ class TraceableForms(TorchFunctionMode):
         kwargs = kwargs or {}
         if not torch.compiler.is_dynamo_compiling():
             self._see_call(func)
+        if takes_quantized(args, kwargs):
+            return on_quantized(self._run, func, args, kwargs)
+        return self._run(func, args, kwargs)
+
+    def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
         # Another library's op may not exist yet, and so goes by a name such as "torchvision.nms".
         for form in self._forms.get(func) or self._forms.get(_name_of_op(func), ()):
             if _takes(form, args, kwargs):

@@ -12,6 +12,7 @@ from torch.fx import Node
 from faithful_ops.frontend import private
 from faithful_ops.frontend.lowering import bag_results
 from faithful_ops.frontend.lowering.assertions import kept_assertions
+from faithful_ops.frontend.lowering.bag_groups import group_bags
 from faithful_ops.frontend.lowering.choosing import keep_ours_whole
 from faithful_ops.frontend.lowering.error_checks import keeping_checks
 from faithful_ops.frontend.lowering.expanding import with_any_strides, with_plain_ops
@@ -38,7 +39,9 @@ def _decomposed(program: ExportedProgram, table: dict[Any, Any], translator: Tra
             result = with_any_strides(program).run_decompositions(table)
         if "arguments" in translator.options:
             write_back_exactly(result)
-        return apply_decompositions(result, translator)
+        result = apply_decompositions(result, translator)
+    group_bags(result, translator)
+    return result
 
 
 def _as_plain_function(op: Any) -> Callable[..., Any]:

@@ -17,6 +17,7 @@ from faithful_ops.frontend.lowering.sizes import SYMBOLIC
 from faithful_ops.frontend.paths.example import weights_of
 from faithful_ops.frontend.paths.log import Call, Log, flattened, is_query
 from faithful_ops.frontend.paths.path import Facts, Path, implied
+from faithful_ops.ops.quantized.stand_ins import quantized_stand_ins
 
 
 class Departure(BaseException):
@@ -95,6 +96,7 @@ def _as_if_traced(model: Any) -> Iterator[None]:
         for context in (standing_in(model), warnings.catch_warnings(), torch.set_grad_enabled(torch.is_grad_enabled())):
             stack.enter_context(context)
         warnings.simplefilter("ignore")
+        stack.enter_context(quantized_stand_ins(model))
         stack.enter_context(private.compiling())
         if torch.__version__ >= "2.8":
             stack.enter_context(private.symbolic_max_and_min())
