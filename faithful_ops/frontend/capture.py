@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import io
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -52,6 +53,17 @@ def _has_a_quotient(original: Callable[..., bool], formula: sympy.Basic) -> bool
 
 
 @contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """torch logs the whole traceback when an op refuses its sizes, and then raises. We try such sizes on purpose."""
+    logger = logging.getLogger(private.FAKE_LOGGER)
+    logger.addFilter(is_shown := lambda record: not record.exc_info)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_shown)
+
+
+@contextlib.contextmanager
 def tracing(options: Options) -> Iterator[Notes]:
     """For all that traces, which decomposing a program does once more. It gives what is assumed of sizes."""
     private.require_all()
@@ -64,7 +76,8 @@ def tracing(options: Options) -> Iterator[Notes]:
     if "arguments" in options and torch.__version__ < "2.9":
         hooks["traced_unique"] = _counts_as_integers
     notes: Notes = {}
-    with holding(_is_tracing, True), patched(hooks), noting(notes) if "guards" in options else contextlib.nullcontext():
+    noted = noting(notes) if "guards" in options else contextlib.nullcontext()
+    with holding(_is_tracing, True), patched(hooks), noted, _quietly():
         yield notes
 
 

@@ -124,6 +124,7 @@ _NOT_ALWAYS_NEEDED = {
     "SymbolicTensor": f"{_EXPORTER}._tensors:SymbolicTensor",
     "flat_inputs": "torch.export:ExportedProgram._graph_module_flat_inputs",
 }
+FAKE_LOGGER = "torch._subclasses.fake_tensor"
 PATCHED = PATCHED_IN_CAPTURE | PATCHED_IF_IMPORTED | PATCHED_BY_REGISTER | PATCHED_BY_CHECK
 NAMES = Names("torch", "2.7, 2.8, 2.13 and 2.16", PATCHED | _USED | _NOT_ALWAYS_NEEDED)
 

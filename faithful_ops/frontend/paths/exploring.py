@@ -128,6 +128,7 @@ class Explorer:
         if trace.log is None or not trace.log.is_whole:
             return None
         sizes, fixed = FreeAxes(trace.program), start.fixed_sizes()
+        fixed |= {to: n for symbol, n in fixed.items() if (to := sizes.traced_as.get(symbol, symbol)).is_Symbol}
         its_own = next(leaf.path.decisions for leaf in self.leaves if leaf.trace is trace) if fixed else ()
         path = Path(start.given, start.point, {x.formula.xreplace(fixed): x.answer for x in its_own})
         # Tracing has replaced some symbols since it met these conditions.
@@ -135,7 +136,7 @@ class Explorer:
         path.facts = {now[x.formula]: x.answer for x in start.given} | path.facts
         with noting_apart(sizes.shape_env) as noted:
             try:
-                Replay(trace.log, path).run(self._model, trace.log.inputs)
+                Replay(trace.log, path, fixed).run(self._model, trace.log.inputs)
                 leaf = Leaf(path, trace)
             except Departure:
                 return None

@@ -106,9 +106,10 @@ def _as_if_traced(model: Any) -> Iterator[None]:
 class Replay(_Rerun):
     """Along another path, with the sizes left symbolic. Each call gets its logged result, so this takes little time."""
 
-    def __init__(self, log: Log, path: Path) -> None:
+    def __init__(self, log: Log, path: Path, fixed: dict[sympy.Basic, sympy.Basic]) -> None:
+        """`fixed` has the sizes that are one number on this path."""
         super().__init__(log)
-        self.path, self._fixed = path, path.fixed_sizes()
+        self.path, self._fixed = path, fixed
 
     def _is_same_number(self, given: Any, logged: Any) -> bool:
         first, second = (
