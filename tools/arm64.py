@@ -13,6 +13,8 @@ from pathlib import Path
 
 _PYTHON = "3.11"
 _LIBRARIES = Path("/usr/aarch64-linux-gnu/lib")
+# A saved folder's replay.py needs onnx, which needs the last three.
+_PACKAGES = ("numpy", "onnxruntime", "onnx", "protobuf", "ml_dtypes", "typing_extensions")
 # What Linux reports for a Neoverse N1, as in Graviton 2. The features fphp and asimdhp are its float16 arithmetic.
 _CORE = {
     "Features": "fp asimd atomics fphp asimdhp cpuid asimdrdm asimddp",
@@ -38,7 +40,7 @@ def install(folder: Path) -> None:
     create = ["micromamba", "create", "--quiet", "--yes", "--no-pyc", "--platform", "linux-aarch64"]
     subprocess.run([*create, "-c", "conda-forge", "--prefix", str(prefix), f"python={_PYTHON}"], check=True)
     wheels = ["--platform", "manylinux_2_28_aarch64", "--python-version", _PYTHON, "--only-binary", ":all:"]
-    packages = ["--target", str(prefix / "lib" / f"python{_PYTHON}" / "site-packages"), "numpy", "onnxruntime"]
+    packages = ["--target", str(prefix / "lib" / f"python{_PYTHON}" / "site-packages"), *_PACKAGES]
     subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", *wheels, *packages], check=True)
     # QEMU looks for a file under this root first, so the runtime reads these features and not the host's.
     processors.parent.mkdir(parents=True)
