@@ -105,7 +105,8 @@ def gather_backward_slices(x: Term, *bounds: Term) -> Term | None:
 
 
 def _merges_an_even_group(node: ir.Node) -> bool:
-    shape, groups = node.inputs[1] and node.inputs[1].shape, node.attributes.get_int("group", 1)
+    weight, groups = node.inputs[1], node.attributes.get_int("group", 1)
+    shape = None if weight is None else weight.shape
     if groups == 1 or shape is None or len(shape) > 4 or not isinstance(shape[0], int):
         return False
     return shape[1] == 1 and shape[0] // groups % 2 == 0
