@@ -130,7 +130,12 @@ def main() -> None:
     for name, dtype, opset in itertools.product(names, (torch.float32, torch.float16), (18, 23)):
         files = exported(name, dtype, opset)
         for tool in TOOLS:
-            stock, ours = (ops_after(tool, file, name) for file in files)
+            ours = ops_after(tool, files[1], name)
+            try:
+                stock = ops_after(tool, files[0], name)
+            except Exception as error:
+                print(f"| {name} | {dtype} | {opset} | {tool} | {type(error).__name__} | {ours.total()} |")
+                continue
             cells = name, dtype, opset, tool, stock.total(), ours.total(), fused(stock - ours), fused(ours - stock)
             print(f"| {' | '.join(str(cell or '') for cell in cells)} |", flush=True)
 
