@@ -55,8 +55,9 @@ def lifted_patch(op: str, checkout: Path, target: str | None = None) -> str:
         raise LookupError(f"{checkout} has this patch already.")
     rows = f"Rows of the test table: {', '.join(patch.op_infos) or 'none, since PyTorch has no samples of this op'}."
     ended = f"It ends the {', and the '.join(patch.ended)}." if patch.ended else ""
-    layout = "Run `lintrunner -a` to lay it out as onnxscript does." if lifted.target else ""
-    parts = [f"Mend {lifted.functions[0].ops[0]}", _about(lifted), _filled(rows, ended, layout)]
+    kept = f"It leaves the {', and the '.join(patch.kept)}." if patch.kept else ""
+    layout = "Run those rows for expected failures that now pass, and `lintrunner -a`." if lifted.target else ""
+    parts = [f"Mend {lifted.functions[0].ops[0]}", _about(lifted), _filled(rows, ended, kept, layout)]
     if script := evidence.fault_script(lifted):
         parts += ["This script shows the fault:", textwrap.indent(script, "    ").rstrip()]
     return "\n\n".join([*parts, patch.diff])

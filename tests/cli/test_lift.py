@@ -127,6 +127,11 @@ def aten_erf(self):
     return op.Erf(self)
 
 
+@torch_op("aten::nonzero", trace_only=True)
+def aten_nonzero(self):
+    return op.NonZero(self)
+
+
 @torch_op("aten::stft", trace_only=True)
 def aten_stft(self):
     return op.Neg(self)
@@ -145,11 +150,12 @@ def checkout(tmp_path, request):
 @pytest.mark.skipif(not shutil.which("git"), reason="it needs git")
 def test_patches_apply_one_after_another(checkout, capsysbinary):
     texts = {}
-    for op in ("_fft_c2r", "_fft_r2c", "stft", "erf"):
+    for op in ("_fft_c2r", "_fft_r2c", "stft", "nonzero", "erf"):
         assert main(["lift", op, "--patch", str(checkout)]) == 0
         texts[op] = capsysbinary.readouterr().out
         subprocess.run(["git", "apply"], input=texts[op], cwd=checkout, check=True, capture_output=True)
-    assert b"It ends the xfail of ops.aten._fft_c2r." in texts["_fft_c2r"] and b"It ends" not in texts["stft"]
+    assert 'It ends the xfail of ops.aten._fft_c2r ("é").'.encode() in texts["_fft_c2r"]
+    assert b'It leaves the xfail of ops.aten.stft ("eager lacks it").' in texts["stft"]
     assert textwrap.indent(fault_script("stft"), "    ").encode() in texts["stft"]
 
     fft, core = ((checkout / torchlib.OPS_FOLDER / name).read_text("utf-8") for name in ("fft.py", "core.py"))

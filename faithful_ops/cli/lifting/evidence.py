@@ -100,7 +100,8 @@ sys.exit(not error <= allowed)
 """
 _SEARCH = """info = next(info for info in op_db if info.name == "{op_info}")
 for dtype in filter(info.supported_dtypes("cpu").__contains__, (torch.float32, torch.float64, torch.int64)):
-    for sample in list(info.reference_inputs("cpu", dtype))[:200]:
+    samples = [x for x in info.reference_inputs("cpu", dtype) if isinstance(x.input, torch.Tensor)]
+    for sample in samples[:20]:
         function = lambda x: info(x, *sample.args, **sample.kwargs)
         want = tree_leaves(function(sample.input.clone()))
         # A function of single values is held to a relative error alone.

@@ -18,6 +18,8 @@ from faithful_ops.cli.lifting.specialising import PRESENT
 class Code:
     helpers: str
     functions: list[str]
+    found: list[ast.stmt]
+    """The helpers that were there already."""
 
 
 def _candidates(name: str) -> Iterator[str]:
@@ -75,6 +77,7 @@ def written(lifted: Lifted, present: str, taken: Mapping[str, ast.stmt]) -> Code
     """
     names = {function.home: function.name for function in lifted.functions}
     used, new = {present, *names.values(), *(x.bound for x in lifted.imports)}, []
+    found: list[ast.stmt] = []
     for part in lifted.helpers:
         homes = [Definition(part.home.module, name) for name in sources.bound_names(part.statement)]
         for choice in zip(*(_candidates(home.name) for home in homes), strict=False):
@@ -85,6 +88,7 @@ def written(lifted: Lifted, present: str, taken: Mapping[str, ast.stmt]) -> Code
             ):
                 used.update(choice)
                 new += [] if others else [part]
+                found += others
                 break
 
     def text(part: Part) -> str:
@@ -94,4 +98,4 @@ def written(lifted: Lifted, present: str, taken: Mapping[str, ast.stmt]) -> Code
     for part in new:
         follows_one, is_constant = is_constant, isinstance(part.statement, ast.Assign | ast.AnnAssign)
         helpers += ("\n" if follows_one and is_constant else "\n\n\n") + text(part)
-    return Code(helpers.lstrip("\n"), [_registered(function, text(function)) for function in lifted.functions])
+    return Code(helpers.lstrip("\n"), [_registered(function, text(function)) for function in lifted.functions], found)

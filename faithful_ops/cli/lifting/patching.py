@@ -25,6 +25,8 @@ class Patch:
     """The rows of the test table that run the new functions."""
     ended: list[str]
     """The skips and expected failures that it takes out of those rows."""
+    kept: list[str]
+    """Those that it leaves, with their reasons. Only a run can tell whether they still apply."""
 
 
 class _Edited:
@@ -115,7 +117,11 @@ def _place(file: _Edited, lifted: Lifted, own: Sequence[Present]) -> dict[str, s
     sisters = [by_name[name].node for name in by_name if name in ours]
     earlier = [x.node for x in own if x.node.name < lifted.functions[0].name and x.node.name[0] != "_"]
     anchor = (sisters or earlier or file.body)[-1]
-    if code.helpers and sisters:
+    latest = max(code.found, key=lambda x: x.lineno, default=None)
+    if code.helpers and latest and latest.lineno > (sisters[0] if sisters else anchor).lineno:
+        # A new class or constant may need an earlier patch's helper on import.
+        file.insert_after(latest, f"\n\n\n{code.helpers}")
+    elif code.helpers and sisters:
         file.insert_before(sisters[0], f"{code.helpers}\n\n\n")
     elif code.helpers:
         file.insert_after(anchor, f"\n\n\n{code.helpers}")
@@ -174,14 +180,21 @@ def row_for(function: Function, owner: str = "") -> str | None:
     return printing.wrapped("TorchLibOpInfo(", items, ")", " " * len("    ,"))
 
 
-def _edit_rows(table: _Edited, lifted: Lifted, owner: str, moved: Mapping[str, str]) -> tuple[list[str], list[str]]:
+def _about_mark(mark: ast.Call, op_info: str) -> str:
+    reasons = (word.value for word in mark.keywords if word.arg == "reason")
+    reason = next((" ".join(str(x.value).split()) for x in reasons if isinstance(x, ast.Constant)), None)
+    return f"{getattr(mark.func, 'attr', '')} of {op_info}" + (f' ("{reason}")' if reason else "")
+
+
+def _edit_rows(table: _Edited, lifted: Lifted, owner: str, moved: Mapping[str, str]) -> tuple[list[str], ...]:
+    """Gives the names of the rows, the marks that end, and those that stay."""
     assigned = (getattr(x, "value", None) for x in table.body if sources.bound_names(x) == ["TESTED_TORCHLIB_OPS"])
     rows = [
         calls for row in getattr(next(assigned, None), "elts", ()) if (calls := _calls_of(row)) and calls[0].args[1:]
     ]
     if not rows:
         raise BadFileError(f"{TEST_TABLE} has no table TESTED_TORCHLIB_OPS.")
-    op_infos, ended = [], []
+    op_infos, ended, kept = list[str](), list[str](), list[str]()
     for function in lifted.functions:
         names = {f"{owner}.{name}" for name in (function.name, *(old for old in moved if moved[old] == function.name))}
         own = [calls for calls in rows if ast.unparse(calls[0].args[1]) in names]
@@ -190,7 +203,7 @@ def _edit_rows(table: _Edited, lifted: Lifted, owner: str, moved: Mapping[str, s
             table.replace(*table.span(info.args[1]), f"{owner}.{function.name}")
             if marks and evidence.mends_all(lifted):
                 table.replace(table.span(info)[1], table.span(marks[-1])[1], "")
-                ended += [f"{getattr(mark.func, 'attr', '')} of {op_infos[-1]}" for mark in marks]
+            (ended if evidence.mends_all(lifted) else kept).extend(_about_mark(mark, op_infos[-1]) for mark in marks)
         op_info = evidence.op_info_of(function)
         sisters = [calls for calls in rows if ast.literal_eval(calls[0].args[0]) == op_info]
         # The table has one row for each name's real samples, and one for its complex ones.
@@ -203,7 +216,7 @@ def _edit_rows(table: _Edited, lifted: Lifted, owner: str, moved: Mapping[str, s
             if wrangler := evidence.WRANGLERS.get(function.name):
                 last = [x for x in table.body if isinstance(x, ast.FunctionDef)][-1]
                 table.insert_after(last, f"\n\n\ndef {''.join(wrangler)}")
-    return list(dict.fromkeys(op_infos)), ended
+    return list(dict.fromkeys(op_infos)), ended, kept
 
 
 def _diff(root: Path, path: Path, new: str) -> Iterator[str]:
@@ -224,8 +237,6 @@ def patch_for(lifted: Lifted, root: Path, torchlib: Sequence[Present]) -> Patch:
     moved = _place(file, lifted, [x for x in torchlib if x.file == path])
     others = "".join(text_at(root, other) for other in {TEST_TABLE, *(x.file for x in torchlib)} - {path})
     text = _without_orphans(file.result(), path, read := _names_read(file.body), others)
-    op_infos, ended = _edit_rows(table, lifted, f"{path.stem}_ops", moved)
+    rows = _edit_rows(table, lifted, f"{path.stem}_ops", moved)
     changes = {path: _with_imports(text, path, lifted.imports, read), TEST_TABLE: table.result()}
-    return Patch(
-        "".join(line for item in changes.items() for line in _diff(root, *item)), list(changes), op_infos, ended
-    )
+    return Patch("".join(line for item in changes.items() for line in _diff(root, *item)), list(changes), *rows)
