@@ -38,7 +38,10 @@ def groups() -> dict[str, tuple[float, float, dict[str, Workload]]]:
         "inverse, 10000 of 3 x 3": Workload(linalg.inv, regular(10_000, 3, 3)),
         "inverse, 10000 of 4 x 4": Workload(linalg.inv, regular(10_000, 4, 4)),
         "det, 10000 of 3 x 3": Workload(linalg.det, regular(10_000, 3, 3)),
-        "solve, 2000 of 8 x 8": Workload(linalg.solve, (*regular(2000, 8, 8), torch.randn(2000, 8))),
+        **{
+            f"solve, 2000 of {n} x {n}": Workload(linalg.solve, (*regular(2000, n, n), torch.randn(2000, n)))
+            for n in (5, 8, 16)
+        },
         "cholesky, 4000 of 6 x 6": Workload(linalg.cholesky, positive(4000, 6, 6)),
         "qr, 4000 of 4 x 4": Workload(linalg.qr, regular(4000, 4, 4)),
         "eigh, 4000 of 3 x 3": Workload(linalg.eigh, positive(4000, 3, 3)),
