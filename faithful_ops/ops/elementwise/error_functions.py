@@ -62,7 +62,7 @@ def _erfc_by_table(x: Term) -> Term:
     # Unlike Clip, these keep a NaN on every runtime.
     place = x.apply("Max", _FIRST).apply("Min", _LAST) * _STEPS
     nearest = place.apply("Round")
-    # A NaN may become any integer. CUDA has no Clip for this type.
+    # A NaN may become any integer. Not every runtime has a Clip for this type.
     index = (nearest - first).to(INT32).apply("Max", 0).apply("Min", last - first)
     # GatherElements takes single items twenty times as fast as Gather.
     start = table.apply("GatherElements", index.along("Reshape", [-1]))

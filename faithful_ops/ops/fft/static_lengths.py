@@ -11,13 +11,15 @@ import numpy as np
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import RefusedError
-from faithful_ops.onnx.graph import INT64, const, op
+from faithful_ops.onnx.control_flow import Way, choose_all
+from faithful_ops.onnx.graph import INT32, INT64, const, op
 from faithful_ops.onnx.products import chosen_first, product, redone_if_rounded
-from faithful_ops.onnx.sizes import Size, count_of, cut, ints, plus, reshape
+from faithful_ops.onnx.sizes import Size, count_of, cut, ints, pad_end, plus, reshape
 from faithful_ops.ops.fft.blocks import for_each, steps_to, whole_or_in_blocks
 from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns, real_columns
+from faithful_ops.ops.fft.few_rows import few_spectra, layer_free_product, most_rows
 from faithful_ops.ops.fft.matrices import roots
-from faithful_ops.ops.fft.parts import Finish, Parts
+from faithful_ops.ops.fft.parts import Finish, Parts, packed
 from faithful_ops.ops.fft.plan import LARGEST_LENGTH, block_size, piece_for
 from faithful_ops.ops.fft.transposes import Line
 
@@ -70,11 +72,6 @@ class Transform:
         return np.stack([w.real, w.imag], -1).reshape(len(w), -1) if self.made.is_complex else w.real
 
 
-def _gemm(a: ir.Value, b: ir.Value) -> ir.Value:
-    """A dynamic quantiser would take a MatMul with a constant on its right for a layer. It leaves this alone."""
-    return op.Gemm(a, b, beta=0.0)
-
-
 def _directly(held: Parts, count: Size, transform: Transform, finish: Finish | None, dtype: ir.DataType) -> Parts:
     """One product, along the last axis, for `count` rows."""
     matrix, pieces, rows = transform.matrix(), [], []
@@ -90,7 +87,7 @@ def _directly(held: Parts, count: Size, transform: Transform, finish: Finish | N
     matrices = [const(factor, dtype) for factor in factors]
 
     def products() -> Parts:
-        return [product(flat, matrix, dtype, _gemm, mind_infinities=False) for matrix in matrices]
+        return [product(flat, matrix, dtype, layer_free_product, mind_infinities=False) for matrix in matrices]
 
     is_small = isinstance(count, int) and count <= block_size(transform.n)
     results = redone_if_rounded(products, dtype) if is_small else chosen_first(flat, products, dtype)
@@ -143,7 +140,23 @@ def along_axis(
         # A fixed number of rows gets its shape afterwards, since a Reshape at the end of a branch is a copy.
         return results if isinstance(outer, int) else as_items(results)
 
-    # One row needs no Transpose, and its bins can be picked as items and not as rows.
-    single = (lambda: as_items(run(held, 1))) if inner == 1 else None
-    results = whole_or_in_blocks(held[0], outer, block, whole, in_blocks, dtype, single)
+    few = most_rows(transform.n, given.is_complex, dtype)
+
+    def for_few() -> Parts:
+        x = pad_end(packed(held), axis, transform.n - given.length)
+        line = Line(transform.n, given.is_complex)
+        results, places, numbers = few_spectra(x, line, made.length, transform.scale, transform.forward, finish)
+        index = op.Slice(const(np.tile(places.ravel(), (few, 1)), INT32), [0], outer)
+        return as_items([op.GatherElements(op.Reshape(z, [-1, numbers]), index, axis=1) for z in results])
+
+    def for_any(single: Way | None = None) -> Parts:
+        return whole_or_in_blocks(held[0], outer, block, whole, in_blocks, dtype, single)
+
+    if inner != 1 or isinstance(outer, int):
+        results = for_any()
+    elif transform.made.is_complex and few:
+        results = choose_all("few", op.Less(outer, const([few + 1])), for_few, for_any, dtype)
+    else:
+        # One row needs no Transpose, and its bins can be picked as items and not as rows.
+        results = for_any(lambda: as_items(run(held, 1)))
     return results if axis == 1 and not isinstance(outer, int) else [reshape(x, *sizes[:axis], *item) for x in results]

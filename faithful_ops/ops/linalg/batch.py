@@ -149,9 +149,9 @@ class InnermostBatch(Batch):
         return self.vector(rows, columns, count)
 
     def laid_out(self, x: ir.Value, rows: Size, columns: Size) -> Plane:
-        # On two axes, or an optimiser would merge this Transpose and the next into a much slower one.
+        # On two axes and behind a Flatten, or an optimiser would merge this Transpose and the next into a slow one.
         flat = op.Reshape(x, self.vector(self.count, times(rows, columns)), allowzero=1)
-        return self.stacked(op.Transpose(flat, perm=[1, 0]), rows, columns)
+        return self.stacked(op.Flatten(op.Transpose(flat, perm=[1, 0])), rows, columns)
 
     def as_tensor(self, x: Plane, dtype: ir.DataType) -> ir.Value:
         return op.Transpose(op.Flatten(x, axis=2), perm=[1, 0])

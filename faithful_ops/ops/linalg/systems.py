@@ -9,21 +9,34 @@ from torch import Tensor
 
 from faithful_ops.onnx.context import context
 from faithful_ops.onnx.graph import opmath
-from faithful_ops.onnx.sizes import smaller
+from faithful_ops.onnx.sizes import Size, smaller
 from faithful_ops.ops.linalg.arguments import Arguments, Tensors, acting_on, checked, linalg_kernel, stored
 from faithful_ops.ops.linalg.construction import first_true, identity, numbers_along, triangle
-from faithful_ops.ops.linalg.elimination import Elimination, eliminate, order_after, solve_eliminated, solve_system
-from faithful_ops.ops.linalg.loops import is_one_panel
+from faithful_ops.ops.linalg.elimination import eliminate, order_after, solve_eliminated, solve_system
+from faithful_ops.ops.linalg.loops import State, is_one_panel
 from faithful_ops.ops.linalg.matrices import Matrices
+from faithful_ops.ops.linalg.small_systems import solve_in_place, suits
 from faithful_ops.registry import decomposition
 
 
-def _if_regular(x: Matrices, factors: Elimination, check_errors: bool) -> Matrices:
-    return checked(x, factors.diagonal.is_zero(), "linalg: the matrix is singular") if check_errors else x
+def _if_regular(x: Matrices, diagonal: Matrices, check_errors: bool) -> Matrices:
+    return checked(x, diagonal.is_zero(), "linalg: the matrix is singular") if check_errors else x
 
 
-def _info(factors: Elimination) -> ir.Value:
-    return stored(first_true(factors.diagonal.is_zero()))
+def _info(diagonal: Matrices) -> ir.Value:
+    return stored(first_true(diagonal.is_zero()))
+
+
+def _solved(a: Matrices, b: Matrices, size: Size, columns: Size) -> State:
+    """x with a @ x = b, and the diagonal of U."""
+
+    def by_factors() -> State:
+        x, factors = solve_system(a, b, size)
+        return x, factors.diagonal
+
+    if isinstance(size, int) and suits(a, size):
+        return solve_in_place(a, b, size, columns, by_factors)
+    return by_factors()
 
 
 @linalg_kernel("aten::linalg_inv_ex", with_complex=True)
@@ -31,8 +44,8 @@ def aten_linalg_inv_ex(A: ir.Value, check_errors: bool = False) -> tuple[ir.Valu
     """linalg_inv_ex(Tensor A, *, bool check_errors=False) -> (Tensor inverse, Tensor info)"""
     a = Arguments()(A)
     matrices, n = a.load(), a.rows
-    inverse, factors = solve_system(matrices, identity(matrices, n, n).spread(), n)
-    return stored(_if_regular(inverse, factors, check_errors), n, n), _info(factors)
+    inverse, diagonal = _solved(matrices, identity(matrices, n, n).spread(), n, n)
+    return stored(_if_regular(inverse, diagonal, check_errors), n, n), _info(diagonal)
 
 
 @linalg_kernel("aten::_linalg_solve_ex", with_complex=True)
@@ -56,9 +69,12 @@ def aten__linalg_solve_ex(
         factors = eliminate(matrices, n, n)
         solve = functools.partial(solve_eliminated, size=n, transposed=not left)
         x = acting_on(solve, [factors.lu, factors.order], b, left)
-    x = _if_regular(x, factors, check_errors).to(opmath(dtype))
+    diagonal = factors.diagonal
+    if left and a.sizes == b.sizes and suits(matrices, n) and not {1, 2} & set(context().results_read):
+        x, diagonal = _solved(matrices, b.load(matrices.batch), n, b.columns)
+    x = _if_regular(x, diagonal, check_errors).to(opmath(dtype))
     result = stored(x, b.rows) if is_vectors else stored(x, b.rows, b.columns)
-    return result, stored(factors.lu.to(x.dtype), n, n), stored(factors.pivots, n), _info(factors)
+    return result, stored(factors.lu.to(x.dtype), n, n), stored(factors.pivots, n), _info(diagonal)
 
 
 @linalg_kernel("aten::linalg_lu_factor_ex")
@@ -66,8 +82,8 @@ def aten_linalg_lu_factor_ex(A: ir.Value, pivot: bool = True, check_errors: bool
     """linalg_lu_factor_ex(Tensor A, *, bool pivot=True, bool check_errors=False) -> (LU, pivots, info)"""
     a = Arguments()(A)
     factors = eliminate(a.load(), a.rows, a.columns, pivot)
-    lu, pivots = (_if_regular(x, factors, check_errors) for x in (factors.lu, factors.pivots))
-    return stored(lu, a.rows, a.columns), stored(pivots, smaller(a.rows, a.columns)), _info(factors)
+    lu, pivots = (_if_regular(x, factors.diagonal, check_errors) for x in (factors.lu, factors.pivots))
+    return stored(lu, a.rows, a.columns), stored(pivots, smaller(a.rows, a.columns)), _info(factors.diagonal)
 
 
 def _unpacked(lu: Matrices, order: Matrices, a: Tensors, with_order: bool, with_data: bool) -> tuple[ir.Value, ...]:
