@@ -123,6 +123,8 @@ def test_results_do_not_depend_on_the_run_or_the_threads(lengths):
         ([1, 2], [1], "offsets must start at 0"),
         ([1, 2], [-1], "offsets must start at 0"),
         ([1, 2, 3], [0, 2, 1], "never fall"),
+        ([1, 2, 3], [2, 1], "offsets must start at 0"),
+        ([1, 2], [-(2**63), 2**63 - 1], "offsets must start at 0"),
         ([1, 2], [0, 3], "within indices"),
         ([1, 2], [0, 2**40], "within indices"),
     ],

@@ -68,6 +68,15 @@ def longest(lengths: ir.Value, least: int = 0) -> ir.Value:
     return op.ReduceMax(op.Concat(lengths, const([least]), axis=0))
 
 
+def parted(x: ir.Value, sizes: ir.Value, count: int) -> list[ir.Value]:
+    if count == 1:
+        return [x]
+    # The exporter learns the number of results from an attribute that ONNX forbids beside the sizes.
+    parts = op.Split(x, sizes, num_outputs=count)
+    del node_of(parts[0]).attributes["num_outputs"]
+    return list(parts)
+
+
 def divided(sums: ir.Value, counts: ir.Value, dtype: ir.DataType) -> ir.Value:
     """Each bag's mean. That of an empty bag is 0."""
     return op.Div(sums, op.Unsqueeze(op.Max(op.Cast(counts, to=dtype), const(1, dtype)), [1]))

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from faithful_ops.onnx.checks import require, require_zero
 from faithful_ops.onnx.control_flow import choose_all
-from faithful_ops.onnx.graph import BOOL, INT32, INT64, cast, const, dtype_of, narrow_to, node_of, op
+from faithful_ops.onnx.graph import BOOL, INT32, INT64, cast, const, dtype_of, narrow_to, op
 from faithful_ops.onnx.sizes import Size, arange, cut, ints, minus, pad_end, scalar, size
-from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, OFFSETS_RULE, Bags, divided
+from faithful_ops.ops.embedding_bag.bags import MAX, MEAN, NO_PADDING, OFFSETS_RULE, Bags, divided, parted
 from faithful_ops.ops.embedding_bag.fetching import block_rows, exceeds
 from faithful_ops.ops.embedding_bag.maxima import bag_maxima
 from faithful_ops.ops.embedding_bag.sums import several_bags
@@ -36,15 +36,6 @@ class Member:
 
 def joined(parts: Sequence[ir.Value]) -> ir.Value:
     return op.Concat(*parts, axis=0) if parts[1:] else parts[0]
-
-
-def _parted(x: ir.Value, sizes: ir.Value, count: int) -> list[ir.Value]:
-    if count == 1:
-        return [x]
-    # The exporter learns the number of results from an attribute that ONNX forbids beside the sizes.
-    parts = op.Split(x, sizes, num_outputs=count)
-    del node_of(parts[0]).attributes["num_outputs"]
-    return list(parts)
 
 
 def _starts(counts: ir.Value) -> ir.Value:
@@ -102,7 +93,7 @@ class Batch:
         return Gathered(dim, self.dtype, count, self.fixed_total, slots, reader, lambda: reader, lazily, lambda: bags)
 
     def by_table(self, results: ir.Value) -> list[ir.Value]:
-        parts = _parted(results, self.bag_counts, len(self.members))
+        parts = parted(results, self.bag_counts, len(self.members))
         return [cut(y, 0, 0, -1) if x.include_last_offset else y for x, y in zip(self.members, parts, strict=True)]
 
 
@@ -140,7 +131,7 @@ def _fetch(batch: Batch, tables: Sequence[Table], ids: Sequence[ir.Value], all_i
 
     is_large = op.And(is_large, op.Greater(op.ReduceMax(op.Sub(batch.counts, ints(*heights)), keepdims=0), const(0)))
     fetched, counts, slots = choose_all("bag_fetch", is_large, whole_where_shorter, as_they_come, INT64)
-    return _parted(fetched, counts, len(tables)), slots
+    return parted(fetched, counts, len(tables)), slots
 
 
 def _one_by_one(

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from faithful_ops.onnx.checks import named
+from faithful_ops.onnx.context import branches_are_cheap
 from faithful_ops.onnx.control_flow import choose
 from faithful_ops.onnx.graph import DOUBLE, INT64, cast, const, has_float64, op
 from faithful_ops.onnx.products import product, with_products_in
@@ -24,6 +25,7 @@ from faithful_ops.ops.embedding_bag.bags import (
     Request,
     divided,
     longest,
+    parted,
     reduced,
 )
 from faithful_ops.ops.embedding_bag.fetching import in_pieces, tile_rows
@@ -36,6 +38,8 @@ _MANY = 64
 """With fewer results than threads, a ReduceSum over a middle axis may add in another order."""
 _IN_RUNS = _MANY * _STAGE
 """So many rows can be summed as _MANY runs. That takes far fewer nodes than sorted tiles."""
+_STRANDS, _ROWS_OF_TWO = 8, 1792
+"""Padding two bags would take longer than a Loop over them. Up to so many rows, each is so many interleaved runs."""
 _ABREAST = 8
 """ReduceSum pays for each index of its first axis, so a tile of very many bags has at least this many side by side."""
 
@@ -61,6 +65,36 @@ def _only_bag(request: Request, gathered: Gathered, is_short: bool) -> ir.Value:
     total = _total(request, gathered.rows, gathered.weights() if gathered.weights else None, is_short)
     # A size of 0 keeps the axis as it is, so this fails unless the one offset is 0.
     return named(op.Reshape(total, op.Mul(cut(cast(request.offsets, INT64), 0, 0, 1), const([2, 0]))), OFFSETS_RULE)
+
+
+def _two_bags(request: Request, gathered: Gathered) -> ir.Value:
+    """[bags, dim], for one or two. Each is split off as whole groups of _STRANDS rows, and the rows left over.
+
+    The first two parts come to the row of zeros and twice the first offset. So unless the offsets keep their rule, the
+    parts add up to too many rows, and the run fails.
+    """
+    assert gathered.rows is not None
+    # Without the Clip, huge offsets could add up to the right number by overflow.
+    offsets = op.Clip(cast(request.offsets, INT64), const(-1), const(_ROWS_OF_TWO + 1))
+    edges = op.Concat(const([-1, 0]), offsets, ints(request.total), ints(request.total), axis=0)
+    lengths = op.Abs(op.Sub(*(op.Gather(edges, at) for at in ([2, 2, 3, 3, 4, 4], [0, 1, 2, 2, 3, 3]))))
+    # Modulo `whole` a length stays as it is, and modulo 1 it is 0.
+    whole, group = 2 * _ROWS_OF_TWO, _STRANDS
+    moduli = [whole, whole, whole, group, whole, group], [1, 1, group, 1, group, 1]
+    sizes = op.Sub(*(op.Mod(lengths, const(each)) for each in moduli))
+    terms = gathered.rows
+    terms = terms if gathered.weights is None else op.Mul(terms, op.Unsqueeze(gathered.weights(), [1]))
+    # Not every runtime's Split checks its sizes. A size of 0 keeps the axis as it is.
+    terms = named(op.Reshape(terms, op.Mul(op.ReduceSum(sizes), const([1, 0]))), OFFSETS_RULE)
+    _, _, *parts = parted(terms, sizes, 6)
+
+    def summed(groups: ir.Value, rest: ir.Value) -> ir.Value:
+        strands = op.ReduceSum(op.Reshape(groups, ints(-1, _STRANDS, request.dim)), [0], keepdims=0)
+        return op.ReduceSum(op.Concat(strands, rest, axis=0), [0])
+
+    sums = op.Concat(summed(*parts[:2]), summed(*parts[2:]), axis=0)
+    sums = divided(sums, op.Gather(lengths, [2, 4]), gathered.dtype) if request.mode == MEAN else sums
+    return cut(sums, 0, 0, ints(gathered.count))
 
 
 def _positions(bags: Bags, slots: ir.Value) -> ir.Value:
@@ -208,5 +242,13 @@ def bag_sums(request: Request, gathered: Gathered) -> ir.Value:
     def unless_one(way: Summing) -> ir.Value:
         return choose("bag_long", is_one(_IN_RUNS), lambda: _only_bag(request, gathered, False), way, dtype)
 
-    # The smallest request does not pay for the Loop that deals with bad indices.
-    return choose("bag_one", is_one(RUN, is_bad), lambda: only(True), lambda: several(unless_one), dtype)
+    def of_more() -> ir.Value:
+        if not (branches_are_cheap() and isinstance(request.dim, int) and request.dim):
+            return several(unless_one)
+        most = op.Gather(const([-1, _ROWS_OF_TWO, _ROWS_OF_TWO, -1]), op.Min(ints(count), const([3])))
+        is_more = op.Greater(ints(total), most)
+        ways = lambda: several(unless_one), lambda: _two_bags(request, gathered)
+        return choose("bag_several", op.Or(is_more, is_bad) if is_bad else is_more, *ways, dtype)
+
+    # The smallest requests do not pay for the Loop that deals with bad indices.
+    return choose("bag_one", is_one(RUN, is_bad), lambda: only(True), of_more, dtype)
