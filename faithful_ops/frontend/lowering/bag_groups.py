@@ -46,7 +46,8 @@ def _float_bag(node: Node, translator: Translator) -> _Bag | None:
     is_usual = is_usual and all(isinstance(n, int) and 0 < n < 2**31 for n in table.shape)
     is_usual = is_usual and (weights is None or (weights.dtype == table.dtype and mode == SUM))
     are_equal = getattr(call["offsets"].target, "overloadpacket", None) is aten.arange
-    if not is_usual or are_equal or any(item.args[1] != 0 and item.users for item in node.users):
+    is_one_reduction = are_equal and isinstance(indices.numel(), int)
+    if not is_usual or is_one_reduction or any(item.args[1] != 0 and item.users for item in node.users):
         return None
     padding = call.get("padding_idx")
     if padding is not None and padding < 0:
