@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import faithful_ops
-from examples import audio, compare, streaming
+from examples import audio, compare, recommender, streaming
 from tests.harness import U
 
 ROOT = Path(__file__).parent.parent
@@ -32,6 +32,12 @@ def test_streaming(tmp_path):
     """The scores are between 0 and 1."""
     assert streaming.export_and_try(streaming.Detector(), path := tmp_path / "model.onnx") <= 1e-6
     assert list(faithful_ops.initial_state(path)) == ["overlap", "hidden"]
+
+
+@pytest.mark.filterwarnings("ignore")  # torch.ao is deprecated.
+def test_recommender(tmp_path):
+    model = recommender.with_four_bit_tables(recommender.DLRM(rows=200, tables=3))
+    assert recommender.export_and_try(model, tmp_path / "model.onnx") <= 1e-6
 
 
 def test_readme_code_runs(tmp_path, monkeypatch):
