@@ -13,6 +13,9 @@ ALLOWED = 10.0
 SUSPICIOUS = 3.0
 """Above this, the ops are asked too."""
 
+ALLOWED_STEPS = 1.5
+"""For a quantised model: how many times what one step at each rounding does to an output."""
+
 _CHUNK = 1 << 18
 _BINADES = 2100
 # Cancellation gives a small value the noise of large ones, but a mask's -1e9 says nothing about a logit.
@@ -175,6 +178,29 @@ class Noise:
         if not self.eager.is_floating_point():
             return self.flips > 0
         return torch.finfo(self.eager.dtype).eps > 1e-4 or distance(self.eager, self.exact) > 1e-4
+
+
+class Reach:
+    """How far an output moves if some values of each quantised op are one step off: at worst, and on the whole."""
+
+    def __init__(self, eager: torch.Tensor) -> None:
+        self.eager, self.largest, self.length = eager, 0.0, 0.0
+
+    def _gaps(self, other: torch.Tensor) -> tuple[float, float]:
+        """The largest and the Euclidean length. An index or a flag is right or wrong, by whatever amount."""
+        is_count = not self.eager.is_floating_point() and self.eager.dtype.itemsize > 1
+        gaps = [(a != b).double() if is_count else _gap(a, b) for a, b in _chunks(other, self.eager)]
+        return max(map(_largest, gaps), default=0.0), math.sqrt(sum(float(gap.square().sum()) for gap in gaps))
+
+    def add(self, moved: torch.Tensor) -> None:
+        if moved.shape == self.eager.shape:
+            largest, length = self._gaps(moved)
+            self.largest, self.length = max(self.largest, largest), max(self.length, length)
+
+    def excess(self, got: torch.Tensor) -> float:
+        """By the length, an error of one step in every value counts as many."""
+        largest, length = self._gaps(got)
+        return max(largest / self.largest, length / self.length) if self.largest else math.inf if largest else 0.0
 
 
 def misrounded(got: torch.Tensor, exact: torch.Tensor, excused: Sequence[torch.Tensor] = ()) -> float:

@@ -1,7 +1,7 @@
 """The verdict on a file's outputs for one input."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,9 +10,11 @@ from faithful_ops.diagnose import eager
 from faithful_ops.diagnose.calls import Call, as_real, flat_results
 from faithful_ops.diagnose.places import summary
 from faithful_ops.diagnose.report.records import Errors, Output
-from faithful_ops.diagnose.verify import measure
-from faithful_ops.diagnose.verify.measure import ALLOWED, Noise
+from faithful_ops.diagnose.verify import measure, quantization
+from faithful_ops.diagnose.verify.measure import ALLOWED, ALLOWED_STEPS, Noise, Reach
 from faithful_ops.diagnose.verify.vectors import NOTE, FileVectors, Matrices
+
+_STEPPED_RUNS = 6
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,12 @@ class Tolerance:
 
 def _samples_needed(excess: float, size: int) -> int:
     return 2 if excess > 10 * ALLOWED and size >= 256 else 5
+
+
+def _flat(result: Any) -> dict[str, Any]:
+    """The file gives a quantised result as floats."""
+    results = flat_results(result).items()
+    return {name: x.dequantize() if isinstance(x, torch.Tensor) and x.is_quantized else x for name, x in results}
 
 
 def _type_name(dtype: torch.dtype) -> str:
@@ -46,23 +54,26 @@ class Oracle:
         result, drew = eager.run(module, call, modes=[mode, vectors])
         if vectors:
             vectors.choosing = False
-        self.results = flat_results(result)
+        self.results = _flat(result)
         if mode and mode.mattered:
             self.notes.append(
                 'Eager ran half-precision sums and powers in float32, as reference="opmath" and CUDA do. '
                 'To follow CPU eager, pass reference="cpu".'
             )
         exact: dict[str, Any] = {}
+        true_values = quantization.TrueValues()
         if drew:
             self.notes.append("The model draws random numbers, which no file repeats. Is it in eval() mode?")
         else:
             try:
-                exact = flat_results(eager.run_in_float64(module, call, mode=vectors or matrices))
+                with true_values:
+                    exact = _flat(eager.run_in_float64(module, call, mode=vectors or matrices))
             except Exception as error:
                 self.notes.append(f"No float64 run ({summary(error)}). The noise is eager's answer to moved inputs.")
         self.matrices = matrices.found
         """The matrices whose eigenvectors or singular vectors the model takes."""
         self.notes += [NOTE] * bool(self.matrices)
+        self.notes += [quantization.NOTE] * (true_values.rounds and tolerance is None)
         self.is_random, self._has_float64, self._samples = drew, bool(exact), 1
         self._first: dict[str, Noise] = {}
         self._noise = {
@@ -70,6 +81,8 @@ class Oracle:
             for name, value in self.results.items()
             if isinstance(value, torch.Tensor | int | float)
         }
+        self._reaches = {name: Reach(noise.eager) for name, noise in self._noise.items() if true_values.rounds}
+        self._stepped_runs = 0
 
     @staticmethod
     def _first_sample(value: Any, exact: Any) -> Noise:
@@ -86,15 +99,37 @@ class Oracle:
         ulps, mode = 1 if widest else 16, eager.Opmath() if self.opmath else None
         # Moved weights or inputs may be outside what the model accepts.
         with contextlib.suppress(Exception):
-            moved = flat_results(eager.run(self.module, self.call, eager.jitter(seed, ulps), [mode, self.vectors])[0])
+            moved = _flat(eager.run(self.module, self.call, eager.jitter(seed, ulps), [mode, self.vectors])[0])
             for name in widest:
                 self._noise[name].add(as_real(moved[name]), self._noise[name].eager)
             if len(widest) < len(self._noise):
-                exact = flat_results(
-                    eager.run_in_float64(self.module, self.call, eager.jitter(seed, ulps), self.vectors)
-                )
+                with quantization.TrueValues():
+                    exact = _flat(eager.run_in_float64(self.module, self.call, eager.jitter(seed, ulps), self.vectors))
                 for name, noise in self._noise.items():
                     noise.add(as_real(moved[name]), as_real(exact[name]))
+
+    def _excess_in_steps(self, name: str, got: torch.Tensor) -> float | None:
+        """None for an output that no rounding reaches, or that has eager's own values."""
+        if name not in self._reaches or self.tolerance is not None or measure.identical(got, self._noise[name].eager):
+            return None
+        reach = self._reaches[name]
+        while reach.excess(got) > ALLOWED_STEPS and self._stepped_runs < _STEPPED_RUNS:
+            self._stepped_runs += 1
+            modes = [eager.Opmath() if self.opmath else None, quantization.OffByAStep(self.module, self._stepped_runs)]
+            with contextlib.suppress(Exception):  # Moved values may be outside what the model accepts.
+                for each, moved in _flat(eager.run(self.module, self.call, modes=modes)[0]).items():
+                    if each in self._reaches:
+                        self._reaches[each].add(as_real(moved))
+        return reach.excess(got) if reach.largest else None
+
+    def _in_steps(self, output: Output, excess: float) -> Output:
+        reach = self._reaches[output.name]
+        problem, decided = None, True
+        if excess > ALLOWED_STEPS:
+            problem = f"error {excess:.3g} times that of one quantisation step"
+        elif reach.eager.is_floating_point() and 0 < reach.excess(torch.zeros_like(reach.eager)) <= excess:
+            problem, decided = "the steps are too large to tell", False
+        return replace(output, noise=reach.largest, excess=excess, problem=problem, ok=not problem, decided=decided)
 
     def _problem(self, noise: Noise, got: torch.Tensor, errors: Errors, excess: float) -> str | None:
         if errors.nan_mismatches or errors.inf_mismatches:
@@ -120,6 +155,8 @@ class Oracle:
         if want.dtype == torch.float64 and self._samples == 1 and not self.is_random:
             self._resample()  # the first sample says nothing of a type that has no wider one
         errors, excess = measure.errors(got, want), noise.excess(got)
+        if not (errors.nan_mismatches or errors.inf_mismatches) and (steps := self._excess_in_steps(name, got)):
+            return self._in_steps(Output(name, shape, dtype, errors, None, None, None, False), steps)
         could_be_noise = not (errors.nan_mismatches or errors.inf_mismatches or self.tolerance or self.is_random)
         first = self._first[name].excess(got) if name in self._first else excess
         while could_be_noise and excess > ALLOWED and self._samples < _samples_needed(excess, got.numel()):
@@ -138,4 +175,6 @@ class Oracle:
         """Whether an output that passed differs from eager by so much that only the single ops can tell why."""
         if self.tolerance is not None or output.errors is None or not output.errors.differing:
             return False
+        if output.name in self._reaches and self._reaches[output.name].largest:
+            return False  # An op alone would be a step off too.
         return not output.decided or (output.excess or 0) > measure.SUSPICIOUS or self._noise[output.name].is_coarse()
