@@ -198,8 +198,16 @@ class Result:
         self.gaps = np.where(self.same, 0, abs(self.got.astype(np.float64) - self.want))
         return None
 
+    def in_steps(self, gaps: np.ndarray) -> float:
+        """A quantised model's result has a limit on its largest error, and one on the length of all its errors."""
+        gaps = gaps if self.is_float or self.want.itemsize == 1 else (gaps != 0) * 1.0
+        steps = self.rule["steps"]
+        return float(max(gaps.max(initial=0) / steps["largest"], np.linalg.norm(gaps.ravel()) / steps["length"]))
+
     def used(self, samples: int) -> float:
         """The worst error as a share of what is allowed, with so many samples of PyTorch's own noise."""
+        if "steps" in self.rule:
+            return self.in_steps(self.gaps)
         exact = self.saved.get("exact", self.want)
         sample = self.rule["samples"][:samples][-1] if self.rule["samples"] else {}
         if not self.is_float:
@@ -240,6 +248,8 @@ class Result:
             return FAILS, text, samples
         if is_saved_model and used >= self.rule.get("fault_from", np.inf):
             return FAILS, f"{text}, but verify traced this much to {self.rule['fault']}", samples
+        if "steps" in self.rule and self.is_float and 0 < self.in_steps(abs(self.want[np.isfinite(self.want)])) <= used:
+            return CANNOT_TELL, f"{text}, but the steps are so large that zeros would be as near", samples
         if used and decoy is not None and decoy <= max(1, 4 * used):
             return CANNOT_TELL, f"{text}, but PyTorch's own noise would let zeros or shuffled values pass too", samples
         return HOLDS, text, samples

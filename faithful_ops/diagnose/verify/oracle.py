@@ -14,7 +14,7 @@ from faithful_ops.diagnose.verify import measure, quantization
 from faithful_ops.diagnose.verify.measure import ALLOWED, ALLOWED_STEPS, Noise, Reach
 from faithful_ops.diagnose.verify.vectors import NOTE, FileVectors, Matrices
 
-_STEPPED_RUNS = 6
+STEPPED_RUNS = 6
 
 
 @dataclass(frozen=True)
@@ -108,18 +108,21 @@ class Oracle:
                 for name, noise in self._noise.items():
                     noise.add(as_real(moved[name]), as_real(exact[name]))
 
+    def _run_off_by_a_step(self) -> None:
+        self._stepped_runs += 1
+        modes = [eager.Opmath() if self.opmath else None, quantization.OffByAStep(self.module, self._stepped_runs)]
+        with contextlib.suppress(Exception):  # Moved values may be outside what the model accepts.
+            for each, moved in _flat(eager.run(self.module, self.call, modes=modes)[0]).items():
+                if each in self._reaches:
+                    self._reaches[each].add(as_real(moved))
+
     def _excess_in_steps(self, name: str, got: torch.Tensor) -> float | None:
         """None for an output that no rounding reaches, or that has eager's own values."""
         if name not in self._reaches or self.tolerance is not None or measure.identical(got, self._noise[name].eager):
             return None
         reach = self._reaches[name]
-        while reach.excess(got) > ALLOWED_STEPS and self._stepped_runs < _STEPPED_RUNS:
-            self._stepped_runs += 1
-            modes = [eager.Opmath() if self.opmath else None, quantization.OffByAStep(self.module, self._stepped_runs)]
-            with contextlib.suppress(Exception):  # Moved values may be outside what the model accepts.
-                for each, moved in _flat(eager.run(self.module, self.call, modes=modes)[0]).items():
-                    if each in self._reaches:
-                        self._reaches[each].add(as_real(moved))
+        while reach.excess(got) > ALLOWED_STEPS and self._stepped_runs < STEPPED_RUNS:
+            self._run_off_by_a_step()
         return reach.excess(got) if reach.largest else None
 
     def _in_steps(self, output: Output, excess: float) -> Output:

@@ -12,8 +12,8 @@ from faithful_ops.diagnose.report.records import VerifyRecord
 from faithful_ops.diagnose.saved.folder import Expected, Facts, SavedRun, write_folder
 from faithful_ops.diagnose.saved.replay import binades
 from faithful_ops.diagnose.verify import crashes
-from faithful_ops.diagnose.verify.measure import ALLOWED, Noise
-from faithful_ops.diagnose.verify.oracle import Oracle
+from faithful_ops.diagnose.verify.measure import ALLOWED, ALLOWED_STEPS, Noise, Reach
+from faithful_ops.diagnose.verify.oracle import STEPPED_RUNS, Oracle
 from faithful_ops.diagnose.verify.running import File, Judged
 
 _MOST_SAMPLES = 5
@@ -26,6 +26,12 @@ class _Sampled(Oracle):
         for _ in range(0 if self.is_random else _MOST_SAMPLES - 1):
             self._resample()
             yield self._noise
+
+    def reaches(self) -> dict[str, Reach]:
+        """For each result that the roundings of a quantised model reach, the most that a step there moves it."""
+        for _ in range(STEPPED_RUNS if self._reaches else 0):
+            self._run_off_by_a_step()
+        return {name: reach for name, reach in self._reaches.items() if reach.largest}
 
 
 def _sample(noise: Noise, first: torch.Tensor | None) -> dict[str, Any]:
@@ -49,8 +55,14 @@ def _expected(oracle: Oracle, names: Sequence[str]) -> list[Expected]:
         sizes = {name: as_real(oracle.results[name]).double().abs() for name in names}
         return [of(name, {}, allowed=tolerance.atol + tolerance.rtol * sizes[name]) for name in names]
     found: dict[str, Expected] = {}
-    for noises in _Sampled(oracle.module, oracle.call, oracle.opmath, None, oracle.vectors).noises():
-        for name in names:
+    sampled = _Sampled(oracle.module, oracle.call, oracle.opmath, None, oracle.vectors)
+    reaches = sampled.reaches()
+    for name in filter(reaches.__contains__, names):
+        steps = {"largest": reaches[name].largest * ALLOWED_STEPS, "length": reaches[name].length * ALLOWED_STEPS}
+        found[name] = of(name, {"steps": steps})
+    others = [name for name in names if name not in found]
+    for noises in sampled.noises() if others else ():
+        for name in others:
             noise = noises[name]
             if name not in found:
                 # The first sample says nothing of a type that has no wider one.
@@ -58,7 +70,7 @@ def _expected(oracle: Oracle, names: Sequence[str]) -> list[Expected]:
                 allowed = {"allowed": noise.units() * ALLOWED} if noise.eager.is_floating_point() else {}
                 found[name] = of(name, rule, exact=noise.exact, **allowed)
             found[name].rule["samples"].append(_sample(noise, found[name].tensors.get("allowed")))
-    return list(found.values())
+    return [found[name] for name in names]
 
 
 def _traced_faults(report: VerifyRecord, judged: Sequence[Judged]) -> dict[tuple[str, str], dict[str, Any]]:
