@@ -163,6 +163,12 @@ def cached_kernels(op: Any) -> dict[Any, Callable[..., Any]]:
     return op._dispatch_cache
 
 
+def stop_caching(fake: Any) -> None:
+    """Tracing keeps the result of each op on fake tensors."""
+    if mode := getattr(fake, "fake_mode", None):
+        mode.cache_enabled = False
+
+
 def writes_to(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 

@@ -32,7 +32,10 @@ def boxes(count):
 
 
 def detections(count):
-    return [boxes(count), torch.randint(5, (count,)).float(), torch.randint(3, (count,))]
+    """Every fourth box has its corners swapped."""
+    corners = boxes(count)
+    corners[::4] = corners[::4].roll(2, 1)
+    return [corners, torch.randint(5, (count,)).float(), torch.randint(3, (count,))]
 
 
 def suppressed_in_turn(corners, scores, classes):

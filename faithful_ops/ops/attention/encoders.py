@@ -1,7 +1,8 @@
-"""`nn.TransformerEncoder` with a padding mask.
+"""The masks of `nn.TransformerEncoder` and `nn.TransformerDecoder`.
 
-In inference, eager packs the sequences into a nested tensor, and fills the padded places with zeros afterwards. It does
-that only if each sequence's padding follows its items. Tracing takes the other path, which computes those places too.
+With a padding mask, eager's encoder packs the sequences into a nested tensor, and fills the padded places with zeros
+afterwards. It does that only if each sequence's padding follows its items. Tracing takes the other path, which computes
+those places too.
 """
 
 import contextlib
@@ -12,6 +13,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from faithful_ops.registry import Call, traced_as
+
+
+def _looks_for_a_causal_mask(_: Call) -> bool:
+    return any(frame.f_code.co_name == "_detect_is_causal_mask" for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+@traced_as(Tensor.all, family="arguments", when=_looks_for_a_causal_mask)
+def _is_causal(self: Tensor) -> bool:
+    """A yes would only be a hint. Without it the mask itself is applied, and the file needs no branch."""
+    return False
 
 
 def _encoder_that_packs() -> nn.TransformerEncoder | None:

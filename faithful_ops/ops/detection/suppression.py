@@ -55,16 +55,16 @@ def nms_by_class(boxes: ir.Value, scores: ir.Value, classes: ir.Value | None, th
     with_last = op.Add(count, const(1))
     wide = op.Concat(op.Cast(scores, to=opmath(dtype_of(scores))), const([-math.inf], opmath(dtype_of(scores))), axis=0)
     order = stable_order(wide, opmath(dtype_of(scores)), 0, with_last, descending=True)
-    table = op.Unsqueeze(op.Cast(op.Sub(with_last, arange(with_last)), to=FLOAT), [0, 1])
+    corners = op.Gather(op.Concat(op.Cast(boxes, to=FLOAT), const([[0, 0, 0, 0]], FLOAT), axis=0), order)
+    # In eager a box with no area, or with swapped corners, overlaps nothing. Runtimes differ, so it takes no part.
+    wider, taller = (op.Greater(*(op.Gather(corners, const(k + n), axis=1) for n in (2, 0))) for k in (0, 1))
+    takes_part = op.Cast(op.Or(op.And(wider, taller), op.Equal(order, count)), to=FLOAT)
+    table = op.Unsqueeze(op.Mul(op.Cast(op.Sub(with_last, arange(with_last)), to=FLOAT), takes_part), [0, 1])
     if classes is not None:
         labels = op.Gather(op.Concat(classes, const([0]), axis=0), order)
         rows = op.Unsqueeze(aten__unique2(typed(labels, INT64))[0], [1])
         table = op.Mul(op.Cast(op.Equal(rows, labels), to=FLOAT), table)
-    corners = op.Concat(op.Cast(boxes, to=FLOAT), const([[0, 0, 0, 0]], FLOAT), axis=0)
-    # A box with swapped corners overlaps nothing, like one with no area.
-    corners = op.Max(corners, op.Gather(corners, const([0, 1, 0, 1]), axis=1))
     limits = with_last, const([threshold], FLOAT), const([0.5], FLOAT)
-    found = op.NonMaxSuppression(op.Unsqueeze(op.Gather(corners, order), [0]), table, *limits)
-    kept = op.Gather(found, const(2), axis=1)
-    in_order = op.TopK(op.Cast(kept, to=FLOAT), op.Shape(kept), largest=0)[1]
-    return op.Gather(order, op.Gather(kept, op.Slice(in_order, [0], [-1])))
+    found = op.Gather(op.NonMaxSuppression(op.Unsqueeze(corners, [0]), table, *limits), const(2), axis=1)
+    is_kept = op.ScatterElements(op.Sub(const(1, FLOAT), takes_part), found, op.Gather(takes_part, found))
+    return op.Gather(order, op.Slice(op.Reshape(op.NonZero(is_kept), [-1]), [0], [-1]))

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from faithful_ops.frontend import private
 from faithful_ops.ops.symbolic import in_example, is_symbolic
 from faithful_ops.registry import Call, traced_as
 
@@ -50,6 +51,7 @@ def _pads_to_a_multiple(call: Call) -> bool:
 @traced_as(F.pad, family="arguments", when=_pads_to_a_multiple)
 def _pad(input: Tensor, pad: Sequence[Any], mode: str = "constant", value: float | None = None) -> Tensor:
     pad = list(pad)
+    private.stop_caching(input)  # With such formulas, an entry of the cache takes longer than its op.
     for dim, k in _windows(input, pad).items():
         n, place = input.shape[dim], 2 * (input.ndim - 1 - dim)
         whole = (n + k - 1) // k * k
