@@ -64,7 +64,7 @@ class TraceableForms(TorchFunctionMode):
 
     def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
         # Another library's op may not exist yet, and so goes by a name such as "torchvision.nms".
-        for form in self._forms.get(func) or self._forms.get(_name_of_op(func), ()):
+        for form in self._forms.get(func) or self._forms.get(_name_of_op(func), []):
             if _takes(form, args, kwargs):
                 with contextlib.suppress(_NoDerivativeError), self._around(), using(self._options.context):
                     return form.function(*args, **kwargs)

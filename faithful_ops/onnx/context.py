@@ -16,7 +16,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Context:
-    """The facts about one call. Outside an export, as in a kernel lifted into torchlib, they have these defaults."""
+    """The facts about one call. Outside an export they have these defaults."""
 
     target: Target = field(default_factory=lambda: TARGETS["cpu"])
     reference: str = "opmath"
