@@ -12,12 +12,12 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import RefusedError
 from faithful_ops.onnx.control_flow import Way, choose_all
-from faithful_ops.onnx.graph import INT32, INT64, const, op
+from faithful_ops.onnx.graph import DOUBLE, FLOAT, INT32, INT64, const, op
 from faithful_ops.onnx.products import chosen_first, product, redone_if_rounded
 from faithful_ops.onnx.sizes import Size, count_of, cut, ints, pad_end, plus, reshape
 from faithful_ops.ops.fft.blocks import for_each, steps_to, whole_or_in_blocks
 from faithful_ops.ops.fft.columns import complex_columns, inverse_real_columns, real_columns
-from faithful_ops.ops.fft.few_rows import few_spectra, layer_free_product, most_rows
+from faithful_ops.ops.fft.few_rows import few_signals, few_spectra, layer_free_product, most_rows, picked
 from faithful_ops.ops.fft.matrices import roots
 from faithful_ops.ops.fft.parts import Finish, Parts, packed
 from faithful_ops.ops.fft.plan import LARGEST_LENGTH, block_size, piece_for
@@ -94,6 +94,30 @@ def _directly(held: Parts, count: Size, transform: Transform, finish: Finish | N
     return finish(*results) if finish else results
 
 
+def _whole_lines(held: Parts, axis: int, transform: Transform) -> tuple[ir.Value, Line]:
+    given = transform.given
+    return pad_end(packed(held), axis, transform.n - given.length), replace(given, length=transform.n)
+
+
+def _fixed_rows(held: Parts, axis: int, rows: int, transform: Transform, finish: Finish | None) -> Parts:
+    """In float32: with no If to pay for, a probe costs less than float64 does."""
+    if not transform.made.is_complex:
+        return [few_signals(held, transform.n, transform.scale, rows, FLOAT)]
+    (x, line), bins = _whole_lines(held, axis, transform), transform.made.length
+    (z,), places, numbers = few_spectra(x, line, bins, transform.scale, transform.forward, None, FLOAT)
+    z = op.Reshape(z, [rows, numbers])
+    return finish(*(picked(z, part, rows) for part in places.T)) if finish else [picked(z, places, rows)]
+
+
+def _few_rows(held: Parts, axis: int, rows: Size, most: int, transform: Transform, finish: Finish | None) -> Parts:
+    if not transform.made.is_complex:
+        return [few_signals(held, transform.n, transform.scale, rows, DOUBLE)]
+    (x, line), bins = _whole_lines(held, axis, transform), transform.made.length
+    results, places, numbers = few_spectra(x, line, bins, transform.scale, transform.forward, finish, DOUBLE)
+    index = op.Slice(const(np.tile(places.ravel(), (most, 1)), INT32), [0], ints(rows))
+    return [op.GatherElements(op.Reshape(z, [-1, numbers]), index, axis=1) for z in results]
+
+
 def along_axis(
     held: Parts, sizes: Sequence[Size], axis: int, transform: Transform, finish: Finish | None, dtype: ir.DataType
 ) -> Parts:
@@ -140,22 +164,19 @@ def along_axis(
         # A fixed number of rows gets its shape afterwards, since a Reshape at the end of a branch is a copy.
         return results if isinstance(outer, int) else as_items(results)
 
-    few = most_rows(transform.n, given.is_complex, dtype)
-
-    def for_few() -> Parts:
-        x = pad_end(packed(held), axis, transform.n - given.length)
-        line = Line(transform.n, given.is_complex)
-        results, places, numbers = few_spectra(x, line, made.length, transform.scale, transform.forward, finish)
-        index = op.Slice(const(np.tile(places.ravel(), (few, 1)), INT32), [0], outer)
-        return as_items([op.GatherElements(op.Reshape(z, [-1, numbers]), index, axis=1) for z in results])
-
     def for_any(single: Way | None = None) -> Parts:
         return whole_or_in_blocks(held[0], outer, block, whole, in_blocks, dtype, single)
 
-    if inner != 1 or isinstance(outer, int):
+    few = most_rows(transform.n, is_complex, dtype) if inner == 1 else 0
+    if few and isinstance(outer, int) and outer in (1, 2):
+        results = redone_if_rounded(lambda: _fixed_rows(held, axis, outer, transform, finish), dtype)
+    elif inner != 1 or isinstance(outer, int):
         results = for_any()
-    elif transform.made.is_complex and few:
-        results = choose_all("few", op.Less(outer, const([few + 1])), for_few, for_any, dtype)
+    elif few > 1:
+        test = op.Less(outer, const([few + 1]))
+        results = choose_all(
+            "few", test, lambda: as_items(_few_rows(held, axis, outer, few, transform, finish)), for_any, dtype
+        )
     else:
         # One row needs no Transpose, and its bins can be picked as items and not as rows.
         results = for_any(lambda: as_items(run(held, 1)))

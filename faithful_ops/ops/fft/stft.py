@@ -138,7 +138,7 @@ def _of_any_length(call: _Framing, finish: Finish | None) -> Parts:
         steps = np.arange(few)[:, None]
         (frames,) = picked(call.signal, call.hop * steps + np.arange(n), 0)
         frames = op.Mul(op.Reshape(frames, [-1, n]), call.taps[0]) if call.taps else frames
-        z, places, numbers = few_spectra(frames, Line(n, False), made.length, call.scale, True, finish)
+        z, places, numbers = few_spectra(frames, Line(n, False), made.length, call.scale, True, finish, DOUBLE)
         z = picked([op.Reshape(x, ints(batch, -1)) for x in z], places[:, None] + numbers * steps, 1)
         return [op.Reshape(x, [0, made.length, -1, *made.pair]) for x in z]
 

@@ -1,4 +1,4 @@
-"""A file of a dynamic size has a way of its own for a few short transforms."""
+"""The default file has a way of its own for a few short transforms."""
 
 import pytest
 import torch
@@ -10,14 +10,21 @@ from tests.cases.fft import crandn
 from tests.harness import ANY, accurate, check
 
 
-@pytest.mark.parametrize("n", [225, 512])
-def test_rows_on_both_sides_of_the_limit(n):
-    def transforms(x, z):
-        return fft.rfft(x), fft.rfft(x[:, :100], n).abs(), fft.fft(x), fft.ifft(z, norm="ortho")
+def transforms(x, z):
+    n = x.shape[1]
+    inverses = fft.irfft(z, n), fft.irfft(fft.rfft(x) * z[:, : n // 2 + 1], n), fft.ifft(z, norm="ortho")
+    return fft.rfft(x), fft.rfft(x[:, :100], n).abs(), fft.fft(x), *inverses
 
-    few = most_rows(n, False, FLOAT)
+
+def test_rows_on_both_sides_of_the_limit():
+    few = most_rows(n := 270, False, FLOAT)
     first, *more = ((randn(rows, n), crandn(rows, n)) for rows in (2, 1, few // 2, few, few + 1))
     check(accurate("", None, transforms, *first, dynamic=({0: ANY},) * 2, more=more))
+
+
+@pytest.mark.parametrize(("rows", "n"), [(2, 225), (1, 2048)])
+def test_a_fixed_number_of_rows(rows, n):
+    check(accurate("", None, transforms, randn(rows, n), crandn(rows, n)))
 
 
 def test_frames_on_both_sides_of_the_limit():
