@@ -22,7 +22,9 @@ SHAPES = {
     "one of 20,000 among 2,047 of 2": lambda: torch.tensor([20_000] + [2] * 2047),
     "one of 200,000 among 20,470 of 2": lambda: torch.tensor([200_000] + [2] * 20_470),
     "20,480 with bag k of 60,000 / k": lambda: 60_000 // torch.arange(1, 20_481),
+    "100,000 x 100": lambda: around(100_000, 100),
 }
+SMALL = 1000
 # 2.3 GB, past the size that a protobuf can hold.
 HUGE = 9_000_000
 
@@ -46,7 +48,7 @@ def measure(path: Path, layer: torch.nn.EmbeddingBag, name: str) -> None:
     peak = _megabytes("VmHWM") - _megabytes("RssFile") - before
     want = layer(*args).detach()
     assert (torch.from_numpy(got) - want).norm() < 1e-4 * want.norm()
-    (ms,), count = best_times([lambda: session.run(None, feeds)], 5), len(args[0])
+    (ms,), count = best_times([lambda: session.run(None, feeds)], 3), len(args[0])
     cells = name, f"{layer.num_embeddings:,}", f"{count:,}", f"{ms:.3g}", f"{1e6 * ms / count:.0f}"
     print(f"| {' | '.join(cells)} | {peak:.0f} | {count * DIM * 4 / 2**20:.0f} |", flush=True)
 
@@ -57,7 +59,7 @@ def main() -> None:
     torch.manual_seed(0)
     print("| bags | table rows | indices | ms | ns an index | peak MB | indices x dim, MB |\n" + "|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as folder:
-        for rows, names in ((ROWS, list(SHAPES)), (HUGE, ["20,480 x 32"])):
+        for rows, names in ((ROWS, list(SHAPES)), (SMALL, ["100,000 x 100"]), (HUGE, ["20,480 x 32"])):
             layer, path = torch.nn.EmbeddingBag(rows, DIM, mode="sum").eval(), Path(folder, f"{rows}.onnx")
             example = torch.arange(9), torch.tensor([0, 4, 7])
             faithful_ops.export(layer, example, path, dynamic_shapes=({0: ANY}, {0: ANY}), verbose=False)
