@@ -28,13 +28,13 @@ def block_rows(dim: Size) -> Size:
     return plus(larger(times(tile_rows(dim), TILES_WORTH_A_LOOP), _LEAST_BLOCK), 1)
 
 
-def _may_exceed(count: Size | None, most: Size) -> bool:
+def may_exceed(count: Size | None, most: Size) -> bool:
     return branches_are_cheap() and not (isinstance(count, int) and isinstance(most, int) and count < most)
 
 
 def exceeds(count: Size | None, most: Size, counted: Callable[[], ir.Value]) -> ir.Value | None:
     """Whether the scalar `counted()`, about `count`, is over `most`. None if the file need not provide for that."""
-    return op.Greater(counted(), scalar(most)) if _may_exceed(count, most) else None
+    return op.Greater(counted(), scalar(most)) if may_exceed(count, most) else None
 
 
 def every_row(height: ir.Value, ids: ir.Value, first: int = 0) -> ir.Value:
@@ -52,7 +52,7 @@ def in_pieces(
     neutral: float,
 ) -> ir.Value:
     """Bags of `width` slots, with `total` indices. `reduce(first, count)` takes at most a block of slots at a time."""
-    if not _may_exceed(total, block_rows(dim)):
+    if not may_exceed(total, block_rows(dim)):
         return reduce(const([0]), width)
     piece = ints(block_rows(dim))
 

@@ -1,7 +1,7 @@
 """The sums of ragged bags, for a target on which a branch or a Loop is cheap.
 
-The file takes the cheapest way for the sizes that it is given: one bag is summed where it lies, bags that fit in cache
-are padded to one length, and the others are summed tile by tile.
+The file takes the cheapest way for the sizes that it is given: one or two bags are summed where they lie, bags that fit
+in cache are padded to one length, and the others are summed tile by tile.
 """
 
 from collections.abc import Callable
@@ -38,8 +38,10 @@ _MANY = 64
 """With fewer results than threads, a ReduceSum over a middle axis may add in another order."""
 _IN_RUNS = _MANY * _STAGE
 """So many rows can be summed as _MANY runs. That takes far fewer nodes than sorted tiles."""
+_PADDED_ROWS_OF_TWO = 96
+"""With more rows, padding two bags would take longer than a Loop over them."""
 _STRANDS, _ROWS_OF_TWO = 8, 1792
-"""Padding two bags would take longer than a Loop over them. Up to so many rows, each is so many interleaved runs."""
+"""Each of two bags is then summed as so many interleaved runs, which keeps the bound up to so many rows."""
 _ABREAST = 8
 """ReduceSum pays for each index of its first axis, so a tile of very many bags has at least this many side by side."""
 
@@ -64,7 +66,7 @@ def _only_bag(request: Request, gathered: Gathered, is_short: bool) -> ir.Value:
     assert gathered.rows is not None
     total = _total(request, gathered.rows, gathered.weights() if gathered.weights else None, is_short)
     # A size of 0 keeps the axis as it is, so this fails unless the one offset is 0.
-    return named(op.Reshape(total, op.Mul(cut(cast(request.offsets, INT64), 0, 0, 1), const([2, 0]))), OFFSETS_RULE)
+    return named(op.Reshape(total, op.Mul(op.Gather(cast(request.offsets, INT64), [0]), const([2, 0]))), OFFSETS_RULE)
 
 
 def _two_bags(request: Request, gathered: Gathered) -> ir.Value:
@@ -113,7 +115,7 @@ class _Adder:
     by_products: bool
     """A MatMul weighs many rows in half the time of a Mul, but needs a probe, and so twice the nodes."""
 
-    def _sums(self, positions: ir.Value, axis: int) -> ir.Value:
+    def sums(self, positions: ir.Value, axis: int) -> ir.Value:
         terms = self.read(positions)
         if self.weights is not None:
             terms = op.Mul(terms, op.Unsqueeze(op.Gather(self.weights, positions), [-1]))
@@ -129,18 +131,18 @@ class _Adder:
         """Over the first axis ReduceSum is slower, but the order of its terms never depends on the threads."""
         slots = op.Unsqueeze(arange(width), [1])
         # For so few slots, a Where is one node less than `_positions`.
-        return self._sums(op.Where(op.Less(slots, bags.lengths), op.Add(bags.starts, slots), const(ZERO_ROW)), 0)
+        return self.sums(op.Where(op.Less(slots, bags.lengths), op.Add(bags.starts, slots), const(ZERO_ROW)), 0)
 
     def of_few_long(self, bags: Bags, width: ir.Value) -> ir.Value:
         """`in_stages` in half the nodes, for bags that _MANY runs can hold."""
         run = shares(width, const([_MANY]))
         slots = op.Reshape(arange(op.Mul(run, const([_MANY]))), [_MANY, 1, -1])
-        return reduced(op.ReduceSum, self._sums(_positions(bags.shaped(const([-1, 1])), slots), 2), 0)
+        return reduced(op.ReduceSum, self.sums(_positions(bags.shaped(const([-1, 1])), slots), 2), 0)
 
     def of_many(self, bags: Bags, width: ir.Value, by_product: bool = False) -> ir.Value:
         positions = _positions(bags.shaped(const([-1, 1])), arange(width))
         if not (self.by_products and by_product):
-            return self._sums(positions, 1)
+            return self.sums(positions, 1)
         return op.Squeeze(self._products(positions, ints(-1, 1, width)), [1])
 
     def of_even(self, bags: Bags, width: ir.Value) -> ir.Value:
@@ -150,7 +152,7 @@ class _Adder:
             return in_order(self.gathered, bags, each, layout, lambda x: self._products(_positions(x, slots), shape))
         abreast = op.Where(op.Less(each, const([_MANY * _ABREAST])), const([1]), op.Div(each, const([_MANY])))
         each, layout, column = op.Mul(shares(each, abreast), abreast), ints(-1, 1, abreast), op.Unsqueeze(slots, [1])
-        return in_order(self.gathered, bags, each, layout, lambda x: self._sums(_positions(x, column), 1))
+        return in_order(self.gathered, bags, each, layout, lambda x: self.sums(_positions(x, column), 1))
 
     def in_stages(self, bags: Bags, width: ir.Value) -> ir.Value:
         """Few or long bags are cut into many runs, as groups x runs, so that no one sum has over 128 terms or so."""
@@ -214,6 +216,17 @@ def several_bags(gathered: Gathered, bags: Bags, unless_few: Callable[[Summing],
     return choose("bag_few", are_few, lambda: adder.of_few(bags, width), others, dtype)
 
 
+def _small_bags(request: Request, gathered: Gathered) -> ir.Value:
+    """[bags, dim], for 1 to _MANY bags of at most RUN rows. Each node counts here, so it is `of_few` in fewer."""
+    lengths, disorder = request.lengths_and_disorder()
+    offsets = named(op.Reshape(cast(request.offsets, INT64), op.Add(ints(gathered.count), disorder)), OFFSETS_RULE)
+    slots = cut(const([[slot + 1] for slot in range(RUN)]), 0, 0, longest(lengths, 1))
+    positions = op.Where(op.LessOrEqual(slots, lengths), op.Add(offsets, slots), const(ZERO_ROW))
+    adder = _Adder(gathered, gathered.near, None if gathered.weights is None else gathered.weights(), False)
+    sums = adder.sums(positions, 0)
+    return divided(sums, lengths, gathered.dtype) if request.mode == MEAN else sums
+
+
 def bag_sums(request: Request, gathered: Gathered) -> ir.Value:
     """[bags, dim]: the sums, or the means."""
     count, total, dtype = gathered.count, request.total, gathered.dtype
@@ -234,21 +247,27 @@ def bag_sums(request: Request, gathered: Gathered) -> ir.Value:
         fits = count == 1 and at_most(total, _IN_RUNS)
         return spoiled_if(is_bad, request, only(at_most(total, RUN))) if fits else several()
 
-    def is_one(most: int, unless: ir.Value | None = None) -> ir.Value:
-        """True for one bag of at most so many rows."""
-        is_more = op.Greater(ints(total), const([most]))
-        return op.Equal(op.Where(op.Or(is_more, unless) if unless else is_more, const([0]), ints(count)), const([1]))
+    # The smallest requests are told by their sizes alone, and do not pay for the Loop that deals with bad indices.
+    bag_count = op.Min(ints(count), const([_MANY + 1]))
+
+    def up_to(name: str, most_rows: dict[int, int], way: Summing, otherwise: Summing) -> ir.Value:
+        """`most_rows` has the limit for each number of bags that the way takes."""
+        limits = const([most_rows.get(bags, -1) for bags in range(_MANY + 2)])
+        is_more = op.Greater(ints(total), op.Gather(limits, bag_count))
+        return choose(name, is_more if is_bad is None else op.Or(is_more, is_bad), otherwise, way, dtype)
 
     def unless_one(way: Summing) -> ir.Value:
-        return choose("bag_long", is_one(_IN_RUNS), lambda: _only_bag(request, gathered, False), way, dtype)
+        return up_to("bag_long", {1: _IN_RUNS}, lambda: _only_bag(request, gathered, False), way)
 
     def of_more() -> ir.Value:
-        if not (branches_are_cheap() and isinstance(request.dim, int) and request.dim):
-            return several(unless_one)
-        most = op.Gather(const([-1, _ROWS_OF_TWO, _ROWS_OF_TWO, -1]), op.Min(ints(count), const([3])))
-        is_more = op.Greater(ints(total), most)
-        ways = lambda: several(unless_one), lambda: _two_bags(request, gathered)
-        return choose("bag_several", op.Or(is_more, is_bad) if is_bad else is_more, *ways, dtype)
+        return several(unless_one)
 
-    # The smallest requests do not pay for the Loop that deals with bad indices.
-    return choose("bag_one", is_one(RUN, is_bad), lambda: only(True), of_more, dtype)
+    def of_two_or_more() -> ir.Value:
+        return up_to("bag_two", dict.fromkeys((1, 2), _ROWS_OF_TWO), lambda: _two_bags(request, gathered), of_more)
+
+    def of_small_or_more() -> ir.Value:
+        limits = dict.fromkeys(range(3, _MANY + 1), RUN) | {2: _PADDED_ROWS_OF_TWO}
+        return up_to("bag_small", limits, lambda: _small_bags(request, gathered), of_two_or_more)
+
+    has_small_ways = branches_are_cheap() and isinstance(request.dim, int) and request.dim > 0
+    return up_to("bag_one", {1: RUN}, lambda: only(True), of_small_or_more if has_small_ways else of_more)

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from faithful_ops.onnx.context import branches_are_cheap
-from faithful_ops.onnx.control_flow import choose, iterate, replaced_if, stack
+from faithful_ops.onnx.control_flow import choose, iterate, stack
 from faithful_ops.onnx.graph import BOOL, INT64, cast, const, op
-from faithful_ops.onnx.sizes import Size, arange, cut, ints, larger, reshape, scalar, shares, size
+from faithful_ops.onnx.sizes import Size, arange, cut, ints, larger, plus, reshape, scalar, shares, size
 from faithful_ops.ops.embedding_bag.bags import NO_PADDING, Bags, Request
-from faithful_ops.ops.embedding_bag.fetching import TILES_WORTH_A_LOOP, block_rows, every_row, exceeds, tile_rows
+from faithful_ops.ops.embedding_bag.fetching import TILES_WORTH_A_LOOP, block_rows, every_row, may_exceed, tile_rows
 from faithful_ops.ops.embedding_bag.table import INDEX_RULE, checking, without_negatives
 
 ZERO_ROW = 0
@@ -99,11 +99,15 @@ def gather(request: Request, name: str) -> Gathered:
         kept = op.Concat(const([True], BOOL), op.Not(op.Equal(given, const(request.padding_idx))), axis=0)
         ids = op.Compress(ids, kept, axis=0)
     most = larger(size(table.weight, 0), block_rows(request.dim))
-    is_many = exceeds(request.total, most, lambda: op.Size(ids))
+    may_be_many = may_exceed(request.total, most)
     count: str | int = f"rows_of_{name}_in_{table.weight.name}{f'_without_{request.padding_idx}' * has_padding}"
     fetched = ids
-    if is_many is not None:
-        (fetched,) = replaced_if("bag_whole", is_many, [ids], lambda: [every_row(table.height, ids, -1)], INT64)
+    if may_be_many:
+        # As `replaced_if`, but a count of passes takes the smallest request one node less than a condition.
+        passes = op.Div(op.Size(ids), scalar(plus(most, 1)))
+        (fetched,) = iterate(
+            "bag_whole", passes, lambda *_: (const(False, BOOL), every_row(table.height, ids, -1)), (ids, INT64)
+        )
     elif isinstance(request.total, int) and not has_padding:
         count = request.total + 1
     rows = _with_first_row_cleared(request, fetched, count)
@@ -112,9 +116,10 @@ def gather(request: Request, name: str) -> Gathered:
         return op.Gather(rows, at)
 
     def far() -> Reader:
-        if is_many is None:
+        if not may_be_many:
             return near
-        places = choose("bag_places", is_many, lambda: op.Add(ids, const(1)), lambda: arange(op.Size(ids)), INT64)
+        is_whole = op.Greater(passes, const(0))
+        places = choose("bag_places", is_whole, lambda: op.Add(ids, const(1)), lambda: arange(op.Size(ids)), INT64)
         return through(places, lambda at: checking(near(at)))
 
     def weights() -> ir.Value:
