@@ -120,8 +120,8 @@ def few_signals(held: Parts, n: int, scale: float, rows: Size, dtype: ir.DataTyp
     weights, sources = np.zeros((by.slot_count, 2)), np.zeros((by.slot_count, 2), int)
     weights[by.slots] = np.stack([1 + has_mirror, 2 * has_mirror], 1)
     sources[by.slots] = np.stack([2 * k, 2 * k + has_mirror] if len(held) == 1 else [k, k + bins * has_mirror], 1)
-    flat = [op.Reshape(x, [-1, 2 * bins // len(held)]) for x in held]
-    z = picked(op.Concat(*flat, axis=1) if len(flat) == 2 else flat[0], sources, rows)
+    flat = held if rows == 1 else [op.Reshape(x, [-1, 2 * bins // len(held)]) for x in held]
+    z = picked(op.Concat(*flat, axis=int(rows != 1)) if len(flat) == 2 else flat[0], sources, rows)
     z = op.Reshape(op.Mul(z, const(weights.ravel(), FLOAT)), [-1, by.interleaved.shape[1]])
     y = product(_in(dtype, z), const(by.interleaved.T, dtype), dtype, layer_free_product)
     y = op.Mul(op.Reshape(y, [-1, *by.twiddles.shape]), const(by.twiddles, dtype))
