@@ -32,7 +32,7 @@ def request(*lengths_by_table):
 
 
 @functools.cache
-def exported(heights=ROWS):
+def exported(heights):
     model = Tables(heights)
     file = export(model, request(*[[3, 0, 2]] * len(heights)), ({0: ANY},) * 2 * len(heights))
     return model, file, Runner(file, threads=4, config=NO_SPINNING)
@@ -44,7 +44,7 @@ def exported(heights=ROWS):
     ids=["one-sample", "no-indices", "no-bags", "more-than-rows", "skewed"],
 )
 def test_each_table_gets_its_own_sums(lengths):
-    (model, _, run), args = exported(), request(*lengths)
+    (model, _, run), args = exported(ROWS), request(*lengths)
     assert_matches(run(args), model(*args))
 
 
@@ -60,7 +60,7 @@ def test_each_table_gets_its_own_sums(lengths):
     ],
 )
 def test_bad_data_does_not_reach_into_the_next_table(table, indices, offsets, message):
-    args, (_, file, run) = request(*[[2, 3]] * 4), exported()
+    args, (_, file, run) = request(*[[2, 3]] * 4), exported(ROWS)
     args[2 * table : 2 * table + 2] = tensor(indices), tensor(offsets)
     with pytest.raises(Exception, match=message):
         run(args)
@@ -68,13 +68,13 @@ def test_bad_data_does_not_reach_into_the_next_table(table, indices, offsets, me
         cuda_model(file)(args)
 
 
-def test_one_more_table_costs_a_few_nodes():
-    four, eight = (len(list(nodes(exported(heights)[1].graph))) for heights in (ROWS, ROWS * 2))
-    assert eight - four <= 4 * 6
+def test_four_tables_have_fewer_nodes_than_one_and_a_half():
+    one, four = (len(list(nodes(exported(heights)[1].graph))) for heights in (ROWS[:1], ROWS))
+    assert four < 1.5 * one
 
 
 def test_dynamic_quantisation_shrinks_tables_that_share_a_kernel(tmp_path):
-    (model, file, _), args = exported(), request(*[[3, 40]] * 4)
+    (model, file, _), args = exported(ROWS), request(*[[3, 40]] * 4)
     onnx.save(file, wide := tmp_path / "float32.onnx")
     quantize_dynamic(wide, narrow := tmp_path / "int8.onnx")
     assert sum(len(t.raw_data) for t in onnx.load(narrow).graph.initializer) < 0.26 * sum(ROWS) * 16 * 4
