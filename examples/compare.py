@@ -1,4 +1,4 @@
-"""Export three small models with the stock exporter and with faithful_ops, and compare both with PyTorch."""
+"""Export four small models with the stock exporter and with faithful_ops, and compare both with PyTorch."""
 
 import contextlib
 import logging
@@ -53,6 +53,22 @@ class Residual(nn.Module):
         return torch.add(x, self.linear(x).relu() * x * 0.1, alpha=0.25)
 
 
+class Classifier(nn.Module):
+    """Ordinary layers, which the stock exporter gets right: convolutions and pools, then a transformer."""
+
+    def __init__(self, dim: int = 64) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(
+            *(nn.Conv2d(3, dim, 3, padding=1), nn.BatchNorm2d(dim), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Conv2d(dim, dim, 3, padding=1), nn.GroupNorm(8, dim), nn.SiLU(), nn.MaxPool2d(2)),
+        )
+        self.encoder = nn.TransformerEncoderLayer(dim, 4, 4 * dim, activation="gelu", batch_first=True)
+        self.head = nn.Linear(dim, 10)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return self.head(self.encoder(self.stem(image).flatten(2).mT).mean(1))
+
+
 def models() -> dict[str, tuple[nn.Module, tuple[torch.Tensor, ...]]]:
     torch.manual_seed(0)
     offsets = torch.randint(8192, (4, 1024)).sort().values
@@ -61,6 +77,7 @@ def models() -> dict[str, tuple[nn.Module, tuple[torch.Tensor, ...]]]:
         "DLRM": (DLRM(), (torch.randn(1024, 13), torch.randint(20_000, (4, 8192)), offsets)),
         "long convolution": (LongConvolution(), (torch.randn(2, 256, 1024),)),
         "float16 residual": (Residual().half(), (torch.randn(512, 256).half(),)),
+        "image classifier": (Classifier(), (torch.randn(4, 3, 64, 64),)),
     }
 
 

@@ -15,7 +15,13 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    ("name", "bound"), [("DLRM", 1e-6), ("long convolution", 1e-6), ("float16 residual", U[torch.float16] / 8)]
+    ("name", "bound"),
+    [
+        ("DLRM", 1e-6),
+        ("long convolution", 1e-6),
+        ("float16 residual", U[torch.float16] / 8),
+        ("image classifier", 1e-6),
+    ],
 )
 def test_compare(name, bound):
     error, _ = compare.error_and_latency(*compare.models()[name], faithful=True)
