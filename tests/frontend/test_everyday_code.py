@@ -211,3 +211,14 @@ def test_a_failed_trace_gives_one_short_message(capfd):
     assert "test_everyday_code.py:" in place and place.endswith("x.sum().item(), x)")
     assert "Keep it in a tensor" in way_out
     assert len("".join(capfd.readouterr()).splitlines()) < 10
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+def test_a_branch_to_contiguous_counts_only_if_a_write_follows(is_written):
+    def call(x):
+        y = (x + 1).t()
+        z = y.contiguous() if x.shape[0] >= 64 else y
+        return (z.mul_(2) if is_written else z * 2) + y
+
+    model = holds(call, [(3, 4)], [(70, 4)])
+    assert bool(conditions(model, "faithful_ops.branches")) == is_written

@@ -59,6 +59,14 @@ class _Rerun(TorchFunctionMode):
         self.position += 1
         return logged
 
+    def _only_moves_items(self, func: Any, args: Any) -> bool:
+        """A `contiguous` that the log lacks changes nothing in a file, unless it parts a tensor from later writes."""
+        if func is not Tensor.contiguous or any(x.func is func for x in self.log.calls[self.position :][:1]):
+            return False
+        return not any(
+            private.writes_to(x) for x in self._stands_for.get(id(args[0]), args[:1]) if isinstance(x, Tensor)
+        )
+
     def _count_question(self) -> None:
         self._questions += 1
         if self._questions > 10_000 + 10 * len(self.log.calls):
@@ -129,6 +137,8 @@ class Replay(_Rerun):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if is_query(func):
             return func(*args, **(kwargs or {}))
+        if self._only_moves_items(func, args):
+            return args[0]
         answers = self._answers(logged := self._next(Call.of(func, args, kwargs or {})))
         if isinstance(logged.result, bool) and len(answers) == 1 and logged.decisions[0].on_data:
             return answers[0]
@@ -179,6 +189,10 @@ class DryRun(_Rerun):
         if is_query(func):
             return func(*args, **kwargs)
         self._count_question()
+        if self._only_moves_items(func, args):
+            moved = func(*args, **kwargs)
+            self._stands_for[id(moved)] = [moved, *self._stands_for.get(id(args[0]), [None, args[0]])[1:]]
+            return moved
         call, logged = Call.of(func, args, kwargs), None
         # After a departure it goes on, since at a size that the model refuses the file may do anything.
         with contextlib.suppress(Departure):
