@@ -1,1 +1,1 @@
-"""Quantised tensors, layers and tables."""
+"""Quantised tensors, layers and tables. docs/quantized.md has the bounds."""
