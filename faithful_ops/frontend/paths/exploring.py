@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import traceback
@@ -18,6 +19,7 @@ from torch.export import ExportedProgram
 from faithful_ops.frontend import private
 from faithful_ops.frontend.guards.assumptions import Kind, Noted, Notes, is_model, noting_apart, with_zero
 from faithful_ops.frontend.guards.axes import FreeAxes, Point, holds
+from faithful_ops.frontend.nodes import tensors_in
 from faithful_ops.frontend.paths.example import SIZES, Example
 from faithful_ops.frontend.paths.log import Log
 from faithful_ops.frontend.paths.path import Decision, Path, sizes_for, statement_at
@@ -37,6 +39,12 @@ class Trace:
     notes: Noted = field(default_factory=dict)
     log: Log | None = None
     marks: Mapping[str, Decision] = field(default_factory=dict)
+
+    @functools.cached_property
+    def weight(self) -> int:
+        """Its nodes. torch takes several times as long over one whose sizes have divisions within divisions."""
+        shapes = (str([x.shape for x in tensors_in(node)]) for node in self.program.graph.nodes)
+        return sum(5 if shape.count("//") > 4 else 1 for shape in shapes)
 
 
 @dataclass(eq=False)
@@ -176,7 +184,7 @@ class Explorer:
         return next(filter(None, (self._replayed(path, trace) for path in starts[:2] for trace in traces)), None)
 
     def _traced_anew(self, start: Path, axes: FreeAxes) -> Leaf | None:
-        nodes = sum(len(trace.program.graph.nodes) for trace in self.traces)
+        nodes = sum(trace.weight for trace in self.traces)
         if start.point is None or start.given[-1].is_ours or len(self.traces) >= MOST_GRAPHS or nodes >= MOST_NODES:
             return None
         # With the example's sizes in mind, the graphs come out most alike.
