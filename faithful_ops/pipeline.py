@@ -23,12 +23,12 @@ from faithful_ops.frontend.translation import Table, Translator, standalone_tabl
 @as_an_export
 def export(request: Request, options: Options, observer: Observer | None = None) -> "torch.onnx.ONNXProgram":
     observer, surroundings = observer or Observer(), Surroundings(options)
-    try:
-        return _export(request, options, observer, surroundings)
-    except torch.onnx.OnnxExporterError:
-        if not surroundings.stop_following_numbers():
-            raise
-    return _export(request, options, observer, surroundings)
+    while True:
+        try:
+            return _export(request, options, observer, surroundings)
+        except torch.onnx.OnnxExporterError:
+            if not surroundings.ask_for_less():
+                raise
 
 
 def _export(

@@ -109,6 +109,7 @@ def _trace_once(
             stack.enter_context(watching_numbers(surroundings.see_number))
             if "state" in options and not isinstance(model, torch.jit.ScriptModule):
                 stack.enter_context(assignments_as_writes(model))
+            stack.enter_context(surroundings.rolling_loops(model))
             if recording:
                 stack.enter_context(recording.around(model, surroundings.around))
             if surroundings.has_gradients:
@@ -118,7 +119,7 @@ def _trace_once(
         printed = stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
         result = trace(model, *inputs, dynamic_shapes=request.shapes)
     if is_example:
-        if result.exported_program is None and surroundings.stop_following_numbers():
+        if result.exported_program is None and surroundings.ask_for_less():
             raise StartAgain
         on_attempt(result)
     if result.exported_program is None:

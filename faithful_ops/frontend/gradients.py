@@ -27,7 +27,7 @@ def takes_a_gradient(func: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _outside_the_export() -> Iterator[None]:
+def outside_the_export() -> Iterator[None]:
     keys = torch.DispatchKeySet(torch.DispatchKey.PreDispatch)
     with private.without_pre_dispatch_mode(), disable_proxy_modes_tracing(), private.excluding(keys):
         yield
@@ -45,7 +45,7 @@ def _flattened(model: Any, forward: Any, args: Any, kwargs: Any) -> Any:
         return [x for x in results[0] if isinstance(x, (Tensor, *SYMBOLIC))]
 
     # The fused kernels of attention have backward ops of their own, and no second derivative.
-    with _outside_the_export(), sdpa_kernel(SDPBackend.MATH):
+    with outside_the_export(), sdpa_kernel(SDPBackend.MATH):
         ports = [x if isinstance(x, Tensor | SymInt) else None for x in inputs]
         lines: dict[str, Any] = {"record_stack_traces": True} if torch.__version__ >= "2.9" else {}
         graph = make_fx(run, **lines)(*ports)

@@ -10,6 +10,7 @@ import linecache
 import math
 import operator
 import re
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, cast
@@ -20,6 +21,7 @@ from torch import SymBool, SymFloat, SymInt, Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from faithful_ops.frontend import private
+from faithful_ops.frontend.loops.rolling import rolled
 from faithful_ops.ops.symbolic import under_a_name
 
 Namespace = dict[str, Any]
@@ -63,8 +65,13 @@ def _number_type(plain: type, symbolic: Any, convert: Callable[[Any], Any]) -> t
     return _passing_for(plain, plain | symbolic, call, plain, dtype=np.dtype(plain))  # NumPy takes it as a `dtype`.
 
 
-def _range(*bounds: Any) -> range:
-    """A loop over chunks fixes only their number."""
+def _range(*bounds: Any) -> Any:
+    """A loop over a size may become a Scan. One over chunks fixes only their number."""
+    is_from_zero = [type(x) for x in bounds] == [SymInt] or (
+        [type(x) for x in bounds] == [int, SymInt] and not bounds[0]
+    )
+    if is_from_zero and (turns := rolled(bounds[-1], sys._getframe(2))):
+        return turns
     if len(bounds) == 3 and [type(x) for x in bounds] == [int, SymInt, int] and bounds[2] > 1:
         start, stop, step = bounds
         return range(start, start + step * operator.index((stop - start + step - 1) // step), step)

@@ -163,6 +163,10 @@ def cached_kernels(op: Any) -> dict[Any, Callable[..., Any]]:
     return op._dispatch_cache
 
 
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._base is not None
+
+
 def stop_caching(fake: Any) -> None:
     """Tracing keeps the result of each op on fake tensors."""
     if mode := getattr(fake, "fake_mode", None):

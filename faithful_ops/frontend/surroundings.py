@@ -13,11 +13,13 @@ import torch
 from faithful_ops.frontend import numbers, private
 from faithful_ops.frontend.gradients import takes_a_gradient
 from faithful_ops.frontend.guards.assumptions import is_model
+from faithful_ops.frontend.loops.rolling import Rolling, is_at_a_loop
 from faithful_ops.frontend.options import Options
 from faithful_ops.frontend.patching import patched
 from faithful_ops.frontend.paths.log import is_query
 from faithful_ops.frontend.sparse_weights import SparseWeights
 from faithful_ops.onnx.graph import DOUBLE
+from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.attention.encoders import padding_as_in_inference
 from faithful_ops.ops.detection.regions import keypoints, paste_masks
 from faithful_ops.ops.detection.suppression import suppress_by_class
@@ -47,6 +49,10 @@ class Surroundings:
         self.namespaces: list[numbers.Namespace] = []
         """The globals of the modules that have turned a size or a tensor into a plain number."""
         self.has_gradients = False
+        # Old torch cannot trace `scan`.
+        is_muddled = Fault.MUDDLES_LOOP_VALUES in options.context.target.faults
+        self._may_roll = self.follows_numbers and not is_muddled and torch.__version__ >= "2.9"
+        self._rolls = False
         self._sparse: SparseWeights | None = None
         self._undo, self._unpatched = contextlib.ExitStack(), list[str]()
 
@@ -78,6 +84,11 @@ class Surroundings:
             self._patch_imported()
             yield
 
+    def rolling_loops(self, model: Any) -> contextlib.AbstractContextManager[None]:
+        """For a trace only. It goes inside all else, so that nothing but the Scan is logged."""
+        is_on = self._rolls and not self.has_gradients
+        return Rolling().around(model) if is_on else contextlib.nullcontext()
+
     def _follow(self, frame: FrameType) -> bool:
         is_new = self.follows_numbers and all(names is not frame.f_globals for names in self.namespaces)
         if is_new := is_new and numbers.can_stand_in(frame.f_code.co_filename):
@@ -98,10 +109,17 @@ class Surroundings:
 
     def see_number(self, frame: FrameType) -> None:
         """The model's code is about to fix a number."""
+        if self._may_roll and not self.has_gradients and is_at_a_loop(frame):
+            is_new, self._rolls = self._follow(frame) or not self._rolls, True
+            if is_new:
+                raise StartAgain
         if numbers.may_be_calling_one(frame) and self._follow(frame):
             raise StartAgain
 
-    def stop_following_numbers(self) -> bool:
-        """Whether another try may go otherwise. Not all code takes a symbolic number where it took a plain one."""
+    def ask_for_less(self) -> bool:
+        """Whether another try may go otherwise. Not every loop rolls, and not all code takes a symbolic number."""
+        if self._rolls:
+            self._rolls = self._may_roll = False
+            return True
         had_any, self.follows_numbers, self.namespaces = bool(self.namespaces), False, []
         return had_any
