@@ -87,6 +87,7 @@ SHORTFALLS = (
     Shortfall(
         _TORCH_2_7, "test_after_register_the_program_*", "torch 2.7 assumes that `linspace` has two steps or more"
     ),
+    Shortfall(OLD_TORCH, "*models/loop*", "old torch cannot trace `scan`, so the loop fixes the length"),
     Shortfall(_TORCH_2_8, "test_packed_sequences", "torch 2.8 cannot trace them", torch.onnx.OnnxExporterError),
     Shortfall(
         not torch.__version__.startswith("2.13."),

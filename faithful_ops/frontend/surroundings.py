@@ -19,7 +19,6 @@ from faithful_ops.frontend.patching import patched
 from faithful_ops.frontend.paths.log import is_query
 from faithful_ops.frontend.sparse_weights import SparseWeights
 from faithful_ops.onnx.graph import DOUBLE
-from faithful_ops.onnx.target import Fault
 from faithful_ops.ops.attention.encoders import padding_as_in_inference
 from faithful_ops.ops.detection.regions import keypoints, paste_masks
 from faithful_ops.ops.detection.suppression import suppress_by_class
@@ -50,8 +49,7 @@ class Surroundings:
         """The globals of the modules that have turned a size or a tensor into a plain number."""
         self.has_gradients = False
         # Old torch cannot trace `scan`.
-        is_muddled = Fault.MUDDLES_LOOP_VALUES in options.context.target.faults
-        self._may_roll = self.follows_numbers and not is_muddled and torch.__version__ >= "2.9"
+        self._may_roll = self.follows_numbers and torch.__version__ >= "2.9"
         self._rolls = False
         self._sparse: SparseWeights | None = None
         self._undo, self._unpatched = contextlib.ExitStack(), list[str]()

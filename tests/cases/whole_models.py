@@ -81,6 +81,14 @@ def edges(nodes, count):
     return [torch.randint(nodes, (2, count)), (count,), (nodes, 3)]
 
 
+def recurrence(decay, x):
+    state, last, states = torch.zeros_like(x[:, 0]), x[:, 0], []
+    for t in range(x.shape[1]):
+        state, last = decay[:, t] * state + last, x[:, t]
+        states.append(state)
+    return torch.stack(states, 1), last
+
+
 FEEDBACK = tensor([[-1.6, 0.8], [0.3, -0.1]])
 IMAGES = [(1, 2, 12, 12)], [(1, 2, 13, 17)], [(1, 2, 5, 4)]
 
@@ -108,6 +116,7 @@ CASES = [
         *([(n, 2, 6, 6), boxes(n)] for n in (2, 3, 1)),
         expect=keypoints_in_turn,
     ),
+    row("loop", None, recurrence, *([size, size] for size in ((2, 5, 3), (3, 9, 3), (1, 1, 3)))),
     row("masks", "index_put_with_a_mask", written_under_masks, masks(4, 3), masks(7, 5), tol=0),
     row("sparse", "to_dense", built_sparse, edges(5, 9), edges(8, 30)),
     row("round", "python_round", lambda x: x[:, :, : round(x.shape[2] * 0.5)], *IMAGES, tol=0),

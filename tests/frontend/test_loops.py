@@ -99,3 +99,16 @@ def test_a_loop_whose_passes_differ_is_unrolled(fn):
     model = export(fn, (randn(4, 2),), ({0: AUTO},))
     assert_runs(model, fn, [randn(4, 2)])
     assert_stops(model, [randn(6, 2)], "Got: 6 Expected: 4")
+
+
+def test_two_loops_on_one_side_of_a_branch():
+    def layer(x):
+        if x.shape[0] == 1:
+            return x * 3
+        state, results = torch.zeros(x[0].shape), torch.zeros_like(x)
+        for t in range(x.shape[0]):
+            state = state * 0.5 + x[t]
+            results[t] = state
+        return results
+
+    holds(lambda x: layer(layer(x).tanh()), [(4, 2)], [(9, 3)], [(1, 2)])

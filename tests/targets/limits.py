@@ -104,6 +104,12 @@ LIMITS = (
         "They need a guard, and on one thread it may not stop a run, so the export refuses.",
         "this target may not stop such a run",
     ),
+    Limit(
+        _OPENVINO,
+        "models/loop",
+        "A Scan needs a guard against a length of 0, so the loop is unrolled, and its length is fixed.",
+        "Can't set the input tensor",
+    ),
     Limit(_ON_WEBGPU, "edges/pool-indices", "Its MaxPool has no indices.", "The Indices output is not supported"),
     Limit(
         _OPENVINO,

@@ -1,7 +1,8 @@
 """One pass through a loop's body, and the proof that the next one repeats it."""
 
+import ast
 import inspect
-import re
+import textwrap
 from types import FrameType
 from typing import Any
 
@@ -86,11 +87,24 @@ def _is_next(first: Pass, second: Pass, a: Any, b: Any) -> bool:
     return first.slot_of(a) == second.slot_of(b) and (second.slot_of(b) is not None or _is_same(a, b))
 
 
+def _harmless_uses(node: ast.AST) -> list[ast.expr]:
+    """The names here that are given an empty list, are appended to, or are joined."""
+    match node:
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
+            return [x for x, value in zip(targets, values, strict=False) if ast.unparse(value) == "[]"]
+        case ast.Assign([name], ast.List([])) | ast.AnnAssign(name, value=ast.List([])):
+            return [name]
+        case ast.Call(ast.Attribute(name, "append")) | ast.Call(ast.Attribute(attr="stack" | "cat"), [name, *_]):
+            return [name]
+    return []
+
+
 def _is_only_joined(name: str, frame: FrameType) -> bool:
     """The list will hold two items for all. So nothing may read it but `stack` and `cat`."""
-    source = re.sub(r"#.*", "", inspect.getsource(frame.f_code))
-    allowed = rf"\b(stack|cat)\(\s*{name}\s*[,)]|\b{name}\.append\(|^.*\b{name}\b.*= *\[\]( *, *\[\])* *$"
-    return not re.search(rf"\b{name}\b", re.sub(allowed, "", source, flags=re.MULTILINE))
+    nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(frame.f_code)))))
+    uses = {x for x in nodes if isinstance(x, ast.Name) and x.id == name}
+    is_made_here = any(isinstance(x.ctx, ast.Store) for x in uses)
+    return is_made_here and uses <= {x for node in nodes for x in _harmless_uses(node)}
 
 
 def collected(first: Pass, second: Pass, frame: FrameType) -> list[Slot]:

@@ -15,8 +15,8 @@ from faithful_ops.frontend.paths.log import Call, flattened
 
 def arguments(call: Call, leaves: list[Any]) -> tuple[Any, dict[str, Any]]:
     given = iter(leaves)
-    args, kwargs = torch.fx.node.map_aggregate(call.nesting, lambda _: next(given))  # type: ignore[misc]
-    return args, dict(kwargs)  # type: ignore[arg-type]
+    args, kwargs = torch.fx.node.map_aggregate(call.nesting, lambda _: next(given))
+    return args, dict(kwargs)
 
 
 def has_turn(call: Call) -> bool:

@@ -80,12 +80,13 @@ class _Emitter:
             item.meta.update(node.meta)
             self._items[step, k] = self.describe(item, [step.forms[k]])
 
+    def hold(self, step: Step) -> None:
+        assert step.node is not None
+        name = f"held_{len(self.held)}"
+        self.held[name] = operator.attrgetter(str(step.node.target))(step.node.graph.owning_module)
+        self.nodes[step] = self.graph.create_node("get_attr", name)
+
     def _op(self, step: Step, source: Node, read: set[Value]) -> Node:
-        if source.op == "get_attr":
-            self.held[name := f"held_{len(self.held)}"] = operator.attrgetter(str(source.target))(
-                source.graph.owning_module
-            )
-            return self.graph.create_node("get_attr", name)
         inputs = map(self.value, step.inputs)
         args, kwargs = torch.fx.node.map_arg((source.args, source.kwargs), lambda _: next(inputs))
         node = self.graph.create_node("call_function", source.target, args, kwargs, self._name(source, step))
@@ -157,7 +158,10 @@ def as_program(body: Body, reader: Reader, example: ExportedProgram) -> Exported
     lists = (
         x for outer in body.steps for step in outer.inside() for x in (step.inputs, *(y.results for y in step.sides))
     )
-    checks = emitter.steps(body.steps, {value for values in (body.results, *lists) for value in values})
+    read = {value for values in (body.results, *lists) for value in values}
+    for step in (step for step in reader.held.values() if (step, 0) in read):
+        emitter.hold(step)
+    checks = emitter.steps(body.steps, read)
     results = []
     for k, (spec, value) in enumerate(zip(outputs, body.results, strict=True)):
         if value:

@@ -123,6 +123,8 @@ class Reader:
         self.state = state
         self.ports: dict[Hashable, tuple[Step, InputSpec, Any]] = {}
         """With each one's stored tensor."""
+        self.held: dict[Hashable, Step] = {}
+        """The bodies of `scan` and `cond`. Like ports they stand outside all steps, since no If can give one."""
         self._names: dict[tuple[Any, Any], str] = {}
         self._programs: dict[ExportedProgram, int] = {}
         self._forms, self._what = functools.cache(self._forms_of), functools.cache(self._what_of)
@@ -185,6 +187,9 @@ class Reader:
             torch.fx.node.map_arg((node.args, node.kwargs), lambda x: inputs.append(values[x]))  # noqa: B023
             if node.target is operator.getitem:
                 values[node] = inputs[0][0], node.args[1]
+            elif node.op == "get_attr":
+                what = self._what(node, number)
+                values[node] = self.held.setdefault(what, Step(what, forms=self._forms(node, number), node=node)), 0
             elif node.target in (aten.clone.default, aten.detach.default):
                 values[node] = inputs[0]
             elif node.target is aten._assert_async.msg and (decision := marks.get(node.args[1])):
