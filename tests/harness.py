@@ -97,7 +97,7 @@ def in_dtype(case, dtype):
         args = _converted(dtype, case.args)
         with torch.no_grad():
             fn(*tree_map_only(torch.Tensor, torch.clone, args))
-    except (RuntimeError, TypeError, AssertionError):
+    except (RuntimeError, TypeError, AssertionError, AttributeError):  # The last is an op of an absent library.
         return None
     return replace(case, fn=fn, args=args)
 
