@@ -56,8 +56,9 @@ class TraceableForms(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not torch.compiler.is_dynamo_compiling():
-            self._see_call(func)
+        if torch.compiler.is_dynamo_compiling():
+            return self._run(func, args, kwargs)
+        self._see_call(func)
         if takes_quantized(args, kwargs):
             return on_quantized(self._run, func, args, kwargs)
         return self._run(func, args, kwargs)

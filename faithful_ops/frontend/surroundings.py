@@ -33,10 +33,6 @@ _WITHOUT_LOOPS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _in_place_of(function: Callable[..., Any], _: Any, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
-
-
 class StartAgain(BaseException):
     """No `except Exception`, in the model or in torch, must catch it."""
 
@@ -54,12 +50,18 @@ class Surroundings:
         self._sparse: SparseWeights | None = None
         self._undo, self._unpatched = contextlib.ExitStack(), list[str]()
 
+    def _without_its_loop(self, name: str, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """The blocks of a filter need float64. Without it, torchaudio's own loop is unrolled."""
+        target = self._options.context.target
+        is_open = name != "filter_samples" or target.has_type(DOUBLE) or target.runs_missing_types_elsewhere
+        return (_WITHOUT_LOOPS[name] if is_open else original)(*args, **kwargs)
+
     def _patch_imported(self) -> None:
         """A library may be imported in the middle of `forward`."""
         for name in self._unpatched[:]:
             module, function = private.PATCHED[name].split(":")
             if function in getattr(sys.modules.get(module), "__dict__", ()):
-                self._undo.enter_context(patched({name: functools.partial(_in_place_of, _WITHOUT_LOOPS[name])}))
+                self._undo.enter_context(patched({name: functools.partial(self._without_its_loop, name)}))
                 self._unpatched.remove(name)
 
     @contextlib.contextmanager
@@ -74,10 +76,7 @@ class Surroundings:
             if is_python and "missing" in self._options:
                 self._sparse = self._sparse or SparseWeights(model)
                 self._sparse.hide()
-                # The blocks of a filter need float64. Without it, torchaudio's own loop is unrolled.
-                target = self._options.context.target
-                has_float64 = target.has_type(DOUBLE) or target.runs_missing_types_elsewhere
-                self._unpatched += [name for name in _WITHOUT_LOOPS if has_float64 or name != "filter_samples"]
+                self._unpatched += _WITHOUT_LOOPS
                 self._undo.callback(self._unpatched.clear)
             self._patch_imported()
             yield

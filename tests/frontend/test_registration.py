@@ -91,7 +91,7 @@ def test_metadata_names_the_version_the_options_and_the_ops():
     found = metadata(export(lambda x: x.sin() * 0.1, (X,), skip=["fft", "math"], reference="cpu"))
     assert found["faithful_ops.version"] == faithful_ops.__version__
     assert found["faithful_ops.families"] == (
-        "embedding_bag,complex,arithmetic,rounding,optimizer,arguments,guards,linalg,missing,state"
+        "embedding_bag,complex,arithmetic,rounding,optimizer,arguments,guards,linalg,missing,state,quantized"
     )
     assert found["faithful_ops.reference"] == "cpu"
     assert found["faithful_ops.target"] == "cpu"

@@ -1,4 +1,6 @@
-"""Small constants stand in the branch that reads them."""
+"""Small constants, of up to 16 items, stand in the branch that reads them."""
+
+import math
 
 import torch
 
@@ -14,6 +16,6 @@ def test_a_branch_reads_no_small_constant_from_the_main_graph():
     branches = [attribute.g for node in model.graph.node for attribute in node.attribute if attribute.HasField("g")]
     read = {name for branch in branches for node in nodes(branch) for name in node.input}
     assert read
-    assert not read & {constant.name for constant in model.graph.initializer}
+    assert not read & {constant.name for constant in model.graph.initializer if math.prod(constant.dims) <= 16}
     for run in runners(model):
         assert_matches(run(list(args)), fn(*args), 1e-6)

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from faithful_ops.onnx.context import context
 from faithful_ops.ops.entries import SUMS, missing
 from faithful_ops.ops.shapes.windows import take_windows, window_places
 from faithful_ops.ops.tensors import along, positions
@@ -92,46 +93,54 @@ def convolution_backward(
     return to_input, to_weight, grad_output.sum([0, *range(2, input.ndim)])
 
 
-def _enter_pools(rank: int) -> None:
-    @missing(f"avg_pool{rank}d_backward", bound=SUMS)
-    def avg_pool_backward(
-        grad_output: Tensor,
-        self: Tensor,
-        kernel_size: Sequence[int],
-        stride: Sequence[int],
-        padding: Sequence[int],
-        ceil_mode: bool,
-        count_include_pad: bool,
-        divisor_override: int | None,
-    ) -> Tensor:
-        options = (per_axis(option, rank) for option in (kernel_size, stride or kernel_size, padding))
-        for dim, window, step, margin in zip(range(self.ndim - rank, self.ndim), *options, strict=True):
-            starts, length = positions(grad_output, dim).flatten() * step - margin, self.shape[dim]
-            ends = (starts + window).clamp(max=length + margin)
-            counts = ends - starts if count_include_pad else ends.clamp(max=length) - starts.clamp(min=0)
-            shares = grad_output if divisor_override else grad_output / along(counts, dim, self.ndim)
-            grad_output = _spread(shares, dim, starts, ends, window, length)
-        return grad_output / divisor_override if divisor_override else grad_output
-
-    @missing(f"_adaptive_avg_pool{rank}d_backward", bound=SUMS)
-    def adaptive_avg_pool_backward(grad_output: Tensor, self: Tensor) -> Tensor:
-        for dim in range(self.ndim - rank, self.ndim):
-            before, after = self.shape[dim], grad_output.shape[dim]
-            results = positions(grad_output, dim).flatten()
-            starts, ends = results * before // after, ((results + 1) * before + after - 1) // after
-            shares = grad_output / along(ends - starts, dim, self.ndim)
-            grad_output = _spread(shares, dim, starts, ends, before // after + 2, before)
-        return grad_output
-
-    @missing(f"adaptive_max_pool{rank}d_backward max_pool{rank}d_with_indices_backward", bound=SUMS)
-    def max_pool_backward(grad_output: Tensor, self: Tensor, *rest: Any) -> Tensor:
-        """The indices come last."""
-        zeros = self.new_zeros((*self.shape[:-rank], math.prod(self.shape[-rank:])))
-        return zeros.scatter_add(-1, rest[-1].flatten(-rank), grad_output.flatten(-rank)).reshape(self.shape)
+def _rank() -> int:
+    """The number of axes that the pool works on, from the op's name."""
+    return 3 if "3d" in str(context().op) else 2
 
 
-for _rank in (2, 3):
-    _enter_pools(_rank)
+@missing("avg_pool2d_backward avg_pool3d_backward", bound=SUMS)
+def avg_pool_backward(
+    grad_output: Tensor,
+    self: Tensor,
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: int | None,
+) -> Tensor:
+    rank = _rank()
+    options = (per_axis(option, rank) for option in (kernel_size, stride or kernel_size, padding))
+    for dim, window, step, margin in zip(range(self.ndim - rank, self.ndim), *options, strict=True):
+        starts, length = positions(grad_output, dim).flatten() * step - margin, self.shape[dim]
+        ends = (starts + window).clamp(max=length + margin)
+        counts = ends - starts if count_include_pad else ends.clamp(max=length) - starts.clamp(min=0)
+        shares = grad_output if divisor_override else grad_output / along(counts, dim, self.ndim)
+        grad_output = _spread(shares, dim, starts, ends, window, length)
+    return grad_output / divisor_override if divisor_override else grad_output
+
+
+@missing("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward", bound=SUMS)
+def adaptive_avg_pool_backward(grad_output: Tensor, self: Tensor) -> Tensor:
+    for dim in range(self.ndim - _rank(), self.ndim):
+        before, after = self.shape[dim], grad_output.shape[dim]
+        results = positions(grad_output, dim).flatten()
+        starts, ends = results * before // after, ((results + 1) * before + after - 1) // after
+        shares = grad_output / along(ends - starts, dim, self.ndim)
+        grad_output = _spread(shares, dim, starts, ends, before // after + 2, before)
+    return grad_output
+
+
+@missing(
+    "adaptive_max_pool2d_backward max_pool2d_with_indices_backward "
+    "adaptive_max_pool3d_backward max_pool3d_with_indices_backward",
+    bound=SUMS,
+)
+def max_pool_backward(grad_output: Tensor, self: Tensor, *rest: Any) -> Tensor:
+    """The indices come last."""
+    rank = _rank()
+    zeros = self.new_zeros((*self.shape[:-rank], math.prod(self.shape[-rank:])))
+    return zeros.scatter_add(-1, rest[-1].flatten(-rank), grad_output.flatten(-rank)).reshape(self.shape)
 
 
 @missing("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward", bound=SUMS)
