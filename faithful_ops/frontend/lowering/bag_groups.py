@@ -108,17 +108,17 @@ def _merge(group: list[_Bag], order: dict[Node, int]) -> None:
 
 
 def group_bags(program: ExportedProgram, translator: Translator) -> None:
-    if not translator.context.target.branches_on_data:
-        return
     graph, signature = program.graph, program.graph_signature
     written = set(signature.buffers_to_mutate.values())
     weights = {spec.arg.name for spec in signature.input_specs if spec.target and spec.target not in written}
     found = {node: bag for node in graph.nodes if (bag := _float_bag(node, translator) or _packed_bag(node, weights))}
     if sum(bag.bits is None for bag in found.values()) < _MANY:
         found = {node: bag for node, bag in found.items() if bag.bits}
+    if not (found and translator.context.target.branches_on_data):
+        return
     depths: dict[Node, int] = {}
     kinds, stretch = collections.defaultdict[Any, list[_Bag]](list), 0
-    for node in graph.nodes if found else ():
+    for node in graph.nodes:
         # A bag after a condition on data may be valid only if that holds, so no group reaches across one.
         stretch += getattr(node.target, "overloadpacket", None) is aten._assert_async
         depths[node] = max((depths[x] for x in node.all_input_nodes), default=0) + (node in found)
@@ -128,5 +128,4 @@ def group_bags(program: ExportedProgram, translator: Translator) -> None:
         for group in _groups(kinds[key]):
             translator.applied += [(x.node, translator.kernels_for(x.node)[0]) for x in group if not x.bits]
             _merge(group, {node: place for place, node in enumerate(graph.nodes)})
-    if found:
-        program.graph_module.recompile()
+    program.graph_module.recompile()
