@@ -172,6 +172,11 @@ def _safe_folding() -> Any:
                 # It takes a sum of sizes to be positive, though one of the terms may be a negative constant.
                 if source is not None and source.op_type != "Shape" and node.inputs[0].dtype == ir.DataType.INT64:
                     self._state.symbolic_value_map.pop(node.inputs[0], None)
+            if node.op_type == "Identity" and (outer := node.inputs[0]) is not None and outer.graph is not node.graph:
+                # It gives the input its result's shape, which may hold only where this branch runs.
+                shape, result = outer.shape, super().process_node(node, *args, **kwargs)
+                outer.shape = shape
+                return result
             return super().process_node(node, *args, **kwargs)
 
     limits = {"input_size_limit": private.fold_input_limit, "output_size_limit": private.fold_output_limit}
