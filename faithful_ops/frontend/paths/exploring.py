@@ -137,6 +137,8 @@ class Explorer:
             return None
         sizes, fixed = FreeAxes(trace.program), start.fixed_sizes()
         fixed |= {to: n for symbol, n in fixed.items() if (to := sizes.traced_as.get(symbol, symbol)).is_Symbol}
+        # The same goes for the axes that tracing has equated with those, such as the lengths of a cache's layers.
+        fixed |= {symbol: fixed[to] for symbol, to in sizes.traced_as.items() if to in fixed}
         its_own = next(leaf.path.decisions for leaf in self.leaves if leaf.trace is trace) if fixed else ()
         path = Path(start.given, start.point, {x.formula.xreplace(fixed): x.answer for x in its_own})
         # Tracing has replaced some symbols since it met these conditions.
