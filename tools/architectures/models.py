@@ -130,7 +130,6 @@ ARCHITECTURES: dict[str, Callable[[], Built]] = {
     "MPT, one step": _make(_step, "mpt"),
     "wav2vec 2.0": _make(_speech, "wav2vec2"),
     "ConvNeXt": _make(_vision, "convnext", hidden_sizes=[8] * 4, depths=[1] * 4),
-    "Swin": _make(_vision, "swin", embed_dim=8, depths=[2], num_heads=[2]),
     "Diffusion UNet": _unet,
     "GCN": _make(_graphs, "GCN"),
     "GAT": _make(_graphs, "GAT", heads=2),
