@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import random
 import re
 import warnings
 from pathlib import Path
@@ -135,6 +136,8 @@ def _within_its_limit(case, runtime_name, load):
 
 
 def check_executed(case, target):
+    if random.Random(f"{case.name} {target}").random() >= float(os.environ.get("FAITHFUL_OPS_TARGET_SHARE", 1)):
+        pytest.skip("it is not in the seeded share of the rows that FAITHFUL_OPS_TARGET_SHARE asks for")
     if target != "opencv":
         need(target)
     if (case := without_float64(case)) is None:

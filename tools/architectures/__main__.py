@@ -70,6 +70,8 @@ def main() -> int:
     parser.add_argument("names", nargs="*", default=[""], help="only the architectures whose name has one of these")
     chosen = [name for name in ARCHITECTURES if any(part in name for part in parser.parse_args().names)]
     logging.disable(logging.CRITICAL)
+    with contextlib.suppress(ImportError):
+        import torchvision  # noqa: F401  (The table of translations is kept, and must have its ops.)
     make_exports_quick()
     for name in chosen:
         torch.manual_seed(0)
