@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from faithful_ops.frontend import private
 from faithful_ops.frontend.options import Options
+from faithful_ops.frontend.size_tensors import SizeTensors
 from faithful_ops.onnx.context import using
 from faithful_ops.ops.quantized.tensors import on_quantized, takes_quantized
 from faithful_ops.registry import Entry, call_of, traced_forms
@@ -48,6 +49,7 @@ class TraceableForms(TorchFunctionMode):
         super().__init__()
         self._options, self._see_call = options, see_call
         self._around = _Differentiable if has_gradients else contextlib.nullcontext
+        self._sizes = SizeTensors()
         self._forms: dict[Any, list[Entry]] = {}
         for form in (form for form in traced_forms() if form.family in options):
             is_private = isinstance(form.original, str) and "." not in form.original
@@ -61,7 +63,11 @@ class TraceableForms(TorchFunctionMode):
         self._see_call(func)
         if takes_quantized(args, kwargs):
             return on_quantized(self._run, func, args, kwargs)
-        return self._run(func, args, kwargs)
+        args, kwargs = self._sizes.as_sizes(func, args, kwargs)
+        result = self._run(func, args, kwargs)
+        if "arguments" in self._options:
+            self._sizes.see(func, args, kwargs, result)
+        return result
 
     def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
         # Another library's op may not exist yet, and so goes by a name such as "torchvision.nms".

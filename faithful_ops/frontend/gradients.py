@@ -16,6 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from faithful_ops.frontend import private
 from faithful_ops.frontend.lowering.sizes import SYMBOLIC
+from faithful_ops.frontend.patching import around_forward
 from faithful_ops.frontend.paths.example import weights_of
 
 _BACKWARD = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
@@ -59,18 +60,6 @@ def _flattened(model: Any, forward: Any, args: Any, kwargs: Any) -> Any:
     return returned
 
 
-@contextlib.contextmanager
-def traced_below_autograd(model: Any) -> Iterator[None]:
-    """Inside, the model's `forward` is that detour. The caller's `standing_in` undoes it."""
-    forward = model.forward
-
-    @functools.wraps(forward)
-    def detour(*args: Any, **kwargs: Any) -> Any:
-        vars(model)["forward"] = forward  # It may call itself.
-        try:
-            return _flattened(model, forward, args, kwargs)
-        finally:
-            vars(model)["forward"] = detour
-
-    vars(model)["forward"] = detour
-    yield
+def traced_below_autograd(model: Any) -> contextlib.AbstractContextManager[None]:
+    """Inside, the model's `forward` is that detour."""
+    return around_forward(model, functools.partial(_flattened, model))

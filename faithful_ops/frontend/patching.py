@@ -1,4 +1,4 @@
-"""The one way in which the package replaces a function of torch's, and puts it back."""
+"""The one way in which the package replaces a function of torch's, or a model's `forward`, and puts it back."""
 
 import contextlib
 import functools
@@ -29,3 +29,26 @@ def patched(hooks: Mapping[str, Callable[..., Any]], *, all_threads: bool = Fals
             undo.callback(setattr, owner, attribute, original)
             setattr(owner, attribute, _hooked(original, hook, None if all_threads else threading.get_ident()))
         yield
+
+
+@contextlib.contextmanager
+def around_forward(model: Any, hook: Callable[..., Any]) -> Iterator[None]:
+    """Inside, a call of the model's `forward` goes to `hook(forward, args, kwargs)`, unless the model calls itself."""
+    forward, attributes, is_inside = model.forward, vars(model), False
+
+    @functools.wraps(forward)
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        nonlocal is_inside
+        if is_inside:
+            return forward(*args, **kwargs)
+        is_inside = True
+        try:
+            return hook(forward, args, kwargs)
+        finally:
+            is_inside = False
+
+    had_its_own, attributes["forward"] = "forward" in attributes, hooked
+    try:
+        yield
+    finally:
+        attributes.update(forward=forward) if had_its_own else attributes.pop("forward", None)

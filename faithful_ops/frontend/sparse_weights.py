@@ -3,12 +3,13 @@
 Tracing sees an empty tensor in each one's place. `forward` sees a stand-in, whose items are constants.
 """
 
-import functools
+import contextlib
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from faithful_ops.frontend.patching import around_forward
 from faithful_ops.ops.sparse.matrices import Items, stand_in, stored_items
 
 
@@ -31,24 +32,19 @@ class SparseWeights:
                     empty = nn.Parameter(empty) if isinstance(x, nn.Parameter) else empty
                     self._held.append((part, name, stored_items(x), x.shape, empty))
 
-    def hide(self) -> None:
-        """The caller's `standing_in` undoes it."""
-        if not self._held:
-            return
+    def _with_stand_ins(self, forward: Any, args: Any, kwargs: Any) -> Any:
+        # An instance's own attribute goes before a weight of that name.
+        before = [(vars(part), name, vars(part).get(name)) for part, name, *_ in self._held]
+        for part, name, items, shape, _ in self._held:
+            vars(part)[name] = stand_in(items, shape)
+        try:
+            return forward(*args, **kwargs)
+        finally:
+            for attributes, name, plain in before:
+                attributes.pop(name) if plain is None else attributes.update({name: plain})
+
+    def hidden(self) -> contextlib.AbstractContextManager[None]:
+        """The caller's `standing_in` puts the weights back."""
         for part, name, *_, empty in self._held:
             setattr(part, name, empty)
-        forward = self._model.forward
-
-        @functools.wraps(forward)
-        def with_stand_ins(*args: Any, **kwargs: Any) -> Any:
-            # An instance's own attribute goes before a weight of that name.
-            before = [(vars(part), name, vars(part).get(name)) for part, name, *_ in self._held]
-            for part, name, items, shape, _ in self._held:
-                vars(part)[name] = stand_in(items, shape)
-            try:
-                return forward(*args, **kwargs)
-            finally:
-                for attributes, name, plain in before:
-                    attributes.pop(name) if plain is None else attributes.update({name: plain})
-
-        vars(self._model)["forward"] = with_stand_ins
+        return around_forward(self._model, self._with_stand_ins) if self._held else contextlib.nullcontext()

@@ -15,7 +15,7 @@ from faithful_ops.frontend.gradients import takes_a_gradient
 from faithful_ops.frontend.guards.assumptions import is_model
 from faithful_ops.frontend.loops.rolling import Rolling, is_at_a_loop
 from faithful_ops.frontend.options import Options
-from faithful_ops.frontend.patching import patched
+from faithful_ops.frontend.patching import around_forward, patched
 from faithful_ops.frontend.paths.log import is_query
 from faithful_ops.frontend.sparse_weights import SparseWeights
 from faithful_ops.onnx.graph import DOUBLE
@@ -38,14 +38,14 @@ class StartAgain(BaseException):
 
 
 class Surroundings:
-    def __init__(self, options: Options, follows_numbers: bool = True) -> None:
+    def __init__(self, options: Options) -> None:
         self._options = options
-        self.follows_numbers = follows_numbers and "arguments" in options
+        self._follows_numbers = "arguments" in options
         self.namespaces: list[numbers.Namespace] = []
         """The globals of the modules that have turned a size or a tensor into a plain number."""
         self.has_gradients = False
         # Old torch cannot trace `scan`.
-        self._may_roll = self.follows_numbers and torch.__version__ >= "2.9"
+        self._may_roll = self._follows_numbers and torch.__version__ >= "2.9"
         self._rolls = False
         self._sparse: SparseWeights | None = None
         self._undo, self._unpatched = contextlib.ExitStack(), list[str]()
@@ -75,7 +75,7 @@ class Surroundings:
                 self._undo.enter_context(padding_as_in_inference(model))
             if is_python and "missing" in self._options:
                 self._sparse = self._sparse or SparseWeights(model)
-                self._sparse.hide()
+                self._undo.enter_context(self._sparse.hidden())
                 self._unpatched += _WITHOUT_LOOPS
                 self._undo.callback(self._unpatched.clear)
             self._patch_imported()
@@ -84,10 +84,10 @@ class Surroundings:
     def rolling_loops(self, model: Any) -> contextlib.AbstractContextManager[None]:
         """For a trace only. It goes inside all else, so that nothing but the Scan is logged."""
         is_on = self._rolls and not self.has_gradients
-        return Rolling().around(model) if is_on else contextlib.nullcontext()
+        return around_forward(model, Rolling().run) if is_on else contextlib.nullcontext()
 
     def _follow(self, frame: FrameType) -> bool:
-        is_new = self.follows_numbers and all(names is not frame.f_globals for names in self.namespaces)
+        is_new = self._follows_numbers and all(names is not frame.f_globals for names in self.namespaces)
         if is_new := is_new and numbers.can_stand_in(frame.f_code.co_filename):
             self.namespaces.append(frame.f_globals)
             self._undo.enter_context(numbers.kept_symbolic(frame.f_globals))
@@ -118,5 +118,5 @@ class Surroundings:
         if self._rolls:
             self._rolls = self._may_roll = False
             return True
-        had_any, self.follows_numbers, self.namespaces = bool(self.namespaces), False, []
+        had_any, self._follows_numbers, self.namespaces = bool(self.namespaces), False, []
         return had_any

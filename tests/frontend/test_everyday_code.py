@@ -105,6 +105,49 @@ def test_sizes_as_numbers():
     assert not {"int", "float", "len", "range"} & globals().keys() and math.sqrt.__module__ == "math"
 
 
+def test_sizes_that_are_computed_in_tensors():
+    def overlapping(x):
+        count = torch.div(x.size(1), 4, rounding_mode="trunc")
+        chunks = x.view(x.size(0), count, 4)
+        padded = x.new_zeros((x.size(0), count * 2, 4))
+        padded[:, 1:] = chunks.as_strided((x.size(0), 2 * chunks.size(1) - 1, 4), (chunks.stride(0), 2, 1))
+        return padded[:, : count + 1]
+
+    holds(overlapping, [(2, 12)], [(3, 20)], [(1, 4)])
+
+
+def test_a_size_in_a_tensor_is_forgotten_once_that_is_written_to():
+    def fn(x):
+        count = tensor(x.size(0)) - 1
+        count += (x > 9).sum() + 2
+        return torch.zeros(count) + x.sum()
+
+    holds(fn, [(3,)], [tensor([10.0, 0, 11, 0])])
+
+
+def test_a_slice_whose_end_from_data_is_checked_later():
+    def fn(lengths):
+        n = lengths.sum().item()
+        table = torch.arange(99.0)[: 2 * n - 1]
+        torch._check(n >= 1)
+        torch._check(n <= 20)
+        return table * 2
+
+    holds(fn, [tensor([1, 2, 3])], [tensor([4, 2, 3])])
+
+
+def test_a_loop_over_the_experts_that_are_hit_fixes_only_their_number():
+    def experts(x):
+        chosen, y = x.argmax(1), torch.zeros_like(x)
+        for expert in F.one_hot(chosen, 3).sum(0).nonzero():
+            (rows,) = torch.where(chosen == expert[0])
+            y.index_add_(0, rows, x[rows] * (expert[0] + 1))
+        return y
+
+    model = holds(experts, [torch.eye(3)[[0, 1, 1]]], [torch.eye(3)[[2, 0, 2, 2]]])
+    assert_stops(model, (torch.eye(3),), "test_everyday_code.py")
+
+
 def test_a_size_in_a_root_does_not_hide_a_guard():
     model = export(lambda x, y: x[1:].shape[0] * y / math.sqrt(y.shape[0]), (randn(4), randn(9)), ({0: AUTO},) * 2)
     assert conditions(model) == ["args_0.shape[0] >= 1"]

@@ -1,8 +1,6 @@
 """The stand-in for `range`, and the mode that takes the loop's calls and hands its results to the code after it."""
 
-import contextlib
 import contextvars
-import functools
 import linecache
 import re
 from collections.abc import Iterator
@@ -101,20 +99,9 @@ class Rolling(TorchFunctionMode):
             args, kwargs = arguments(call, call.leaves)
         return func(*args, **kwargs) if self.running is None else self._outside(call, self.running)
 
-    @contextlib.contextmanager
-    def around(self, model: Any) -> Iterator[None]:
-        """The caller's `standing_in` undoes it."""
-        forward = model.forward
-
-        @functools.wraps(forward)
-        def rolling(*args: Any, **kwargs: Any) -> Any:
-            if _current.get() is self:  # It may call itself.
-                return forward(*args, **kwargs)
-            self.running = None
-            with self, holding(_current, self):
-                result = forward(*args, **kwargs)
-            need(self.running is None)  # After a `break` or a `return`.
-            return private.tree_map_only(Tensor, self._real, result) if self.has_begun else result
-
-        vars(model)["forward"] = rolling
-        yield
+    def run(self, forward: Any, args: Any, kwargs: Any) -> Any:
+        self.running = None
+        with self, holding(_current, self):
+            result = forward(*args, **kwargs)
+        need(self.running is None)  # After a `break` or a `return`.
+        return private.tree_map_only(Tensor, self._real, result) if self.has_begun else result

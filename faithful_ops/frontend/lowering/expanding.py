@@ -160,3 +160,13 @@ def with_any_strides(program: ExportedProgram) -> ExportedProgram:
     first time is not in the graph.
     """
     return _edited(program, _reshape)
+
+
+def _unbind_slices(module: GraphModule) -> None:
+    for node in module.graph.find_nodes(op="call_function", target=aten.slice.Tensor):
+        node.meta.pop("unbacked_bindings", None)
+
+
+def with_new_slice_lengths(program: ExportedProgram) -> ExportedProgram:
+    """A slice between numbers from data got a symbol for its length. With later checks known, it may get a formula."""
+    return _edited(program, _unbind_slices)

@@ -15,13 +15,31 @@ from faithful_ops.frontend.lowering.assertions import kept_assertions
 from faithful_ops.frontend.lowering.bag_groups import group_bags
 from faithful_ops.frontend.lowering.choosing import keep_ours_whole
 from faithful_ops.frontend.lowering.error_checks import keeping_checks
-from faithful_ops.frontend.lowering.expanding import with_any_strides, with_plain_ops
+from faithful_ops.frontend.lowering.expanding import with_any_strides, with_new_slice_lengths, with_plain_ops
 from faithful_ops.frontend.lowering.rewriting import apply_decompositions
 from faithful_ops.frontend.lowering.write_backs import write_back_exactly
 from faithful_ops.frontend.nodes import graph_modules, tensors_in
 from faithful_ops.frontend.state import explicit_conversions
 from faithful_ops.frontend.translation import Translator
 from faithful_ops.ops.symbolic import in_example, is_symbolic
+
+_REMEDIES: dict[str, Callable[[ExportedProgram], ExportedProgram]] = {
+    "Cannot view a tensor|view size is not compatible": with_any_strides,
+    "should have been constant, but got": with_new_slice_lengths,
+}
+"""By torch's error: an edit of the graph after which its second trace may succeed."""
+
+
+def _mended_and_decomposed(
+    program: ExportedProgram, table: dict[Any, Any], remedies: dict[str, Any]
+) -> ExportedProgram:
+    try:
+        return program.run_decompositions(table)
+    except (AssertionError, RuntimeError, ValueError) as error:
+        if (cause := next((x for x in remedies if re.search(x, str(error))), None)) is None:
+            raise
+    others = {x: edit for x, edit in remedies.items() if x != cause}
+    return _mended_and_decomposed(remedies[cause](program), table, others)
 
 
 def _decomposed(program: ExportedProgram, table: dict[Any, Any], translator: Translator) -> ExportedProgram:
@@ -31,12 +49,7 @@ def _decomposed(program: ExportedProgram, table: dict[Any, Any], translator: Tra
     with torch.no_grad(), keeping_checks(), bag_results.with_true_shapes(program, translator):
         table = keep_ours_whole(table, translator) | explicit_conversions(program)
         program = with_plain_ops(program, translator.users) if "missing" in translator.options else program
-        try:
-            result = program.run_decompositions(table)
-        except (ValueError, RuntimeError) as error:
-            if not re.search("Cannot view a tensor|view size is not compatible", str(error)):
-                raise
-            result = with_any_strides(program).run_decompositions(table)
+        result = _mended_and_decomposed(program, table, _REMEDIES)
         if "arguments" in translator.options:
             write_back_exactly(result)
         result = apply_decompositions(result, translator)

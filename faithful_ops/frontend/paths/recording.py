@@ -1,9 +1,8 @@
 """One trace of the model along one path. Its conditions are answered here, and its calls are logged."""
 
 import contextlib
-import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import sympy
@@ -14,14 +13,17 @@ from torch.overrides import TorchFunctionMode
 
 from faithful_ops.frontend import private
 from faithful_ops.frontend.guards.assumptions import deciding, own_formula, source_line, with_zero
+from faithful_ops.frontend.patching import around_forward
 from faithful_ops.frontend.paths.example import Example, Flow, weights_of
 from faithful_ops.frontend.paths.log import CALL, Call, Log, changes_a_shape, is_query
 from faithful_ops.frontend.paths.path import Decision, Path, implied, statement_at
 from faithful_ops.onnx.guards import short_line
 from faithful_ops.onnx.size_formulas import is_computable
+from faithful_ops.ops.symbolic import in_example
 
 _TRUTHS = (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero)
 _NUMBERS = (Tensor.__int__, Tensor.__index__)
+_ROWS = (Tensor.unbind, torch.unbind)
 
 
 class EndlessError(RuntimeError):
@@ -52,27 +54,21 @@ class Recording(TorchFunctionMode):
         self._sizes: set[sympy.Basic] | None = None
         self._truths: dict[int, sympy.Symbol] = {}
 
-    @contextlib.contextmanager
     def around(
         self, model: Any, surroundings: Callable[[Any], contextlib.AbstractContextManager[None]]
-    ) -> Iterator[None]:
+    ) -> contextlib.AbstractContextManager[None]:
         """Inside, the model's `forward` runs in this mode, and so above the modes that tracing adds."""
-        forward, self._surroundings = model.forward, surroundings
+        self._surroundings = surroundings
 
-        @functools.wraps(forward)
-        def recorded(*args: Any, **kwargs: Any) -> Any:
-            vars(model)["forward"] = forward  # It may call itself.
+        def recorded(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
             try:
                 return self._run(model, forward, args, kwargs)
             except SystemExit as stop:
                 if not self._start.given:
                     raise
                 raise RuntimeError(f"the model exits with {stop}").with_traceback(stop.__traceback__) from None
-            finally:
-                vars(model)["forward"] = recorded
 
-        vars(model)["forward"] = recorded
-        yield
+        return around_forward(model, recorded)
 
     def _run(self, model: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self._begin()  # The exporter traces again if it has to refine the dynamic shapes.
@@ -122,7 +118,15 @@ class Recording(TorchFunctionMode):
             return self._on_data(None, (args[0] == args[1]).any(), source_line(sys._getframe()))
         if func in _NUMBERS and self.fixes_counts and isinstance(item := args[0].long().item(), torch.SymInt):
             return self.number(item.node, source_line(sys._getframe()))
+        if func in _ROWS and self.fixes_counts:
+            return self._rows(*args, **kwargs)
         return func(*args, **kwargs)
+
+    def _rows(self, input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+        """`for row in x.nonzero()` needs their number."""
+        size: Any = input.shape[dim]
+        count = self.number(size.node, source_line(sys._getframe())) if in_example(size) is None else None
+        return input.unbind(dim) if count is None else tuple(input.select(dim, k) for k in range(int(count)))
 
     def _is_ours(self) -> bool:
         """`torch.cond` traces its sides into graphs of their own."""
