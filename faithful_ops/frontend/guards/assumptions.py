@@ -83,6 +83,7 @@ _RELATIONS = {"eq": sympy.Eq, "ne": sympy.Ne, "lt": sympy.Lt, "le": sympy.Le, "g
 _notes: contextvars.ContextVar[Notes | None] = contextvars.ContextVar("assumptions", default=None)
 _decider: contextvars.ContextVar[Decider | None] = contextvars.ContextVar("decider", default=None)
 _watcher: contextvars.ContextVar[Callable[[FrameType], None] | None] = contextvars.ContextVar("watcher", default=None)
+_vet: contextvars.ContextVar[Callable[[Assumption], None]] = contextvars.ContextVar("vet", default=lambda _: None)
 
 
 def own_formula(size: Any) -> sympy.Basic:
@@ -137,6 +138,7 @@ def source_line(frame: FrameType) -> str | None:
 def _note(node: Any, formula: sympy.Basic, kind: Kind, frame: FrameType) -> None:
     if (notes := _notes.get()) is not None and (formula, kind) not in (known := notes.setdefault(node.shape_env, {})):
         known[formula, kind] = Assumption(formula, kind, source_line(frame), is_model(frame))
+        _vet.get()(known[formula, kind])
 
 
 def branch(formula: sympy.Basic, answer: bool, size: Any) -> bool:
@@ -243,6 +245,8 @@ def _decide(is_check: bool, original: Callable[..., Any], node: Any, *args: Any,
     if not formula.free_symbols:
         return original(node, *args, **kwargs)
     frame, sizes = _caller(), node.shape_env
+    if is_check and node.hint is False:  # torch would notice only at the end of the trace.
+        _vet.get()(Assumption(sympy.false, Kind.FIXED, None))
     decider = None if is_check else _decider.get()
     if node.pytype is not bool and (watch := _watcher.get()) and not node.expr.is_number:
         _show_number(watch, frame)
@@ -295,6 +299,11 @@ def noting(notes: Notes) -> Iterator[None]:
 def watching_numbers(watch: Callable[[FrameType], None]) -> contextlib.AbstractContextManager[None]:
     """`watch` gets each frame of the model's code that is about to turn something traced into a plain number."""
     return holding(_watcher, watch)
+
+
+def vetting(vet: Callable[[Assumption], None]) -> contextlib.AbstractContextManager[None]:
+    """`vet` gets each new assumption, and may end the trace by raising."""
+    return holding(_vet, vet)
 
 
 def deciding(decider: Decider) -> contextlib.AbstractContextManager[None]:

@@ -52,6 +52,12 @@ class FreeAxes:
                     self.example[symbol], self.traced_as[symbol] = size.node.hint, with_zero(size.node.expr)
             count += not isinstance(spec.arg, ConstantArgument)
 
+    def with_equated(self, fixed: Mapping[sympy.Basic, sympy.Basic]) -> dict[sympy.Basic, sympy.Basic]:
+        """These sizes, and those of the axes that tracing has equated with theirs, such as a cache's lengths."""
+        roots = {to: n for symbol, n in fixed.items() if (to := self.traced_as.get(symbol, symbol)).is_Symbol}
+        known = {**fixed, **roots}
+        return known | {symbol: known[to] for symbol, to in self.traced_as.items() if to in known}
+
     def moved(self, changes: Point, start: Point | None = None) -> Point:
         """The sizes of `start` or the example with these changed, and with them those that tracing tied to them."""
         start = dict(start or self.example)

@@ -17,7 +17,16 @@ import torch
 from torch.export import ExportedProgram
 
 from faithful_ops.frontend import private
-from faithful_ops.frontend.guards.assumptions import Kind, Noted, Notes, is_model, noting_apart, with_zero
+from faithful_ops.frontend.guards.assumptions import (
+    Assumption,
+    Kind,
+    Noted,
+    Notes,
+    is_model,
+    noting_apart,
+    vetting,
+    with_zero,
+)
 from faithful_ops.frontend.guards.axes import FreeAxes, Point, holds
 from faithful_ops.frontend.nodes import tensors_in
 from faithful_ops.frontend.paths.example import SIZES, Example
@@ -70,6 +79,29 @@ def _own_message(error: BaseException) -> str | None:
         frames.pop()
     is_own = frames and is_model(frames[-1]) and not isinstance(error, EndlessError | TypeError | AttributeError)
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")[:300] if is_own else None
+
+
+def _fits(assumption: Assumption, point: Point) -> bool:
+    """False if a trace that has made this assumption cannot serve these sizes."""
+    formula, is_binding = with_zero(assumption.formula), assumption.kind in (Kind.BRANCH, Kind.NUMBER, Kind.FIXED)
+    return not (is_binding and formula.free_symbols <= point.keys()) or holds(formula, point)
+
+
+class _InVain(BaseException):
+    """The model's own `except Exception` must not catch it."""
+
+
+class _Turn:
+    """The start of a path that leaves its parent at one answer."""
+
+    def __init__(self, parent: Leaf, depth: int, axes: FreeAxes) -> None:
+        *before, last = parent.path.decisions[: depth + 1]
+        given = (*before, dataclasses.replace(last, answer=not last.answer))
+        point = sizes_for(given, axes, parent.path.point or axes.example)
+        self.parent, self.start = parent, Path(given, point)
+        # A size that a condition names, such as 1, is likely to occur however far it is.
+        sizes = {} if point is None or isinstance(given[-1].held, sympy.Eq) else point
+        self.distance = sum(abs(math.log((n + 1) / (axes.example[symbol] + 1))) for symbol, n in sizes.items())
 
 
 @dataclass
@@ -135,10 +167,8 @@ class Explorer:
         """The path's end, if it makes just the calls of this trace, or raises before it makes any other."""
         if trace.log is None or not trace.log.is_whole:
             return None
-        sizes, fixed = FreeAxes(trace.program), start.fixed_sizes()
-        fixed |= {to: n for symbol, n in fixed.items() if (to := sizes.traced_as.get(symbol, symbol)).is_Symbol}
-        # The same goes for the axes that tracing has equated with those, such as the lengths of a cache's layers.
-        fixed |= {symbol: fixed[to] for symbol, to in sizes.traced_as.items() if to in fixed}
+        sizes = FreeAxes(trace.program)
+        fixed = sizes.with_equated(start.fixed_sizes())
         its_own = next(leaf.path.decisions for leaf in self.leaves if leaf.trace is trace) if fixed else ()
         path = Path(start.given, start.point, {x.formula.xreplace(fixed): x.answer for x in its_own})
         # Tracing has replaced some symbols since it met these conditions.
@@ -160,13 +190,17 @@ class Explorer:
         was_turned = not path.asked.isdisjoint((last, now[last]))
         return leaf if was_turned and (leaf.message or (leaf.trace and own == traced)) else None
 
-    def _is_usable(self, leaf: Leaf) -> bool:
-        """Whether what was traced with the example's sizes in mind holds at sizes that lead this way."""
-        if leaf.trace is None:
-            return leaf.message is not None
-        point, fixing = leaf.path.point or {}, (Kind.BRANCH, Kind.NUMBER, Kind.FIXED)
-        formulas = (with_zero(x.formula) for x in leaf.trace.notes.values() if x.kind in fixing)
-        return all(holds(formula, point) for formula in formulas if formula.free_symbols <= point.keys())
+    def _traced_at_the_example(self, start: Path, point: Point) -> Leaf | None:
+        """None as soon as the trace assumes of the example's sizes what is false at `point`."""
+
+        def vet(assumption: Assumption) -> None:
+            if not _fits(assumption, point):
+                raise _InVain
+
+        with contextlib.suppress(_InVain), vetting(vet):
+            leaf = self._traced(start, self._inputs)
+            return leaf if leaf.trace or leaf.message else None
+        return None
 
     def _resized(self, axes: FreeAxes, point: Point) -> Any:
         leaves, nesting = private.tree_flatten(self._inputs)
@@ -189,20 +223,24 @@ class Explorer:
         nodes = sum(trace.weight for trace in self.traces)
         if start.point is None or start.given[-1].is_ours or len(self.traces) >= MOST_GRAPHS or nodes >= MOST_NODES:
             return None
-        # With the example's sizes in mind, the graphs come out most alike.
-        leaf = self._traced(start, self._inputs)
         # Old torch makes a size of 0 a plain number, and then nothing would end a loop that doubles it.
-        is_safe = torch.__version__ >= "2.9" or 0 not in start.point.values()
-        if is_safe and start.point != axes.example and not self._is_usable(leaf):
-            leaf = self._traced(start, self._resized(axes, start.point))
+        if start.point == axes.example or (torch.__version__ < "2.9" and 0 in start.point.values()):
+            leaf = self._traced(start, self._inputs)
+        else:
+            # With the example's sizes in mind, the graphs come out most alike.
+            leaf = self._traced_at_the_example(start, start.point) or self._traced(
+                start, self._resized(axes, start.point)
+            )
         return leaf if start.given[-1].formula in leaf.path.asked and (leaf.trace or leaf.message) else None
 
-    def _follow(self, parent: Leaf, depth: int, axes: FreeAxes) -> Leaf | None:
-        *before, last = parent.path.decisions[: depth + 1]
-        given, point = (*before, dataclasses.replace(last, answer=not last.answer)), parent.path.point or axes.example
-        start = Path(given, sizes_for(given, axes, point))
-        traces = list(dict.fromkeys(filter(None, [parent.trace, *(self.traces[:1] if last.on_data else self.traces)])))
-        leaf = self._replayed_on_any(start, traces, point) or self._traced_anew(start, axes)
+    def _follow(self, turn: _Turn, axes: FreeAxes, may_trace: bool) -> Leaf | None:
+        parent, start = turn.parent, turn.start
+        others = self.traces[:1] if start.given[-1].on_data else self.traces
+        traces = list(dict.fromkeys(filter(None, [parent.trace, *others])))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            leaf = self._replayed_on_any(start, traces, parent.path.point or axes.example)
+            leaf = leaf or (self._traced_anew(start, axes) if may_trace else None)
         if leaf and leaf.trace:
             marked = {decision.formula for decision in leaf.trace.marks.values()}
             if any(x.on_data and x.formula not in marked for x in leaf.path.decisions):
@@ -228,7 +266,8 @@ class Explorer:
                 assert leaf.trace is not None
                 now = FreeAxes(leaf.trace.program).traced_as
                 is_as_traced = all(holds(sympy.Eq(x, to), axes.example) for x, to in now.items())
-                if is_as_traced and self._is_usable(leaf) and not all(now[x].is_number for x in fixed):
+                is_usable = all(_fits(x, axes.example) for x in leaf.trace.notes.values())
+                if is_as_traced and is_usable and not all(now[x].is_number for x in fixed):
                     leaf.trace.program = private.copy_of(leaf.trace.program, example_inputs=self._inputs)
                     return leaf
         return None
@@ -243,24 +282,28 @@ class Explorer:
         return first.trace.program
 
     def explore(self) -> None:
-        """The paths that differ from the example's in the fewest answers come first."""
+        """Paths come in the order of how many answers differ from the example's. New graphs come nearest first."""
         axes, tries = FreeAxes(self.traces[0].program), 1
         waiting = collections.deque((self.leaves[0], depth) for depth in range(len(self.leaves[0].path.decisions)))
         constant: list[tuple[Leaf, int]] = []
-        while waiting and tries < MOST_PATHS:
-            parent, depth = turn = waiting.popleft()
-            decision = parent.path.decisions[depth]
-            if self._paths.is_constant(decision):
-                constant.append(turn)
-                continue
-            if decision.is_count or statement_at(decision.line) == "while":
-                continue
-            tries += 1
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                leaf = self._follow(parent, depth, axes)
-            if leaf is not None:
+        put_off: list[_Turn] = []
+        while (has_next := waiting and tries < MOST_PATHS) or put_off:
+            if has_next:
+                parent, depth = waiting.popleft()
+                decision = parent.path.decisions[depth]
+                if self._paths.is_constant(decision):
+                    constant.append((parent, depth))
+                    continue
+                if decision.is_count or statement_at(decision.line) == "while":
+                    continue
+                turn, tries = _Turn(parent, depth, axes), tries + 1
+            else:
+                put_off.remove(turn := min(put_off, key=lambda x: x.distance))
+            may_trace = not (has_next and turn.distance)
+            if leaf := self._follow(turn, axes, may_trace):
                 self.leaves.append(leaf)
-                waiting += ((leaf, later) for later in range(depth + 1, len(leaf.path.decisions)))
+                waiting += ((leaf, later) for later in range(len(turn.start.given), len(leaf.path.decisions)))
                 # This path may write to a buffer that was taken for a constant.
                 waiting, constant = waiting + collections.deque(constant), []
+            elif not may_trace:
+                put_off.append(turn)

@@ -302,6 +302,16 @@ def test_past_the_limit_a_run_is_right_or_fails(monkeypatch):
     assert_stops(model, (-example,), "test_branches.py")
 
 
+def test_past_the_limit_the_sizes_nearest_to_the_example_are_kept(monkeypatch):
+    def stages(x):
+        return x * sum(1.0 for least in (3, 6, 12, 24, 48) if x.shape[0] > least)
+
+    monkeypatch.setattr(exploring, "MOST_GRAPHS", 3)
+    model = export(stages, rows(20)[0], ROWS)
+    assert_runs(model, stages, *rows(7, 12, 25, 48))
+    assert_stops(model, rows(5)[0], "test_branches.py")
+
+
 @pytest.mark.parametrize(
     "other",
     [lambda x: tensor(x.numpy()), lambda x: (x > 0).abs().float(), lambda x: torch.linalg.eigvals(x.mT @ x).real[None]],
