@@ -51,9 +51,13 @@ class Trace:
 
     @functools.cached_property
     def weight(self) -> int:
-        """Its nodes. torch takes several times as long over one whose sizes have divisions within divisions."""
-        shapes = (str([x.shape for x in tensors_in(node)]) for node in self.program.graph.nodes)
-        return sum(5 if shape.count("//") > 4 else 1 for shape in shapes)
+        """Its nodes. One with divisions in its sizes counts once for each, since torch is slow over them."""
+
+        def divisions(node: torch.fx.Node) -> int:
+            sizes = (n.node.expr for x in tensors_in(node) for n in x.shape if isinstance(n, torch.SymInt))
+            return len({x for size in sizes for x in size.atoms(sympy.Function) if type(x).__name__ == "FloorDiv"})
+
+        return sum(max(1, divisions(node)) for node in self.program.graph.nodes)
 
 
 @dataclass(eq=False)
