@@ -12,7 +12,10 @@ import torch
 from torch import Tensor
 
 from faithful_ops.frontend import private
+from faithful_ops.onnx.context import branches_are_cheap
+from faithful_ops.onnx.graph import has_float64
 from faithful_ops.ops.entries import overloads
+from faithful_ops.ops.symbolic import is_dynamic
 from faithful_ops.registry import Function, decomposition
 
 Parts: TypeAlias = tuple[Tensor, Tensor]
@@ -82,6 +85,14 @@ def scaled(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return s, a / s, b / s
 
 
+_FEW = 4096
+"""Up to so many items, time goes with the nodes. float64 needs fewer, since no square of a float32 overflows in it."""
+
+
 def modulus(a: Tensor, b: Tensor) -> Tensor:
+    is_few = not is_dynamic(a, b) and max(a.numel(), b.numel()) <= _FEW
+    if is_few and a.dtype == torch.float32 and branches_are_cheap() and has_float64():
+        x, y = a.double(), b.double()
+        return torch.where(a.isinf() | b.isinf(), torch.inf, (x * x + y * y).sqrt().float())
     s, p, q = scaled(a, b)
     return torch.where(is_infinite(a) | is_infinite(b), torch.inf, s * (p * p + q * q).sqrt())

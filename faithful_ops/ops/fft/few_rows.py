@@ -106,10 +106,10 @@ def _is_one(rows: Size) -> bool:
 
 
 def picked(x: ir.Value, places: np.ndarray, rows: Size) -> ir.Value:
-    """The same items of each row of a matrix."""
+    """The same items of each row of a matrix. A single row comes as a vector."""
     index = const(places.ravel(), INT32)
     if _is_one(rows):
-        return op.GatherElements(op.Reshape(x, [-1]), index)
+        return op.GatherElements(x, index)
     # An Expand to a fixed size would be stored whole.
     if isinstance(rows, int):
         return op.Gather(x, index, axis=1)
@@ -124,7 +124,7 @@ def few_signals(held: Parts, n: int, scale: float, rows: Size, dtype: ir.DataTyp
     weights, sources = np.zeros((by.slot_count, 2)), np.zeros((by.slot_count, 2), int)
     weights[by.slots] = np.stack([1 + has_mirror, 2 * has_mirror], 1)
     sources[by.slots] = np.stack([2 * k, 2 * k + has_mirror] if len(held) == 1 else [k, k + bins * has_mirror], 1)
-    flat = held if _is_one(rows) else [op.Reshape(x, [-1, 2 * bins // len(held)]) for x in held]
+    flat = [op.Reshape(x, [-1] if _is_one(rows) else [-1, 2 * bins // len(held)]) for x in held]
     z = picked(op.Concat(*flat, axis=int(not _is_one(rows))) if len(flat) == 2 else flat[0], sources, rows)
     z = op.Reshape(op.Mul(z, const(weights.ravel(), FLOAT)), [-1, by.interleaved.shape[1]])
     y = product(_in(dtype, z), const(by.interleaved.T, dtype), dtype, layer_free_product)

@@ -105,7 +105,7 @@ def _fixed_rows(held: Parts, axis: int, rows: int, transform: Transform, finish:
         return [few_signals(held, transform.n, transform.scale, rows, FLOAT)]
     (x, line), bins = _whole_lines(held, axis, transform), transform.made.length
     (z,), places, numbers = few_spectra(x, line, bins, transform.scale, transform.forward, None, FLOAT)
-    z = op.Reshape(z, [rows, numbers])
+    z = op.Reshape(z, [numbers] if rows == 1 else [rows, numbers])
     return finish(*(picked(z, part, rows) for part in places.T)) if finish else [picked(z, places, rows)]
 
 
