@@ -12,7 +12,7 @@ import onnx_ir as ir
 from faithful_ops.onnx.checks import named
 from faithful_ops.onnx.context import branches_are_cheap
 from faithful_ops.onnx.control_flow import choose
-from faithful_ops.onnx.graph import DOUBLE, INT64, cast, const, has_float64, op
+from faithful_ops.onnx.graph import DOUBLE, INT32, INT64, cast, const, has_float64, op
 from faithful_ops.onnx.products import product, with_products_in
 from faithful_ops.onnx.sizes import arange, at_most, cut, ints, pad_end, reshape, shares, size
 from faithful_ops.ops.embedding_bag.bad_indices import has_bad_index, spoiled_if
@@ -99,10 +99,10 @@ def _two_bags(request: Request, gathered: Gathered) -> ir.Value:
     return cut(sums, 0, 0, ints(gathered.count))
 
 
-def _positions(bags: Bags, slots: ir.Value) -> ir.Value:
+def _positions(bags: Bags, slots: ir.Value, dtype: ir.DataType = INT64) -> ir.Value:
     """Where each bag's item in each slot is. A slot that a bag does not need reads the row of zeros."""
     # This is several times quicker than a Where.
-    return op.Mul(op.Add(bags.starts, slots), op.Cast(op.Less(slots, bags.lengths), to=INT64))
+    return op.Mul(op.Add(bags.starts, slots), op.Cast(op.Less(slots, bags.lengths), to=dtype))
 
 
 @dataclass(frozen=True)
@@ -146,13 +146,18 @@ class _Adder:
         return op.Squeeze(self._products(positions, ints(-1, 1, width)), [1])
 
     def of_even(self, bags: Bags, width: ir.Value) -> ir.Value:
-        each, slots = self.gathered.bags_per_tile(bags, width, _MANY), arange(width)
+        each = self.gathered.bags_per_tile(bags, width, _MANY)
+        # In int32, the positions take half the time.
+        starts, lengths, slots = (op.Cast(x, to=INT32) for x in (bags.starts, bags.lengths, arange(width)))
+        bags = Bags(starts, lengths)
         if self.by_products:
             layout, shape = const([-1, 1]), ints(-1, 1, width)
-            return in_order(self.gathered, bags, each, layout, lambda x: self._products(_positions(x, slots), shape))
+            return in_order(
+                self.gathered, bags, each, layout, lambda x: self._products(_positions(x, slots, INT32), shape)
+            )
         abreast = op.Where(op.Less(each, const([_MANY * _ABREAST])), const([1]), op.Div(each, const([_MANY])))
         each, layout, column = op.Mul(shares(each, abreast), abreast), ints(-1, 1, abreast), op.Unsqueeze(slots, [1])
-        return in_order(self.gathered, bags, each, layout, lambda x: self.sums(_positions(x, column), 1))
+        return in_order(self.gathered, bags, each, layout, lambda x: self.sums(_positions(x, column, INT32), 1))
 
     def in_stages(self, bags: Bags, width: ir.Value) -> ir.Value:
         """Few or long bags are cut into many runs, as groups x runs, so that no one sum has over 128 terms or so."""
@@ -195,11 +200,20 @@ def several_bags(gathered: Gathered, bags: Bags, unless_few: Callable[[Summing],
         # The bags are not few, so if all are short there are at least _MANY.
         are_short = op.LessOrEqual(width, const([RUN]))
 
-        def in_tiles() -> ir.Value:
+        def in_far_tiles(are_even: ir.Value) -> ir.Value:
             far = replace(adder, read=gathered.far())
             even, uneven = lambda: far.of_even(bags, width), lambda: by_length(gathered, bags, far.of_tile)
-            are_even = op.And(gathered.are_even(bags, width), gathered.fits_in_cache(_MANY, width))
-            return choose("bag_even", op.And(are_short, are_even), even, uneven, dtype)
+            return choose("bag_even", are_even, even, uneven, dtype)
+
+        def in_tiles() -> ir.Value:
+            are_even = op.And(are_short, op.And(gathered.are_even(bags, width), gathered.fits_in_cache(_MANY, width)))
+            if gathered.is_near is None or unless_few is None:
+                return in_far_tiles(are_even)
+            # The commonest large batch is spared the look-up of each slot's place.
+            is_direct = op.And(are_even, gathered.is_near())
+            return choose(
+                "bag_near", is_direct, lambda: adder.of_even(bags, width), lambda: in_far_tiles(are_even), dtype
+            )
 
         # So many bags that they can go abreast are quicker in tiles, even if they fit in one.
         is_small = op.And(gathered.fits_in_cache(count, width), op.Less(ints(count), const([_MANY * _ABREAST])))

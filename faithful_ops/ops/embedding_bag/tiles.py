@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from faithful_ops.onnx.context import branches_are_cheap
 from faithful_ops.onnx.control_flow import choose, iterate, stack
-from faithful_ops.onnx.graph import BOOL, INT64, cast, const, op
+from faithful_ops.onnx.graph import BOOL, INT32, INT64, cast, const, op
 from faithful_ops.onnx.sizes import Size, arange, cut, ints, larger, plus, reshape, scalar, shares, size
 from faithful_ops.ops.embedding_bag.bags import NO_PADDING, Bags, Request
 from faithful_ops.ops.embedding_bag.fetching import TILES_WORTH_A_LOOP, block_rows, every_row, may_exceed, tile_rows
@@ -49,6 +49,8 @@ class Gathered:
     """These three are called inside branches, so that a small input pays only for what its own branch needs."""
     rows: ir.Value | None = None
     """All that `near` reads, in order."""
+    is_near: Callable[[], ir.Value] | None = None
+    """Whether `near` serves for any number of slots. None if it is no quicker than `far`."""
 
     def fits_in_cache(self, count: Size, width: ir.Value) -> ir.Value:
         """Whether so many bags, padded to `width`, are best taken as one tile."""
@@ -141,6 +143,7 @@ def gather(request: Request, name: str) -> Gathered:
         None if request.weights is None else weights,
         bags,
         rows,
+        (lambda: op.Equal(passes, const(0))) if may_be_many and not request.include_last_offset else None,
     )
 
 
@@ -149,12 +152,12 @@ def in_order(
 ) -> ir.Value:
     """[bags, dim], from `reduce` of `each` neighbouring bags at a time. Their values come shaped as `layout`.
 
-    There must be at least one bag. Empty ones fill up the last tile.
+    They are int32, and there must be at least one bag. Empty ones fill up the last tile.
     """
     count = ints(size(bags.lengths, 0))
     tiles = shares(count, each)
     padded = op.Mul(tiles, each)
-    empty = op.Expand(const([0]), op.Sub(padded, count))
+    empty = op.Expand(const([0], INT32), op.Sub(padded, count))
     tiled = Bags(*(op.Concat(x, empty, axis=0) for x in (bags.starts, bags.lengths))).shaped(ints(tiles, each))
 
     def one_tile(turn: ir.Value) -> ir.Value:
