@@ -148,6 +148,16 @@ def test_a_loop_over_the_experts_that_are_hit_fixes_only_their_number():
     assert_stops(model, (torch.eye(3),), "test_everyday_code.py")
 
 
+def test_a_mask_may_select_more_items_than_the_input_has():
+    def select(x, scores):
+        chosen = x.masked_select(scores > -9)
+        return chosen * (2 if chosen.shape[0] > 4 else 3)
+
+    holds(select, [(4,), (5, 4)], [(4,), (1, 4)], [(4,), (9, 4)])
+    plain, args = Call(lambda x, scores: x.masked_select(scores > -9)), (randn(4), randn(5, 4))
+    assert_runs(faithful_ops.export(torch.export.export(plain, args), verbose=False).model_proto, plain, args)
+
+
 def test_a_size_in_a_root_does_not_hide_a_guard():
     model = export(lambda x, y: x[1:].shape[0] * y / math.sqrt(y.shape[0]), (randn(4), randn(9)), ({0: AUTO},) * 2)
     assert conditions(model) == ["args_0.shape[0] >= 1"]

@@ -18,6 +18,8 @@ from faithful_ops.onnx.graph import TORCH_HALF_TYPES
 from faithful_ops.ops.attention.flex import flex_attention
 from faithful_ops.ops.detection.regions import align_scaled_regions
 from faithful_ops.ops.detection.suppression import suppress
+from faithful_ops.ops.indexing.tracing import mask_may_stretch, select_stretched
+from faithful_ops.ops.symbolic import in_example
 
 aten = torch.ops.aten
 
@@ -96,18 +98,20 @@ def _call_instead(node: Node, function: Callable[..., Any], held: Sequence[Any],
     node.target, node.args = plain_ops, tuple(args)
 
 
-def _forget_least_count(nms: Node) -> None:
-    """torchvision tells tracing that at least two boxes are kept."""
-    nms.meta.pop("unbacked_bindings", None)  # Or the new count would inherit that range.
-    counts = (x for x in nms.users if x.target is aten.sym_size.int)
-    for test in (x for count in counts for x in count.users if x.target is operator.ge and x.args[1] == 2):
+def _forget_bound(node: Node, relation: Callable[..., Any], bound: Any) -> None:
+    """Take out a false bound on the count of a node's results, which tracing was told."""
+    node.meta.pop("unbacked_bindings", None)  # Or the new count would inherit that range.
+    counts = (x for x in node.users if x.target is aten.sym_size.int)
+    for test in (x for count in counts for x in count.users if x.target is relation and x.args[1] == bound):
         for assertion in [x for x in test.users if x.target is aten._assert_scalar.default]:
-            nms.graph.erase_node(assertion)
+            node.graph.erase_node(assertion)
 
 
 def _is_expanded(node: Node, users: Table) -> bool:
     if _name(node) == "torchvision::roi_align":
         is_ours = node.meta["val"].dtype == torch.float64
+    elif _name(node) == "aten::masked_select":
+        is_ours = mask_may_stretch(*traced(node.args))
     else:
         is_ours = _name(node) in ("flex_attention", "map_impl", "torchvision::nms") or _mixes_types(node)
     return is_ours and node.target not in users and getattr(node.target, "overloadpacket", None) not in users
@@ -125,8 +129,11 @@ def _expand(users: Table, module: GraphModule) -> None:
                 node, _map_at_once if _can_map_at_once(body, *traced(args)) else _map_row_by_row, [body], args
             )
         elif _name(node) == "torchvision::nms":
-            _forget_least_count(node)
+            _forget_bound(node, operator.ge, 2)  # torchvision says that at least two boxes are kept.
             _call_instead(node, suppress, (), node.args)
+        elif _name(node) == "aten::masked_select":
+            _forget_bound(node, operator.le, in_example(traced(node.args[0]).numel()))
+            _call_instead(node, select_stretched, (), node.args)
         elif _name(node) == "torchvision::roi_align":
             _call_instead(node, align_scaled_regions, (), node.args)
         else:

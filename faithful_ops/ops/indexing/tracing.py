@@ -6,14 +6,29 @@ import torch
 from torch import Tensor
 
 from faithful_ops.ops.shapes.broadcasting import broadcast
-from faithful_ops.ops.symbolic import is_dynamic
+from faithful_ops.ops.symbolic import is_dynamic, is_symbolic
 from faithful_ops.registry import traced_as
+
+
+def mask_may_stretch(input: Tensor, mask: Tensor) -> bool:
+    return mask.ndim > input.ndim or any(not is_symbolic(n) and n == 1 for n in input.shape)
 
 
 @traced_as(torch.narrow, Tensor.narrow, family="missing", when=lambda call: isinstance(call.start, Tensor))
 def _narrow_from_a_tensor(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
     first = torch.where(start < 0, start + input.shape[dim], start).to(input.device)
     return input.index_select(dim, first + torch.arange(length, device=input.device))
+
+
+@traced_as(
+    torch.masked_select,
+    Tensor.masked_select,
+    family="missing",
+    when=lambda call: mask_may_stretch(call.input, call.mask),
+)
+def select_stretched(input: Tensor, mask: Tensor) -> Tensor:
+    """Tracing takes the count to be at most that of the input's own items."""
+    return torch.masked_select(*torch.broadcast_tensors(input, mask))
 
 
 @traced_as(torch.equal, Tensor.equal, family="missing")
