@@ -88,6 +88,18 @@ SHORTFALLS = (
         _TORCH_2_7, "test_after_register_the_program_*", "torch 2.7 assumes that `linspace` has two steps or more"
     ),
     Shortfall(OLD_TORCH, "*models/loop*", "old torch cannot trace `scan`, so the loop fixes the length"),
+    Shortfall(
+        OLD_TORCH,
+        "test_sizes_as_numbers test_a_map_needs_no_loop test_sizes_that_are_computed_in_tensors",
+        "old torch fixes these sizes",
+    ),
+    Shortfall(_TORCH_2_7, "test_a_batch_of_one_stays_free", "torch 2.7 fixes an axis that is 1 in the example"),
+    Shortfall(
+        OLD_TORCH,
+        "test_a_slice_whose_end_from_data_*",
+        "old torch must know the sign of a slice's end",
+        torch.onnx.OnnxExporterError,
+    ),
     Shortfall(_TORCH_2_8, "test_packed_sequences", "torch 2.8 cannot trace them", torch.onnx.OnnxExporterError),
     Shortfall(
         not torch.__version__.startswith("2.13."),

@@ -6,6 +6,7 @@ import functools
 import io
 import logging
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -116,6 +117,10 @@ def _trace_once(
                 stack.enter_context(traced_below_autograd(model))
         elif recording:
             stack.enter_context(deciding(recording))
+        if "guards" in options and "JitTrace" in strategy.__name__:
+            # This last resort of torch 2.7 only warns when it keeps the example's data.
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("error", category=torch.jit.TracerWarning, module=r"(?!torch\.)")
         printed = stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
         result = trace(model, *inputs, dynamic_shapes=request.shapes)
     if is_example:

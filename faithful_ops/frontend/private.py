@@ -95,6 +95,7 @@ _USED = {
     "set_node_metadata": f"{_EXPORTER}._core:_set_node_metadata",
     # Functions that torch's own layers call, and that have traced forms.
     "is_all_true": "torch:_is_all_true",
+    "is_left_aligned": "torch:_nested_tensor_from_mask_left_aligned",
     "pack_padded": "torch:_pack_padded_sequence",
     "pad_packed": "torch:_pad_packed_sequence",
     "pad_sequence": "torch:_C._nn.pad_sequence",

@@ -27,6 +27,12 @@ def _is_causal(self: Tensor) -> bool:
     return False
 
 
+@traced_as("is_left_aligned", family="arguments")
+def _may_pack(t: Tensor, mask: Tensor) -> bool:
+    """Old torch asks this of the mask's values even while it traces."""
+    return False
+
+
 def _encoder_that_packs() -> nn.TransformerEncoder | None:
     """The one whose `forward` is calling a layer, if nothing but the mask's values could keep it from packing."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
