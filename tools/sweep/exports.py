@@ -143,9 +143,9 @@ def _part(model: onnx.ModelProto, inputs: list[Any], outputs: list[Any]) -> onnx
 
 
 def _entangled(parts: dict[Sample, onnx.ModelProto]) -> set[Sample]:
-    """A guard on an input that nothing reads hangs on the file's first result, which may be another sample's."""
+    """A guard or a probe may hang on another sample's input or result."""
     owners = {value.name: sample for sample, part in parts.items() for value in part.graph.input}
-    reads = ((sample, name) for sample, part in parts.items() for node in part.graph.node for name in node.input)
+    reads = ((sample, name) for sample, part in parts.items() for node in part.graph.node for name in _names_read(node))
     return {x for reader, name in reads if owners.get(name, reader) is not reader for x in (reader, owners[name])}
 
 

@@ -154,6 +154,10 @@ def run_resized(keys: list[Key], stock: bool) -> dict[Key, Verdict]:
         wanted = [(sample, want) for sample in samples.values() if (want := eager(sample)) is not None]
         for start in range(0, len(wanted), BATCH):
             verdicts |= run_batch(dict(wanted[start : start + BATCH]), stock, examine, free_from=1)
+        # One sample that cannot be followed at other sizes makes the guards of all its neighbours more cautious.
+        for sample, want in wanted if len(wanted) > 1 else ():
+            if verdicts[sample].kind == STOPS and "This file needs" in verdicts[sample].why:
+                verdicts |= run_batch({sample: want}, stock, examine, free_from=1)
     return {key: verdicts.get(sample, Verdict(UNSUITED)) for key, sample in samples.items()}
 
 
