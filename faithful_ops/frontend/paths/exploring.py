@@ -54,7 +54,8 @@ class Trace:
         """Its nodes. One with divisions in its sizes counts once for each, since torch is slow over them."""
 
         def divisions(node: torch.fx.Node) -> int:
-            sizes = (n.node.expr for x in tensors_in(node) for n in x.shape if isinstance(n, torch.SymInt))
+            shapes: list[Any] = [x.shape for x in tensors_in(node)]
+            sizes = (n.node.expr for shape in shapes for n in shape if isinstance(n, torch.SymInt))
             return len({x for size in sizes for x in size.atoms(sympy.Function) if type(x).__name__ == "FloorDiv"})
 
         return sum(max(1, divisions(node)) for node in self.program.graph.nodes)

@@ -19,6 +19,13 @@ from faithful_ops.frontend.paths.log import Call, Log, flattened, is_query
 from faithful_ops.frontend.paths.path import Facts, Path, implied
 from faithful_ops.ops.quantized.stand_ins import quantized_stand_ins
 
+_ONLY_GIVE_A_TENSOR = frozenset(
+    """
+    arange zeros ones full add sub mul __add__ __sub__ __mul__ __getitem__ cat pad clone view reshape unsqueeze expand
+    """.split()  # noqa: SIM905
+)
+_MOST_SPARE_CALLS = 16
+
 
 class Departure(BaseException):
     """The run has left the log. The model's own `except Exception` must not catch it."""
@@ -28,6 +35,7 @@ class _Rerun(TorchFunctionMode):
     def __init__(self, log: Log) -> None:
         super().__init__()
         self.log, self.position, self._questions = log, 0, 0
+        self._spare_calls = 0
         self.returned: list[Any] = []
         self._stands_for: dict[int, list[Any]] = {}
         """By a tensor's id: the tensor, which stays alive so, and then those of the log that it stands for."""
@@ -58,6 +66,17 @@ class _Rerun(TorchFunctionMode):
             raise Departure
         self.position += 1
         return logged
+
+    def _next_unless_spare(self, call: Call, kwargs: Any) -> Call | None:
+        """None for a call that the log lacks, but that changes nothing unless its result is used."""
+        try:
+            return self._next(call)
+        except Departure:
+            self._spare_calls += 1
+            is_harmless = getattr(call.func, "__name__", "") in _ONLY_GIVE_A_TENSOR and "out" not in (kwargs or {})
+            if not is_harmless or self._spare_calls > _MOST_SPARE_CALLS:
+                raise
+        return None
 
     def _only_moves_items(self, func: Any, args: Any) -> bool:
         """A `contiguous` that the log lacks changes nothing in a file, unless it parts a tensor from later writes."""
@@ -118,6 +137,8 @@ class Replay(_Rerun):
         """`fixed` has the sizes that are one number on this path."""
         super().__init__(log)
         self.path, self._fixed = path, fixed
+        self._unknown = torch.empty(0)
+        """It stands for the result of each spare call."""
 
     def _is_same_number(self, given: Any, logged: Any) -> bool:
         first, second = (
@@ -136,10 +157,14 @@ class Replay(_Rerun):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if is_query(func):
+            if any(x is self._unknown for x in args):
+                raise Departure
             return func(*args, **(kwargs or {}))
         if self._only_moves_items(func, args):
             return args[0]
-        answers = self._answers(logged := self._next(Call.of(func, args, kwargs or {})))
+        if (logged := self._next_unless_spare(Call.of(func, args, kwargs or {}), kwargs)) is None:
+            return self._unknown
+        answers = self._answers(logged)
         if isinstance(logged.result, bool) and len(answers) == 1 and logged.decisions[0].on_data:
             return answers[0]
         if answers != [decision.answer for decision in logged.decisions]:
@@ -193,12 +218,14 @@ class DryRun(_Rerun):
             moved = func(*args, **kwargs)
             self._stands_for[id(moved)] = [moved, *self._stands_for.get(id(args[0]), [None, args[0]])[1:]]
             return moved
-        call, logged = Call.of(func, args, kwargs), None
+        call, logged, known = Call.of(func, args, kwargs), None, len(self.numbers)
         # After a departure it goes on, since at a size that the model refuses the file may do anything.
-        with contextlib.suppress(Departure):
-            logged = None if self.has_departed else self._next(call)
-        if logged is None:
+        try:
+            logged = None if self.has_departed else self._next_unless_spare(call, kwargs)
+        except Departure:
             self.has_departed = True
+        if logged is None:
+            del self.numbers[known:]
             return func(*args, **kwargs)
         if isinstance(logged.result, bool) and any(decision.on_data for decision in logged.decisions):
             return self._answer(logged)

@@ -291,6 +291,20 @@ def test_a_loop_that_ends_by_break_gives_a_file_that_loads():
     assert_right_or_stops(model, fn, (ones(4) * 100,), (ones(4) * 1e30,))
 
 
+@pytest.mark.parametrize("use", ["none", "value", "shape", "write"])
+def test_a_side_whose_results_are_unused_needs_no_graph(use):
+    def fn(x):
+        y = first = x * 2
+        if x.shape[0] > 4:
+            first = y[:4]
+            first = first.zero_() if use == "write" else first
+        return {"value": lambda: first, "shape": lambda: y * first.shape[0]}.get(use, lambda: y)() + 1
+
+    model = export(fn, rows(3)[0], ROWS)
+    assert_runs(model, fn, *rows(2, 4, 7))
+    assert bool(conditions(model, "faithful_ops.branches")) == (use != "none")
+
+
 def test_past_the_limit_a_run_is_right_or_fails(monkeypatch):
     def counting(x):
         return x * sum(2**k for k in range(4) if x[k] > 0)
