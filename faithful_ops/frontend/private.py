@@ -29,6 +29,8 @@ PATCHED_IN_CAPTURE = {
     "override_composites": "torch.export.exported_program:_override_composite_implicit_decomp",
     # It overlooks `n / m` of two sizes, and the pass that writes torch's own assertions then fails.
     "cannot_be_written": f"{_SHAPES}:_has_uninterpretable_sympy_function",
+    # Some models unroll a long loop if this says yes, in place of an op that we translate.
+    "is_exporting": "torch:compiler.is_exporting",
     # Only on torch 2.7 and 2.8, which give the counts of `unique` the items' type.
     "traced_unique": "torch._subclasses.fake_impls:_unique",
 }

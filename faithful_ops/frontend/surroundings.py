@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from faithful_ops.frontend import numbers, private
+from faithful_ops.frontend.detours import Detours
 from faithful_ops.frontend.gradients import takes_a_gradient
 from faithful_ops.frontend.guards.assumptions import is_model
 from faithful_ops.frontend.loops.rolling import Rolling, is_at_a_loop
@@ -47,6 +48,7 @@ class Surroundings:
         # Old torch cannot trace `scan`.
         self._may_roll = self._follows_numbers and torch.__version__ >= "2.9"
         self._rolls = False
+        self._detours = Detours() if "missing" in options else None
         self._sparse: SparseWeights | None = None
         self._undo, self._unpatched = contextlib.ExitStack(), list[str]()
 
@@ -78,6 +80,9 @@ class Surroundings:
                 self._undo.enter_context(self._sparse.hidden())
                 self._unpatched += _WITHOUT_LOOPS
                 self._undo.callback(self._unpatched.clear)
+            if self._detours:
+                self._undo.enter_context(patched({"is_exporting": self._detours.answer}))
+                self._undo.callback(self._detours.forget_frames)
             self._patch_imported()
             yield
 
@@ -98,6 +103,8 @@ class Surroundings:
         if not self.has_gradients and "missing" in self._options and takes_a_gradient(func):
             self.has_gradients = True
             raise StartAgain
+        if self._detours and not is_query(func) and self._detours.finds_one():
+            raise StartAgain
         # Code reads a size before it converts it. To follow from there on spares a new start for each module.
         if self.namespaces and is_query(func):
             callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if is_model(frame))
@@ -114,7 +121,10 @@ class Surroundings:
             raise StartAgain
 
     def ask_for_less(self) -> bool:
-        """Whether another try may go otherwise. Not every loop rolls, and not all code takes a symbolic number."""
+        """Whether another try may go otherwise. Each way of tracing more than torch would is given up in its turn."""
+        if self._detours and self._detours.avoided:
+            self._detours = None
+            return True
         if self._rolls:
             self._rolls = self._may_roll = False
             return True

@@ -158,6 +158,21 @@ def test_a_mask_may_select_more_items_than_the_input_has():
     assert_runs(faithful_ops.export(torch.export.export(plain, args), verbose=False).model_proto, plain, args)
 
 
+@pytest.mark.parametrize("can_export", [True, False])
+def test_a_long_detour_for_the_export_is_left_if_eager_s_route_exports(can_export):
+    def solve(a):
+        if not torch.compiler.is_exporting():
+            inverse = torch.linalg.solve_triangular(a, torch.eye(40), upper=False, unitriangular=True)
+            return inverse if can_export else tensor(inverse.numpy())
+        a = -a.tril(-1)
+        for i in range(1, 40):
+            a[i, :i] += a[i, :i].clone() @ a[:i, :i].clone()
+        return a + torch.eye(40)
+
+    model = holds(solve, [randn(40, 40) / 40])
+    assert (len(model.graph.node) < 150) == can_export
+
+
 def test_a_size_in_a_root_does_not_hide_a_guard():
     model = export(lambda x, y: x[1:].shape[0] * y / math.sqrt(y.shape[0]), (randn(4), randn(9)), ({0: AUTO},) * 2)
     assert conditions(model) == ["args_0.shape[0] >= 1"]
