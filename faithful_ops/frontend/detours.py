@@ -5,7 +5,6 @@ has made very many calls, it is told no instead, and so runs as it does in eager
 """
 
 import collections
-import itertools
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -27,19 +26,17 @@ class Detours:
         """How many calls of torch each running function has made itself, since it asked."""
 
     def answer(self, original: Callable[[], bool]) -> bool:
-        if not is_model(sys._getframe(2)):
+        # Libraries ask through a helper of their own, which takes no arguments.
+        asker = next((frame for frame in _callers() if frame.f_code.co_argcount), None)
+        if asker is None or not is_model(sys._getframe(2)):
             return original()
-        # Libraries ask through a helper of their own.
-        frames = list(itertools.islice(_callers(), 2))
-        if any(frame.f_code in self.avoided for frame in frames):
-            return False
-        self._calls.update(dict.fromkeys(frames, 0))
-        return original()
+        self._calls[asker] += 0
+        return asker.f_code not in self.avoided and original()
 
     def finds_one(self) -> bool:
         """Count the present call. True if it shows a detour, which the next trace will avoid."""
         caller = next(_callers(), None) if self._calls else None
-        if caller is None or caller not in self._calls:
+        if caller is None or caller not in self._calls or caller.f_code in self.avoided:
             return False
         self._calls[caller] += 1
         if is_long := self._calls[caller] > _MOST_CALLS:

@@ -60,6 +60,8 @@ class SizeTensors:
         is_count = function and isinstance(result, Tensor) and result.ndim == 0 and result.dtype == torch.int64
         if not (function and is_count and kwargs.keys() <= {"rounding_mode", "dtype", "device"}):
             return
+        if result.is_inference():  # Writes to it are not counted.
+            return
         numbers = [self._number(x) for x in args]
         kinds = {type(x) for x in numbers}
         if SymInt not in kinds or not kinds <= {int, SymInt} or len(numbers) > 2:
