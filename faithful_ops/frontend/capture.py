@@ -69,6 +69,8 @@ def tracing(options: Options) -> Iterator[Notes]:
     """For all that traces, which decomposing a program does once more. It gives what is assumed of sizes."""
     private.require_all()
     define_own_ops()
+    for fill in filter(callable, (private.dynamo_rules, private.dynamo_answers)):  # torch 2.7 has a plain table.
+        fill()
     hooks: dict[str, Callable[..., Any]] = {"override_composites": isolation.overriding_composites}
     if "complex" in options:
         hooks["dtype_to_type_ctor"] = _keep_sizes_symbolic
@@ -126,6 +128,8 @@ def _trace_once(
     if is_example:
         if result.exported_program is None and surroundings.ask_for_less():
             raise StartAgain
+        if result.exported_program is not None:
+            surroundings.see_program(model, inputs)
         on_attempt(result)
     if result.exported_program is None:
         raise result.exception
@@ -184,6 +188,8 @@ def capture(
         except RefusedError:  # The strict tracer would only hide the cause.
             raise
         except Exception as error:
+            if surroundings.is_as_in_eager:  # It would take the route that gives other results.
+                raise
             errors.append(error)
             continue
         if explorer:

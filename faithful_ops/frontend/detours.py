@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
+from typing import Any
 
 from faithful_ops.frontend.guards.assumptions import is_model
 
@@ -22,14 +23,17 @@ def _callers() -> Iterator[FrameType]:
 class Detours:
     def __init__(self) -> None:
         self.avoided: set[CodeType] = set()
+        self.askers: dict[int, dict[str, Any]] = {}
+        """The globals of the modules that have asked."""
         self._calls = collections.Counter[FrameType]()
         """How many calls of torch each running function has made itself, since it asked."""
 
     def answer(self, original: Callable[[], bool]) -> bool:
         # Libraries ask through a helper of their own, which takes no arguments.
         asker = next((frame for frame in _callers() if frame.f_code.co_argcount), None)
-        if asker is None or not is_model(sys._getframe(2)):
+        if asker is None or not is_model(frame := sys._getframe(2)):
             return original()
+        self.askers[id(frame.f_globals)] = frame.f_globals
         self._calls[asker] += 0
         return asker.f_code not in self.avoided and original()
 

@@ -6,13 +6,17 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import torch
+
 from faithful_ops.frontend import private
 
 
 def _hooked(original: Any, hook: Callable[..., Any], thread: int | None) -> Any:
     @functools.wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return hook(original, *args, **kwargs) if thread in (None, threading.get_ident()) else original(*args, **kwargs)
+        # Dynamo reads this function if a branch of `torch.cond` calls it, and could not follow a hook.
+        is_ours = not torch.compiler.is_dynamo_compiling() and thread in (None, threading.get_ident())
+        return hook(original, *args, **kwargs) if is_ours else original(*args, **kwargs)
 
     return call
 

@@ -31,6 +31,10 @@ PATCHED_IN_CAPTURE = {
     "cannot_be_written": f"{_SHAPES}:_has_uninterpretable_sympy_function",
     # Some models unroll a long loop if this says yes, in place of an op that we translate.
     "is_exporting": "torch:compiler.is_exporting",
+    # Only for a model whose export would skip a shortcut that changes its results.
+    "is_compiling": "torch:compiler.is_compiling",
+    # Behind `layer.to(dtype)`. It swaps a fake parameter for the converted one, which the trace forbids.
+    "convert_module": "torch.nn.modules.module:Module._apply",
     # Only on torch 2.7 and 2.8, which give the counts of `unique` the items' type.
     "traced_unique": "torch._subclasses.fake_impls:_unique",
 }
@@ -87,8 +91,13 @@ _USED = {
     "uninteresting_files": f"{_SHAPES}:uninteresting_files",
     # The model's code runs again as it did while it was traced, or on tensors that have no values.
     "compiling": "torch._export.utils:_compiling_state_context",
+    "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
     "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
+    "no_dispatch_modes": "torch.utils._python_dispatch:_disable_current_modes",
     "no_function_modes": "torch:_C.DisableTorchFunction",
+    # Dynamo lists torch's functions once, on first use. It must find those, and not our patches.
+    "dynamo_rules": "torch._dynamo.trace_rules:get_torch_obj_rule_map",
+    "dynamo_answers": "torch._dynamo.variables.torch:tracing_state_functions",
     # Lowering decomposes and promotes as the exporter does, and falls back on its translations.
     "default_opset": "torch.onnx._constants:ONNX_DEFAULT_OPSET",
     "ONNXRegistry": f"{_EXPORTER}._registration:ONNXRegistry",
@@ -155,6 +164,11 @@ def script_class(value: Any) -> str:
 def convolve_as(layer: Any, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
     """A convolution layer's result, with its own padding, for other weights."""
     return layer._conv_forward(x, weight, bias)
+
+
+def own_weights(module: torch.nn.Module) -> list[dict[str, Any]]:
+    """The tables of its parameters and buffers. They take any tensor, which `setattr` does not."""
+    return [module._parameters, module._buffers]
 
 
 def is_composite(op: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from faithful_ops.frontend import numbers, private
+from faithful_ops.frontend import numbers, private, shortcuts
 from faithful_ops.frontend.detours import Detours
 from faithful_ops.frontend.gradients import takes_a_gradient
 from faithful_ops.frontend.guards.assumptions import is_model
@@ -38,6 +38,13 @@ class StartAgain(BaseException):
     """No `except Exception`, in the model or in torch, must catch it."""
 
 
+def _convert_in_the_graph(_: Any, module: torch.nn.Module, convert: Callable[..., Any], recurse: bool = True) -> Any:
+    for part in module.modules() if recurse else [module]:
+        for table in private.own_weights(part):
+            table.update({name: convert(x) for name, x in table.items() if x is not None})
+    return module
+
+
 class Surroundings:
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -49,6 +56,9 @@ class Surroundings:
         self._may_roll = self._follows_numbers and torch.__version__ >= "2.9"
         self._rolls = False
         self._detours = Detours() if "missing" in options else None
+        self._attends = False
+        self.is_as_in_eager: bool | None = None
+        """Whether the model must not learn that it is traced. None until that has been tried."""
         self._sparse: SparseWeights | None = None
         self._undo, self._unpatched = contextlib.ExitStack(), list[str]()
 
@@ -66,6 +76,12 @@ class Surroundings:
                 self._undo.enter_context(patched({name: functools.partial(self._without_its_loop, name)}))
                 self._unpatched.remove(name)
 
+    def _deny(self, original: Callable[[], bool]) -> bool:
+        if not is_model(asker := sys._getframe(2)):
+            return original()
+        shortcuts.hide_fakes(asker.f_globals, self._undo)
+        return False
+
     @contextlib.contextmanager
     def around(self, model: Any) -> Iterator[None]:
         """For a trace, and for each later run that is compared with it. It goes inside `standing_in`."""
@@ -80,7 +96,10 @@ class Surroundings:
                 self._undo.enter_context(self._sparse.hidden())
                 self._unpatched += _WITHOUT_LOOPS
                 self._undo.callback(self._unpatched.clear)
-            if self._detours:
+                self._undo.enter_context(patched({"convert_module": _convert_in_the_graph}))
+            if self.is_as_in_eager:
+                self._undo.enter_context(patched({"is_exporting": self._deny, "is_compiling": self._deny}))
+            elif self._detours:
                 self._undo.enter_context(patched({"is_exporting": self._detours.answer}))
                 self._undo.callback(self._detours.forget_frames)
             self._patch_imported()
@@ -100,6 +119,7 @@ class Surroundings:
 
     def see_call(self, func: Any) -> None:
         self._patch_imported()
+        self._attends |= func is torch.nn.functional.scaled_dot_product_attention
         if not self.has_gradients and "missing" in self._options and takes_a_gradient(func):
             self.has_gradients = True
             raise StartAgain
@@ -119,6 +139,14 @@ class Surroundings:
                 raise StartAgain
         if numbers.may_be_calling_one(frame) and self._follow(frame):
             raise StartAgain
+
+    def see_program(self, model: Any, inputs: Any) -> None:
+        """The example has been traced."""
+        askers = list(self._detours.askers.values()) if self._detours else []
+        if self.is_as_in_eager is None and self._attends and askers and "guards" in self._options:
+            self.is_as_in_eager = shortcuts.changes_attention(model, inputs, askers)
+            if self.is_as_in_eager:
+                raise StartAgain
 
     def ask_for_less(self) -> bool:
         """Whether another try may go otherwise. Each way of tracing more than torch would is given up in its turn."""

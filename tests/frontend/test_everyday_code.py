@@ -290,3 +290,12 @@ def test_a_branch_to_contiguous_counts_only_if_a_write_follows(is_written):
 
     model = holds(call, [(3, 4)], [(70, 4)])
     assert bool(conditions(model, "faithful_ops.branches")) == is_written
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_layer_that_is_converted_inside_forward(dtype):
+    layers = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    net = With(layers, lambda layers, x: layers.to(dtype)(x.to(dtype)))
+    model = export(net, (randn(3, 4),), ({0: AUTO},))
+    assert {type(x) for x in layers.parameters()} == {nn.Parameter} and layers[0].weight.dtype == torch.float32
+    assert_runs(model, net, (randn(5, 4),), tol=3e-6)
