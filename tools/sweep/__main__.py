@@ -27,6 +27,7 @@ from tools.sweep.samples import Key, entries, named_like, samples_of, spread
 from tools.sweep.verdicts import NOT_RUN, REFUSED, WRONG, Verdict
 
 CPU_SECONDS_FOR_A_BATCH = 300
+BATCHES_FOR_A_WORKER = 10  # torch keeps something of each export, which slows a process down.
 _WORDS = {WRONG: "WRONG", REFUSED: "refused", sizes.STOPS: "stops", sizes.MUST_STOP: "must stop"}
 
 Job = Callable[[list[Any], bool], dict[Any, Verdict]]
@@ -48,13 +49,17 @@ class Worker:
     """A second process, so that a crash or a hang costs one sample."""
 
     def __init__(self, job: Job = run_samples) -> None:
-        self._job = job
+        self._job, self._batches = job, 0
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _silence)
 
     def close(self) -> None:
         self._pool.shutdown()
 
     def run(self, keys: list[Any], stock: bool) -> dict[Any, Verdict]:
+        if self._batches == BATCHES_FOR_A_WORKER:
+            self.close()
+            self.__init__(self._job)
+        self._batches += 1
         try:
             return self._pool.submit(_timed, self._job, keys, stock).result()
         except BrokenProcessPool:
