@@ -33,6 +33,8 @@ PATCHED_IN_CAPTURE = {
     "is_exporting": "torch:compiler.is_exporting",
     # Only for a model whose export would skip a shortcut that changes its results.
     "is_compiling": "torch:compiler.is_compiling",
+    # `torch.masked` stretches a mask only if the shapes differ, so a trace would fix them as equal.
+    "mask_of_input": "torch.masked._ops:_input_mask",
     # Behind `layer.to(dtype)`. It swaps a fake parameter for the converted one, which the trace forbids.
     "convert_module": "torch.nn.modules.module:Module._apply",
     # Only on torch 2.7 and 2.8, which give the counts of `unique` the items' type.

@@ -45,6 +45,12 @@ def _convert_in_the_graph(_: Any, module: torch.nn.Module, convert: Callable[...
     return module
 
 
+def _always_stretched(original: Callable[..., Any], input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    if (mask := kwargs.get("mask")) is not None and mask.layout == torch.strided and mask.ndim <= input.ndim:
+        kwargs["mask"] = mask.expand(input.shape)
+    return original(input, *args, **kwargs)
+
+
 class Surroundings:
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -91,6 +97,7 @@ class Surroundings:
                 self._undo.enter_context(numbers.kept_symbolic(names))
             if is_python and "arguments" in self._options:
                 self._undo.enter_context(padding_as_in_inference(model))
+                self._undo.enter_context(patched({"mask_of_input": _always_stretched}))
             if is_python and "missing" in self._options:
                 self._sparse = self._sparse or SparseWeights(model)
                 self._undo.enter_context(self._sparse.hidden())

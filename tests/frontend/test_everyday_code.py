@@ -299,3 +299,9 @@ def test_a_layer_that_is_converted_inside_forward(dtype):
     model = export(net, (randn(3, 4),), ({0: AUTO},))
     assert {type(x) for x in layers.parameters()} == {nn.Parameter} and layers[0].weight.dtype == torch.float32
     assert_runs(model, net, (randn(5, 4),), tol=3e-6)
+
+
+def test_torch_masked_stretches_a_mask_that_had_the_full_shape():
+    masks = [randn(shape) > 0 for shape in ((3, 5), (1, 4), (2, 1))]
+    calls = zip(((3, 5), (6, 4), (2, 7)), masks, strict=True)
+    assert "If" not in op_types(holds(lambda x, mask: torch.masked.sum(x, 1, mask=mask), *calls))
