@@ -25,12 +25,15 @@ _TAKE_ONLY_A_SHAPE = frozenset(
 )
 
 
-def _is_made_from(new: torch.Tensor, old: torch.Tensor) -> bool:
-    """In the graph that is being traced. A table that is only made anew, as for a longer input, is no state."""
+def _is_made_from(new: torch.Tensor, old: torch.Tensor, is_training: bool) -> bool:
+    """In the graph that is being traced. A table that is only made anew or converted is no state."""
     graph = get_proxy_mode().tracer.graph  # type: ignore[union-attr]
     # Each copy is the graph's last node, which leads to the tensor's own.
     (_, first), (_, last) = ((x.clone(), next(iter(reversed(graph.nodes)))) for x in (old, new))
-    return first.all_input_nodes[0] in _ancestors([last])
+    source, made = first.all_input_nodes[0], last.all_input_nodes[0]
+    # A batch norm's writes in training are not counted.
+    is_converted = _name(made) == "to" and made.args[0] is source and not (private.writes_to(new) or is_training)
+    return source in _ancestors([last]) and not is_converted
 
 
 @contextlib.contextmanager
@@ -50,7 +53,7 @@ def assignments_as_writes(model: torch.nn.Module) -> Iterator[None]:
             if isinstance(new := getattr(part, name, None), torch.Tensor) and new is not old:
                 if (new.dtype, str(new.shape)) == (old.dtype, str(old.shape)):
                     assigned[part, name] = new.clone()
-                elif _is_made_from(new, old):
+                elif _is_made_from(new, old, part.training):
                     cause = "it carries state from call to call, but its shape or type changes"
                     way_out = 'give it one shape, pass it in and out of `forward`, or freeze it with `skip=["state"]`'
                     raise RefusedError(cause, way_out).at(f"the buffer {name}", None)

@@ -305,3 +305,10 @@ def test_torch_masked_stretches_a_mask_that_had_the_full_shape():
     masks = [randn(shape) > 0 for shape in ((3, 5), (1, 4), (2, 1))]
     calls = zip(((3, 5), (6, 4), (2, 7)), masks, strict=True)
     assert "If" not in op_types(holds(lambda x, mask: torch.masked.sum(x, 1, mask=mask), *calls))
+
+
+def test_statistics_that_are_converted_and_then_updated_are_refused():
+    net = With(nn.BatchNorm1d(4), lambda norm, x: norm.double()(x.double()))
+    net.layers.train()
+    with pytest.raises(torch.onnx.OnnxExporterError, match="its shape or type changes"):
+        export(net, (randn(3, 4),))
