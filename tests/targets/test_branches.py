@@ -1,4 +1,4 @@
-"""Nested Ifs whose conditions the runtime knows as it loads the file."""
+"""Ifs: nested ones whose conditions are known as the file loads, and those whose values change devices on WebGPU."""
 
 import subprocess
 import sys
@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import randint, randn
 
 from faithful_ops.diagnose.runtime import Runner
-from tests.harness import ANY, assert_matches, export, usual_nodes
+from tests.harness import ANY, assert_matches, export, op_types, usual_nodes
+from tests.targets.table import assert_close_to_eager, need
 
 EDGES = torch.arange(9000) * 7 % 500
 TABLE = torch.arange(6400.0).reshape(100, 64) % 9
@@ -56,5 +57,46 @@ def test_conditions_on_the_data_are_left_as_they_are():
         return F.embedding_bag(indices, TABLE, offsets, mode="sum")
 
     model = export(bags, (randint(100, (20,)), torch.tensor([0, 5, 9])), ({0: ANY}, {0: ANY}))
-    # One each for the whole table, even bags, sorted ones and the pieces of a long one. The pass would add a fifth.
-    assert sum(node.op_type == "Loop" for node in usual_nodes(model.graph)) == 4
+    # Even bags have two, by where their rows lie. The pass would add a Loop of its own.
+    loops = sorted(node.attribute[0].g.name for node in usual_nodes(model.graph) if node.op_type == "Loop")
+    assert loops == ["bag_neighbours", "bag_neighbours", "bag_piece", "bag_tile", "bag_whole"]
+
+
+def by_sum(one, other):
+    return lambda x: torch.cond(x.sum() > 0, one, other, (x * 2,))
+
+
+def nested(x):
+    y = (x * 2).sign() if x.shape[0] > 3 else x + 1
+    return y.sign()[:, :2] if x.sum() > 0 else (y.double() * y).float()
+
+
+CROSSING = {
+    "result": by_sum(lambda x: x.neg().sign(), torch.neg),
+    "operand": by_sum(lambda x: x.sign() * 3, torch.neg),
+    "float64": by_sum(lambda x: (x.double() + 1).square().float(), torch.abs),
+    "integers": by_sum(lambda x: x.argmax(1) * 3, lambda x: x.argmin(1)),
+    "nested": nested,
+}
+PLAIN = {
+    "layers": by_sum(lambda x: (x @ TABLE[:5, :5]).softmax(-1).sqrt(), lambda x: (x.sin() - x.cos()).relu()),
+    "maximum": lambda x: x.repeat(1, 5000).amax(1),
+    "clamp": lambda x: x.repeat(1, 50_000).clamp(-1, 0.5),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The model has float64")
+@pytest.mark.parametrize("target", ["cpu", "webgpu"])
+@pytest.mark.parametrize("name", [*CROSSING, *PLAIN])
+def test_a_branch_is_right_on_webgpu(name, target):
+    need("webgpu")
+    fn = (CROSSING | PLAIN)[name]
+    model = export(fn, (torch.rand(4, 5),), ({0: ANY},), target=target)
+    onnx.checker.check_model(model, full_check=True)
+    if target == "cpu":
+        assert "If" in op_types(model)
+        assert ("SequenceEmpty" in op_types(model)) == (name in CROSSING)
+    for run in (Runner(model), Runner(model, "webgpu")):
+        for rows, shift in ((4, 1), (6, -1), (2, 1), (3, -1)):
+            x = randn(rows, 5, generator=torch.manual_seed(rows)) + shift
+            assert_close_to_eager(run([x]), fn(x), 1e-5)

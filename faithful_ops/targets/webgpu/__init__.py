@@ -5,7 +5,7 @@ import onnx_ir as ir
 from faithful_ops.onnx.graph import BOOL, FLOAT, INT32
 from faithful_ops.onnx.target import Target
 from faithful_ops.targets import onnxruntime
-from faithful_ops.targets.webgpu import wrong_ops
+from faithful_ops.targets.webgpu import branches, wrong_ops
 from faithful_ops.targets.workaround import workarounds_in
 
 TARGET = Target(
@@ -28,4 +28,4 @@ TARGET = Target(
         "TopK": (*onnxruntime.TARGET.missing["TopK"], INT32, ir.DataType.INT64),
     },
 )
-WORKAROUNDS = workarounds_in(wrong_ops)
+WORKAROUNDS = workarounds_in(wrong_ops, branches)
