@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from faithful_ops.onnx.editing import Inserter, at_each, bodies_of
-from faithful_ops.onnx.graph import FLOAT, node_of
+from faithful_ops.onnx.graph import FLOAT, INT64, node_of
 from faithful_ops.targets.workaround import Step, reproducer, workaround
 
 ON_DEVICE = frozenset({
@@ -13,7 +13,7 @@ ON_DEVICE = frozenset({
 })  # fmt: skip
 """Ops that never leave the device if they compute floats from floats."""
 _FLOATS = (FLOAT, ir.DataType.FLOAT16)
-_SEQUENCE = ir.SequenceType(ir.TensorType(FLOAT))
+_SEQUENCE = ir.SequenceType(ir.TensorType(INT64))  # A converter to float16 would cast one of floats.
 
 
 def _made_by(value: ir.Value | None, side: ir.Graph) -> str:
@@ -49,7 +49,7 @@ def branch_on_host(node: ir.Node) -> None:
         return
     add, sides = Inserter(node), {name: side.as_graph() for name, side in node.attributes.items()}
     for side in sides.values():
-        side.append(empty := ir.node("SequenceEmpty", [], version=add.version))
+        side.append(empty := ir.node("SequenceEmpty", [], {"dtype": INT64}, version=add.version))
         empty.outputs[0].type = _SEQUENCE
         side.outputs.insert(0, empty.outputs[0])
     node.attributes.clear()
