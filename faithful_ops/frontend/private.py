@@ -33,6 +33,7 @@ PATCHED_IN_CAPTURE = {
     "is_exporting": "torch:compiler.is_exporting",
     # Only for a model whose export would skip a shortcut that changes its results.
     "is_compiling": "torch:compiler.is_compiling",
+    # These two only for a model that calls them.
     # `torch.masked` stretches a mask only if the shapes differ, so a trace would fix them as equal.
     "mask_of_input": "torch.masked._ops:_input_mask",
     # Behind `layer.to(dtype)`. It swaps a fake parameter for the converted one, which the trace forbids.

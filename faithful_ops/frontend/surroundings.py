@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -51,6 +52,15 @@ def _always_stretched(original: Callable[..., Any], input: torch.Tensor, *args: 
     return original(input, *args, **kwargs)
 
 
+_ON_DEMAND: dict[tuple[str, str], tuple[str, str, Callable[..., Any]]] = {
+    ("torch.masked._ops", "_input_mask"): ("mask_of_input", "arguments", _always_stretched),
+    ("torch.nn.modules.module", "_apply"): ("convert_module", "missing", _convert_in_the_graph),
+}
+"""Functions that few models call, each with its patch and family. The trace starts again with the patch if one does."""
+_MOST_FRAMES = 12
+"""Between such a function and us lie only torch's own modes."""
+
+
 class Surroundings:
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -63,6 +73,7 @@ class Surroundings:
         self._rolls = False
         self._detours = Detours() if "missing" in options else None
         self._attends = False
+        self._demanded: dict[str, Callable[..., Any]] = {}
         self.is_as_in_eager: bool | None = None
         """Whether the model must not learn that it is traced. None until that has been tried."""
         self._sparse: SparseWeights | None = None
@@ -97,13 +108,12 @@ class Surroundings:
                 self._undo.enter_context(numbers.kept_symbolic(names))
             if is_python and "arguments" in self._options:
                 self._undo.enter_context(padding_as_in_inference(model))
-                self._undo.enter_context(patched({"mask_of_input": _always_stretched}))
             if is_python and "missing" in self._options:
                 self._sparse = self._sparse or SparseWeights(model)
                 self._undo.enter_context(self._sparse.hidden())
                 self._unpatched += _WITHOUT_LOOPS
                 self._undo.callback(self._unpatched.clear)
-                self._undo.enter_context(patched({"convert_module": _convert_in_the_graph}))
+            self._undo.enter_context(patched(self._demanded))
             if self.is_as_in_eager:
                 self._undo.enter_context(patched({"is_exporting": self._deny, "is_compiling": self._deny}))
             elif self._detours:
@@ -124,8 +134,17 @@ class Surroundings:
             self._undo.enter_context(numbers.kept_symbolic(frame.f_globals))
         return is_new
 
+    def _patch_on_demand(self) -> None:
+        for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe()), _MOST_FRAMES):
+            if entry := _ON_DEMAND.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name)):
+                name, family, patch = entry
+                if family in self._options and name not in self._demanded:
+                    self._demanded[name] = patch
+                    raise StartAgain
+
     def see_call(self, func: Any) -> None:
         self._patch_imported()
+        self._patch_on_demand()
         self._attends |= func is torch.nn.functional.scaled_dot_product_attention
         if not self.has_gradients and "missing" in self._options and takes_a_gradient(func):
             self.has_gradients = True
