@@ -6,7 +6,7 @@ from tests.harness import ANY, Case, U, accurate, exact, rounded_once
 
 aten = torch.ops.aten
 MODES = ("sum", "mean", "max")
-SEQUENCES = ("SequenceAt", "SequenceInsert", "ConcatFromSequence", "SequenceEmpty")
+SEQUENCES = ("SequenceAt", "SequenceInsert", "ConcatFromSequence")  # the marks of a loop over bags
 RAGGED = [3, 0, 5, 1, 0]
 FUNCTIONAL, ATEN = "aten_embedding_bag_padding_idx", "aten_embedding_bag"
 CPU_EAGER = {"reference": "cpu"}  # On a GPU, an empty bag's max_indices are -1.

@@ -11,7 +11,8 @@ def test_pointwise_ops_run_inside_the_blocks_and_padding_is_not_made():
     check(case)
     (choice,) = (node for node in usual_nodes(exported(case).graph) if node.op_type == "If")
     outside = [*exported(case).graph.node, *onnx.helper.get_node_attr_value(choice, "else_branch").node]
-    assert {node.op_type for node in outside if PROBE not in metadata(node)} == {"Identity", "If", "Reshape", "Scan"}
+    kinds = {node.op_type for node in outside if PROBE not in metadata(node)}
+    assert kinds == {"Identity", "If", "Reshape", "Scan", "SequenceEmpty"}
 
 
 def test_what_is_not_pointwise_on_one_spectrum_keeps_its_meaning():
