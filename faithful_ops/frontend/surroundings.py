@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -52,11 +53,13 @@ def _always_stretched(original: Callable[..., Any], input: torch.Tensor, *args: 
     return original(input, *args, **kwargs)
 
 
-_ON_DEMAND: dict[tuple[str, str], tuple[str, str, Callable[..., Any]]] = {
-    ("torch.masked._ops", "_input_mask"): ("mask_of_input", "arguments", _always_stretched),
-    ("torch.nn.modules.module", "_apply"): ("convert_module", "missing", _convert_in_the_graph),
+_ON_DEMAND: dict[str, tuple[str, Callable[..., Any]]] = {
+    "mask_of_input": ("arguments", _always_stretched),
+    "convert_module": ("missing", _convert_in_the_graph),
 }
-"""Functions that few models call, each with its patch and family. The trace starts again with the patch if one does."""
+"""Functions that few models call, each with its family and patch. The trace starts again with the patch if one does."""
+_BY_PLACE = {re.sub(r":(.*\.)?", ":", private.PATCHED[name]): name for name in _ON_DEMAND}
+"""As "module:function", since a frame does not name its class."""
 _MOST_FRAMES = 12
 """Between such a function and us lie only torch's own modes."""
 
@@ -136,8 +139,8 @@ class Surroundings:
 
     def _patch_on_demand(self) -> None:
         for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe()), _MOST_FRAMES):
-            if entry := _ON_DEMAND.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name)):
-                name, family, patch = entry
+            if name := _BY_PLACE.get(f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}"):
+                family, patch = _ON_DEMAND[name]
                 if family in self._options and name not in self._demanded:
                     self._demanded[name] = patch
                     raise StartAgain
