@@ -12,10 +12,17 @@ from tools.programs.judging import GUARDED, shrunk, verdicts
 from tools.programs.program import drawn
 from tools.sweep.__main__ import Worker, warm_up
 from tools.sweep.sizes import STOPS
-from tools.sweep.verdicts import MATCH, REFUSED, WRONG, Verdict
+from tools.sweep.verdicts import MATCH, REFUSED, UNSUITED, WRONG, Verdict
 
 BATCH = 20
-_WORDS = {MATCH: "match", GUARDED: "stopped by a guard", STOPS: "fail to run", REFUSED: "refused", WRONG: "WRONG"}
+_WORDS = {
+    MATCH: "match",
+    GUARDED: "stopped by a guard",
+    STOPS: "fail to run",
+    REFUSED: "refused",
+    UNSUITED: "with no result in eager",
+    WRONG: "WRONG",
+}
 
 
 def _judged(seeds: list[int], stock: bool) -> dict[int, Verdict]:
