@@ -238,9 +238,10 @@ class Result:
         samples = max(samples, self.rule.get("fewest_samples", 1))
         first, used = self.used(1), self.used(samples)
         # One sample of the noise can be tiny by luck, so a failure is confirmed against more.
-        while used > 1 and samples < min(len(known), 2 if used > 10 and self.got.size >= 256 else 5):
+        most = max(5, np.ceil(16 / max(self.got.size, 1)))
+        while used > 1 and samples < min(len(known), 2 if used > 10 and self.got.size >= 256 else most):
             used = self.used(samples := samples + 1)
-        used = first if 1 < first <= 2 * used else used
+        used = first if 1 < first <= 2 * used and self.got.size >= 8 else used
         text = f"largest error {self.gaps.max(initial=0):.3g}, "
         text += f"{used:.3g} of what is allowed" if used < np.inf else "where PyTorch's own values are needed"
         decoy = known[:samples][-1].get("decoy") if known else None

@@ -25,8 +25,6 @@ from faithful_ops.onnx.graph import TORCH_HALF_TYPES
 # Where the outputs passed, an op is a fault only on firm evidence: this many times the noise in this many values,
 # or this share of misrounded values. An error of _GROSS of its largest value needs no more than to reach an output.
 _FIRM, _ENOUGH_VALUES, _MISROUNDED, _GROSS = 40.0, 64, 0.02, 1e-3
-# Where they came within half of the limit, an op is held to that limit itself, if it has this many values.
-_SOME_VALUES = 8
 _MOST_TRIALS = 16
 _WINDOW = 8
 
@@ -156,8 +154,10 @@ class Locator:
             return f"gives shape {list(got.shape)}, where eager gives {list(want.shape)}"
         excess = measure.Noise(want, exact).excess(got)
         firm = excess > _FIRM and (got.numel() >= _ENOUGH_VALUES or measure.distance(got, want) > _GROSS)
+        # Where the outputs came within half of the limit, an op with enough values is held to that limit itself.
         nearly_failed = any((output.excess or 0) > measure.ALLOWED / 2 for output in self.run.outputs)
-        if firm or (excess > measure.ALLOWED and (not self.run.ok or (nearly_failed and got.numel() >= _SOME_VALUES))):
+        is_held = not self.run.ok or (nearly_failed and got.numel() >= measure.SOME_VALUES)
+        if firm or (excess > measure.ALLOWED and is_held):
             errors = measure.errors(got, want)
             if errors.nan_mismatches or errors.inf_mismatches:
                 return "has NaN or infinity in other places than eager"

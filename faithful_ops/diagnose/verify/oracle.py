@@ -1,6 +1,7 @@
 """The verdict on a file's outputs for one input."""
 
 import contextlib
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,8 +24,13 @@ class Tolerance:
     atol: float
 
 
+def most_samples(size: int) -> int:
+    """They hold at least 16 values, since the largest of fewer errors is too often small."""
+    return max(5, math.ceil(16 / max(size, 1)))
+
+
 def _samples_needed(excess: float, size: int) -> int:
-    return 2 if excess > 10 * ALLOWED and size >= 256 else 5
+    return 2 if excess > 10 * ALLOWED and size >= 256 else most_samples(size)
 
 
 def _flat(result: Any) -> dict[str, Any]:
@@ -165,8 +171,8 @@ class Oracle:
         while could_be_noise and excess > ALLOWED and self._samples < _samples_needed(excess, got.numel()):
             self._resample()
             excess = noise.excess(got)
-        # If more samples hardly raise the noise, the first was no luck, and it stands.
-        excess = first if ALLOWED < first <= 2 * excess else excess
+        # If more samples hardly raise the noise, a first one of enough values was no luck, and it stands.
+        excess = first if ALLOWED < first <= 2 * excess and got.numel() >= measure.SOME_VALUES else excess
         problem = self._problem(noise, got, errors, excess)
         own = measure.errors(want, noise.exact).max_abs
         if problem is None and self.tolerance is None and noise.hides_anything(excess):

@@ -13,17 +13,16 @@ from faithful_ops.diagnose.saved.folder import Expected, Facts, SavedRun, write_
 from faithful_ops.diagnose.saved.replay import binades
 from faithful_ops.diagnose.verify import crashes
 from faithful_ops.diagnose.verify.measure import ALLOWED, ALLOWED_STEPS, Noise, Reach
-from faithful_ops.diagnose.verify.oracle import STEPPED_RUNS, Oracle
+from faithful_ops.diagnose.verify.oracle import STEPPED_RUNS, Oracle, most_samples
 from faithful_ops.diagnose.verify.running import File, Judged
-
-_MOST_SAMPLES = 5
 
 
 class _Sampled(Oracle):
     def noises(self) -> Iterator[dict[str, Noise]]:
         """The noise of each result after one sample, after two, and so on. Another device may need them all."""
         yield self._noise
-        for _ in range(0 if self.is_random else _MOST_SAMPLES - 1):
+        most = max(most_samples(noise.eager.numel()) for noise in self._noise.values())
+        for _ in range(0 if self.is_random else most - 1):
             self._resample()
             yield self._noise
 

@@ -1,5 +1,6 @@
 """A saved folder, and the script in it."""
 
+import itertools
 import json
 import os
 import shutil
@@ -14,8 +15,10 @@ import torch
 
 import faithful_ops
 from faithful_ops.cli.main import main
+from faithful_ops.diagnose import eager
 from faithful_ops.diagnose.files import BadFileError
 from faithful_ops.diagnose.saved import replay
+from faithful_ops.diagnose.verify.oracle import Oracle
 from tests.cases import CASES
 from tests.commands.save_table import save_table
 from tests.diagnose import models
@@ -208,3 +211,28 @@ def test_the_table_of_cases(tmp_path, capsys):
     onnx.save(scaled(3), next(tmp_path.glob("*fft*/model.onnx")))
     code, out, _ = replayed(tmp_path, capsys)
     assert code == 1 and "1 of 2 models hold." in out
+
+
+@pytest.mark.parametrize(
+    ("size", "errors", "verdict"),
+    [(1, [1, 1.5], "holds"), (1, [1] * 15 + [3], "holds"), (1, [1] * 16 + [3], "fails"), (8, [1, 1.5], "fails")],
+    ids=["a-little-more", "late", "too-late", "enough-values"],
+)
+def test_the_noise_in_a_few_values_may_be_small_by_luck(tmp_path, capsys, monkeypatch, size, errors, verdict):
+    """The file is 12 last places off. Each sample of the noise is given, so that no order of summation decides."""
+
+    def run_in_float64(module, call, convert=None, mode=None):
+        return torch.ones(size, dtype=torch.float64) - 2.0**-23 * errors[min(next(samples), len(errors) - 1)]
+
+    def oracle(self, *args):
+        nonlocal samples
+        samples = itertools.count()
+        start(self, *args)
+
+    samples, start = None, Oracle.__init__
+    monkeypatch.setattr(eager, "run_in_float64", run_in_float64)
+    monkeypatch.setattr(Oracle, "__init__", oracle)
+    file = text_model(f"g (float[{size}] x) => (float[{size}] y) <float k = {{{12 * 2.0**-23}}}> {{ y = Add(x, k) }}")
+    report = faithful_ops.verify(Call(torch.abs), (torch.ones(size),), program=file, save=tmp_path)
+    assert report.verdict == verdict
+    assert replayed(tmp_path, capsys)[0] == (verdict == "fails")
