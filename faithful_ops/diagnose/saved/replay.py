@@ -10,6 +10,7 @@ import ctypes
 import functools
 import hashlib
 import json
+import math
 import os
 import sys
 import tempfile
@@ -28,6 +29,8 @@ HOLDS, CANNOT_TELL, FAILS = "holds", "cannot tell", "fails"
 CPU, WEBGPU, OPENVINO = "CPUExecutionProvider", "WebGpuExecutionProvider", "OpenVINO"
 PROVIDERS = {"cpu": CPU, "cuda": "CUDAExecutionProvider", "webgpu": WEBGPU, "openvino": OPENVINO}
 FULL_PRECISION = {PROVIDERS["cuda"]: {"use_tf32": "0"}, OPENVINO: {"INFERENCE_PRECISION_HINT": "f32"}}
+SOME_VALUES = 8
+"""With fewer, one sample of the noise is too often small by luck."""
 
 
 class CannotRunError(Exception):
@@ -178,6 +181,14 @@ def binades(values: np.ndarray) -> np.ndarray:
     return np.where(values == 0, 0, np.frexp(np.nan_to_num(values, nan=0, posinf=0, neginf=0))[1] + 1075)
 
 
+def samples_needed(size: int, used: float = 0.0) -> int:
+    """How many samples of the noise confirm a failure, given its error as a share of what is allowed.
+
+    They hold at least 16 values, since the largest of fewer errors is too often small.
+    """
+    return 2 if used > 10 and size >= 256 else max(5, math.ceil(16 / max(size, 1)))
+
+
 class Result:
     """One result of one run against PyTorch's. `rule` is its entry in the manifest."""
 
@@ -238,10 +249,9 @@ class Result:
         samples = max(samples, self.rule.get("fewest_samples", 1))
         first, used = self.used(1), self.used(samples)
         # One sample of the noise can be tiny by luck, so a failure is confirmed against more.
-        most = max(5, np.ceil(16 / max(self.got.size, 1)))
-        while used > 1 and samples < min(len(known), 2 if used > 10 and self.got.size >= 256 else most):
+        while used > 1 and samples < min(len(known), samples_needed(self.got.size, used)):
             used = self.used(samples := samples + 1)
-        used = first if 1 < first <= 2 * used and self.got.size >= 8 else used
+        used = first if 1 < first <= 2 * used and self.got.size >= SOME_VALUES else used
         text = f"largest error {self.gaps.max(initial=0):.3g}, "
         text += f"{used:.3g} of what is allowed" if used < np.inf else "where PyTorch's own values are needed"
         decoy = known[:samples][-1].get("decoy") if known else None

@@ -16,6 +16,7 @@ from faithful_ops.diagnose.calls import Call, as_real, file_inputs
 from faithful_ops.diagnose.progress import Show
 from faithful_ops.diagnose.report.records import Run, Step
 from faithful_ops.diagnose.runtime import Runner
+from faithful_ops.diagnose.saved.replay import SOME_VALUES
 from faithful_ops.diagnose.verify import measure
 from faithful_ops.diagnose.verify.replay import Replay, ReplayError, Values, is_tensor, producer
 from faithful_ops.diagnose.verify.segments import Cutter, Segment
@@ -156,7 +157,7 @@ class Locator:
         firm = excess > _FIRM and (got.numel() >= _ENOUGH_VALUES or measure.distance(got, want) > _GROSS)
         # Where the outputs came within half of the limit, an op with enough values is held to that limit itself.
         nearly_failed = any((output.excess or 0) > measure.ALLOWED / 2 for output in self.run.outputs)
-        is_held = not self.run.ok or (nearly_failed and got.numel() >= measure.SOME_VALUES)
+        is_held = not self.run.ok or (nearly_failed and got.numel() >= SOME_VALUES)
         if firm or (excess > measure.ALLOWED and is_held):
             errors = measure.errors(got, want)
             if errors.nan_mismatches or errors.inf_mismatches:

@@ -12,8 +12,6 @@ ALLOWED = 10.0
 """How many times PyTorch's own error a file may have. docs/check-and-verify.md gives the measured margins."""
 SUSPICIOUS = 3.0
 """Above this, the ops are asked too."""
-SOME_VALUES = 8
-"""With fewer, one sample of the noise is too often small by luck."""
 
 ALLOWED_STEPS = 1.5
 """For a quantised model: how many times what one step at each rounding does to an output."""

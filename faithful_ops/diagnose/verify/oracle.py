@@ -1,7 +1,6 @@
 """The verdict on a file's outputs for one input."""
 
 import contextlib
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +10,7 @@ from faithful_ops.diagnose import eager
 from faithful_ops.diagnose.calls import Call, as_real, flat_results
 from faithful_ops.diagnose.places import summary
 from faithful_ops.diagnose.report.records import Errors, Output
+from faithful_ops.diagnose.saved.replay import SOME_VALUES, samples_needed
 from faithful_ops.diagnose.verify import measure, quantization
 from faithful_ops.diagnose.verify.measure import ALLOWED, ALLOWED_STEPS, Noise, Reach
 from faithful_ops.diagnose.verify.vectors import NOTE, FileVectors, Matrices
@@ -22,15 +22,6 @@ STEPPED_RUNS = 6
 class Tolerance:
     rtol: float
     atol: float
-
-
-def most_samples(size: int) -> int:
-    """They hold at least 16 values, since the largest of fewer errors is too often small."""
-    return max(5, math.ceil(16 / max(size, 1)))
-
-
-def _samples_needed(excess: float, size: int) -> int:
-    return 2 if excess > 10 * ALLOWED and size >= 256 else most_samples(size)
 
 
 def _flat(result: Any) -> dict[str, Any]:
@@ -168,11 +159,11 @@ class Oracle:
             return self._in_steps(Output(name, shape, dtype, errors, None, None, None, False), steps)
         could_be_noise = not (errors.nan_mismatches or errors.inf_mismatches or self.tolerance or self.is_random)
         first = self._first[name].excess(got) if name in self._first else excess
-        while could_be_noise and excess > ALLOWED and self._samples < _samples_needed(excess, got.numel()):
+        while could_be_noise and excess > ALLOWED and self._samples < samples_needed(got.numel(), excess / ALLOWED):
             self._resample()
             excess = noise.excess(got)
         # If more samples hardly raise the noise, a first one of enough values was no luck, and it stands.
-        excess = first if ALLOWED < first <= 2 * excess and got.numel() >= measure.SOME_VALUES else excess
+        excess = first if ALLOWED < first <= 2 * excess and got.numel() >= SOME_VALUES else excess
         problem = self._problem(noise, got, errors, excess)
         own = measure.errors(want, noise.exact).max_abs
         if problem is None and self.tolerance is None and noise.hides_anything(excess):

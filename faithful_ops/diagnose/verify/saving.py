@@ -10,10 +10,10 @@ from faithful_ops.diagnose import calls
 from faithful_ops.diagnose.calls import MismatchError, as_real
 from faithful_ops.diagnose.report.records import VerifyRecord
 from faithful_ops.diagnose.saved.folder import Expected, Facts, SavedRun, write_folder
-from faithful_ops.diagnose.saved.replay import binades
+from faithful_ops.diagnose.saved.replay import binades, samples_needed
 from faithful_ops.diagnose.verify import crashes
 from faithful_ops.diagnose.verify.measure import ALLOWED, ALLOWED_STEPS, Noise, Reach
-from faithful_ops.diagnose.verify.oracle import STEPPED_RUNS, Oracle, most_samples
+from faithful_ops.diagnose.verify.oracle import STEPPED_RUNS, Oracle
 from faithful_ops.diagnose.verify.running import File, Judged
 
 
@@ -21,7 +21,7 @@ class _Sampled(Oracle):
     def noises(self) -> Iterator[dict[str, Noise]]:
         """The noise of each result after one sample, after two, and so on. Another device may need them all."""
         yield self._noise
-        most = max(most_samples(noise.eager.numel()) for noise in self._noise.values())
+        most = max(samples_needed(noise.eager.numel()) for noise in self._noise.values())
         for _ in range(0 if self.is_random else most - 1):
             self._resample()
             yield self._noise
