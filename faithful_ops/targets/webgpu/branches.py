@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from faithful_ops.onnx.control_flow import with_results
 from faithful_ops.onnx.editing import Inserter, at_each, bodies_of
 from faithful_ops.onnx.graph import FLOAT, INT64, node_of
 from faithful_ops.targets.workaround import Step, reproducer, workaround
@@ -53,8 +54,7 @@ def branch_on_host(node: ir.Node) -> None:
         empty.outputs[0].type = _SEQUENCE
         side.outputs.insert(0, empty.outputs[0])
     node.attributes.clear()
-    branch = node_of(add("If", node.inputs[0], **sides))
-    branch.resize_outputs(len(node.outputs) + 1)
-    branch.outputs[0].type = _SEQUENCE
-    add.replace(*branch.outputs[1:])
-    branch.name = node.name
+    sequence, *results = with_results(add("If", node.inputs[0], **sides), len(node.outputs) + 1)
+    sequence.type = _SEQUENCE
+    add.replace(*results)
+    node_of(sequence).name = node.name
