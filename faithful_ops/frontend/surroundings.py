@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import re
 import sys
 import traceback
@@ -58,8 +57,8 @@ _ON_DEMAND: dict[str, tuple[str, Callable[..., Any]]] = {
     "convert_module": ("missing", _convert_in_the_graph),
 }
 """Functions that few models call, each with its family and patch. The trace starts again with the patch if one does."""
-_BY_PLACE = {re.sub(r":(.*\.)?", ":", private.PATCHED[name]): name for name in _ON_DEMAND}
-"""As "module:function", since a frame does not name its class."""
+_BY_FUNCTION = {re.split("[:.]", private.PATCHED[name])[-1]: name for name in _ON_DEMAND}
+"""By the bare name, since a frame does not name its class."""
 _MOST_FRAMES = 12
 """Between such a function and us lie only torch's own modes."""
 
@@ -138,12 +137,18 @@ class Surroundings:
         return is_new
 
     def _patch_on_demand(self) -> None:
-        for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe()), _MOST_FRAMES):
-            if name := _BY_PLACE.get(f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}"):
+        """It runs at every traced call, so it does without `walk_stack`, which works out each frame's line."""
+        frame: FrameType | None = sys._getframe()
+        for _ in range(_MOST_FRAMES):
+            if frame is None:
+                return
+            name = _BY_FUNCTION.get(frame.f_code.co_name)
+            if name and private.PATCHED[name].startswith(f"{frame.f_globals.get('__name__')}:"):
                 family, patch = _ON_DEMAND[name]
                 if family in self._options and name not in self._demanded:
                     self._demanded[name] = patch
                     raise StartAgain
+            frame = frame.f_back
 
     def see_call(self, func: Any) -> None:
         self._patch_imported()
